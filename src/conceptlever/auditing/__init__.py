@@ -1,0 +1,1 @@
+"""Runs the measurements, draws findings from them, and writes the report."""

@@ -1,0 +1,1 @@
+"""Measurements, each written once against the four steps."""

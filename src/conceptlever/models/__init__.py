@@ -1,0 +1,1 @@
+"""The four-step interface, its implementations, and how they are saved."""

@@ -1,0 +1,1 @@
+"""Optimisation problems on tensors. Nothing here knows a model."""
