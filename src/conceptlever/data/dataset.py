@@ -1,0 +1,178 @@
+"""`ConceptData`: inputs, classes and concept labels, row by row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conceptlever.concepts import Concept, ConceptSet
+from conceptlever.data.inputs import Inputs, TensorInputs
+from conceptlever.data.schema import Schema
+from conceptlever.data.splits import settle_split
+from conceptlever.edits import check_probabilities
+from conceptlever.errors import LeverError, listed
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConceptData:
+    """Rows of inputs, each with a class, concept labels and a split.
+
+    Make one with `load_data` or `from_tensors`.
+
+    Attributes:
+        labels: N indices into `classes`; -1 where the class is unknown.
+        concepts: N x K probabilities; NaN where the concept is unknown.
+        split: N strings, each "train", "val" or "test".
+        name: What reports call the data.
+        notes: Sentences on how the data was understood, and who labelled it.
+        options: The arguments of `load_data` that would read more such data.
+    """
+
+    inputs: Inputs
+    labels: Tensor
+    concepts: Tensor
+    split: np.ndarray
+    concept_set: ConceptSet
+    classes: tuple[str, ...]
+    name: str = "tensors"
+    notes: tuple[str, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_tensors(
+        cls,
+        x: Tensor | np.ndarray,
+        labels: Tensor | np.ndarray | Sequence[int],
+        concepts: Tensor | np.ndarray,
+        *,
+        concept_names: Sequence[str] | None = None,
+        class_names: Sequence[str] | None = None,
+        split: Sequence[str] | np.ndarray | None = None,
+        bounds: tuple[float, float] | None = None,
+    ) -> "ConceptData":
+        """Wrap data that lies in memory.
+
+        Args:
+            x: N inputs, raw. Images are N x C x H x W, in [0, 1].
+            labels: N class indices, counted from 0.
+            concepts: N x K probabilities, usually 0 or 1. NaN is unknown.
+            concept_names: One for each column. Columns named `colour=red`, `colour=blue`, ...
+                form one categorical concept.
+            split: "train", "val" or "test" for each row. By default 60/20/20 within each class.
+            bounds: The range that inputs can take. By default [0, 1] for images, else the range
+                seen.
+        """
+        x, classes, values = (torch.as_tensor(t).detach().cpu() for t in (x, labels, concepts))
+        values = values.float()
+        if x.ndim < 2 or classes.ndim != 1 or values.ndim != 2:
+            raise LeverError(
+                "Expected inputs N x ..., labels N and concepts N x K, but the shapes are "
+                f"{tuple(x.shape)}, {tuple(classes.shape)} and {tuple(values.shape)}."
+            )
+        counts = {"inputs": len(x), "labels": len(classes), "concepts": len(values)}
+        counts |= {} if split is None else {"split": len(split)}
+        if len(set(counts.values())) > 1 or not len(x):
+            raise LeverError(f"All parts need the same number of rows, at least one: {counts}.")
+        if concept_names is None:
+            concept_names = [f"concept {k}" for k in range(values.shape[1])]
+        if len(concept_names) != values.shape[1]:
+            raise LeverError(f"{len(concept_names)} names for {values.shape[1]} concept columns.")
+        concept_set = ConceptSet.from_columns([str(name) for name in concept_names])
+        check_probabilities(values, concept_set)
+        classes, names = _checked_classes(classes, class_names)
+        return cls(
+            TensorInputs(x.float() if x.is_floating_point() else x, bounds),
+            classes,
+            concept_set.complete(values, torch.ones_like(values)),
+            settle_split(split, classes.numpy()),
+            concept_set,
+            names,
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        return (
+            f"ConceptData({self.name!r}: {len(self)} rows, {len(self.classes)} classes, "
+            f"{len(self.concept_set)} concepts)"
+        )
+
+    @property
+    def concept_names(self) -> list[str]:
+        """One name for each column of `concepts`."""
+        return self.concept_set.column_names
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(
+            self.concept_set, self.classes, self.inputs.shape, self.inputs.columns, self.options
+        )
+
+    def rows(self, *splits: str) -> Tensor:
+        """The indices of the rows in these splits whose class is known."""
+        return (torch.from_numpy(np.isin(self.split, splits)) & (self.labels >= 0)).nonzero()[:, 0]
+
+    def fitted_to(self, schema: Schema) -> "ConceptData":
+        """The same rows with a model's order of concepts and classes, and its size of image."""
+        ours, theirs = self.concept_set.by_name, schema.concepts.by_name
+        if ours.keys() != theirs.keys():
+            raise LeverError(
+                "The model and the data have different concepts. Only in the model: "
+                f"{listed(sorted(theirs.keys() - ours.keys())) or 'none'}. Only in the data: "
+                f"{listed(sorted(ours.keys() - theirs.keys())) or 'none'}."
+            )
+        concepts = torch.empty(len(self), schema.concepts.width)
+        for name, concept in theirs.items():
+            concepts[:, concept.columns] = _recoded(self.concepts, ours[name], concept)
+        order = _positions(self.classes, schema.classes, "classes")
+        return replace(
+            self,
+            inputs=self.inputs.fitted_to(schema.input_shape, schema.input_columns),
+            labels=torch.tensor([*order, UNLABELLED])[self.labels],
+            concepts=concepts,
+            concept_set=schema.concepts,
+            classes=schema.classes,
+        )
+
+
+def _checked_classes(labels: Tensor, names: Sequence[str] | None) -> tuple[Tensor, tuple[str, ...]]:
+    if (labels != labels.long()).any() or labels.min() < UNLABELLED:
+        raise LeverError("Labels must be whole class indices from 0, or -1 for unknown.")
+    count = int(labels.max()) + 1
+    if names is not None and (len(names) < count or len(set(names)) < len(names)):
+        raise LeverError(f"The labels need {count} different class names, but got {listed(names)}.")
+    return labels.long(), tuple(map(str, range(count) if names is None else names))
+
+
+def _positions(ours: Sequence[str], theirs: Sequence[str], what: str) -> list[int]:
+    index = {name.casefold(): i for i, name in enumerate(theirs)}
+    index |= {name: i for i, name in enumerate(theirs)}
+    found = [index.get(name, index.get(name.casefold(), -1)) for name in ours]
+    if extra := [name for name, i in zip(ours, found, strict=True) if i < 0]:
+        raise LeverError(
+            f"The data has {what} that the model does not know: {listed(extra)}. "
+            f"The model has {listed(theirs)}."
+        )
+    return found
+
+
+def _recoded(concepts: Tensor, ours: Concept, theirs: Concept) -> Tensor:
+    """One concept's columns in the model's coding, which may have more values."""
+    part = concepts[:, ours.columns]
+    if ours.values == theirs.values and ours.is_group == theirs.is_group:
+        return part
+    if len(ours.values) > len(ours.columns):
+        part = torch.cat([1 - part, part], dim=1)
+    # A value that no row takes, such as the "yes" of a blank column, need not be known.
+    used = [v for v in range(len(ours.values)) if (part[:, v] > 0).any()]
+    order = _positions([ours.values[v] for v in used], theirs.values, f"values of {ours.name!r}")
+    recoded = torch.zeros(len(part), len(theirs.values))
+    recoded[:, order] = part[:, used]
+    recoded[part[:, 0].isnan()] = torch.nan
+    return recoded[:, -len(theirs.columns) :]

@@ -1,0 +1,104 @@
+"""A data set's inputs, fetched a batch at a time."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from conceptlever.errors import LeverError, listed
+
+
+class Inputs(ABC):
+    """Raw inputs: images as floats in [0, 1], or numbers as they came."""
+
+    # The names of numeric columns, where the inputs came from a table.
+    columns: tuple[str, ...] = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, rows: Tensor) -> Tensor:
+        """The inputs of these rows, on the CPU."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one input."""
+
+    @property
+    @abstractmethod
+    def bounds(self) -> tuple[float, float]:
+        """The range that an input can take."""
+
+    @abstractmethod
+    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "Inputs":
+        """The same inputs in the form that a model takes, or an error that says why not."""
+
+    def name(self, row: int) -> str:
+        """What a person would call this row."""
+        return f"row {row}"
+
+    def fingerprint(self) -> str | None:
+        """A digest that changes when any input does; None where caching is not worth it."""
+        return None
+
+    @property
+    def are_images(self) -> bool:
+        return len(self.shape) == 3 and self.shape[0] in (1, 3) and self.bounds == (0.0, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class TensorInputs(Inputs):
+    """Inputs that lie in memory."""
+
+    values: Tensor
+    stated_bounds: tuple[float, float] | None = None
+    columns: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_finite(self.values)
+        if self.stated_bounds is not None and self.values.numel():
+            low, high = self.stated_bounds
+            if self.values.min() < low or self.values.max() > high:
+                raise LeverError(
+                    f"The inputs range from {self.values.min():g} to {self.values.max():g}, "
+                    f"which is outside their stated bounds, {low:g} to {high:g}."
+                )
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Tensor) -> Tensor:
+        return self.values[rows]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape[1:])
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        if self.stated_bounds is not None:
+            return self.stated_bounds
+        low, high = float(self.values.min()), float(self.values.max())
+        return (0.0, 1.0) if self.values.ndim == 4 and low >= 0 and high <= 1 else (low, high)
+
+    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "TensorInputs":
+        if columns and self.columns and columns != self.columns:
+            if differing := sorted(set(columns) ^ set(self.columns)):
+                raise LeverError(
+                    f"The model's input columns and the data's differ in {listed(differing)}."
+                )
+            order = [self.columns.index(name) for name in columns]
+            return TensorInputs(self.values[:, order], self.stated_bounds, columns)
+        if shape != self.shape:
+            raise LeverError(f"The model takes inputs of shape {shape}, not {self.shape}.")
+        return self
+
+
+def check_finite(x: Tensor) -> None:
+    """Refuse NaN and infinity, which would give figures that look real and are not."""
+    bad = ~x.isfinite()
+    if bad.any():
+        row = int(bad.nonzero()[0, 0])
+        raise LeverError(f"The input in row {row} holds NaN or infinity. Fill it in or drop it.")

@@ -1,0 +1,38 @@
+"""The names and shapes that travel from data to model to report."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from conceptlever.concepts import Concept, ConceptSet
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model takes and gives.
+
+    Attributes:
+        options: The arguments that the training data was loaded with, such as the label column.
+            Commands read later data the same way, unless told otherwise.
+    """
+
+    concepts: ConceptSet
+    classes: tuple[str, ...]
+    input_shape: tuple[int, ...]
+    input_columns: tuple[str, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "concepts": [asdict(concept) for concept in self.concepts]}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Schema":
+        concepts = (
+            Concept(c["name"], tuple(c["values"]), tuple(c["columns"])) for c in saved["concepts"]
+        )
+        return cls(
+            ConceptSet(tuple(concepts)),
+            tuple(saved["classes"]),
+            tuple(saved["input_shape"]),
+            tuple(saved["input_columns"]),
+            saved["options"],
+        )
