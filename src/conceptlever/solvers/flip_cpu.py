@@ -1,0 +1,80 @@
+"""The exact L2 solver on the CPU: hands a problem's rows to the kernels, on several threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conceptlever.solvers.flip_dual import INFEASIBLE, OPTIMAL, ROUNDING, STALLED, empty_dual
+from conceptlever.solvers.flip_problem import FlipProblem, Proposal
+from conceptlever.solvers.flip_region import Region
+from conceptlever.solvers.flip_rows import Batch, leave_anchors, reach_targets
+
+ROWS_PER_THREAD = 64  # fewer do not repay starting a thread
+
+
+def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: float) -> Proposal:
+    """The shortest changes that reach the class `anchor`, or leave it if there is no target.
+
+    `logits` are `problem.logits` before any change. `cushion` is the relative rounding error of a
+    logit that the changes should withstand.
+    """
+    weight, bias, concepts = map(_double, (problem.weight, problem.bias, problem.concepts))
+    if logits.dtype != torch.float64:
+        logits = torch.addmm(bias, concepts, weight.T)
+    (n, k), anchor = concepts.shape, anchor.cpu().contiguous()
+    batch = Batch(
+        weight=weight.numpy(),
+        lengths=weight.norm(dim=1).numpy(),
+        bias=bias.numpy(),
+        concepts=concepts.numpy(),
+        logits=_double(logits).numpy(),
+        anchor=anchor.numpy(),
+        lower=_double(problem.lower).numpy(),
+        upper=_double(problem.upper).numpy(),
+        margin=problem.margin or 0.0,
+        strict=problem.margin is None,
+        cushion=float(cushion),
+        delta=np.zeros((n, k)),
+        lower_bound=np.zeros(n),
+        outcome=np.full(n, STALLED),
+    )
+    columns = np.array([column for group in problem.groups for column in group], dtype=np.int64)
+    starts = np.cumsum([0, *map(len, problem.groups)])
+    if problem.target is None:
+        anchors, slot = anchor.unique(return_inverse=True)
+        apart = _distances_from(anchors, weight, problem.groups)
+
+    def run(rows: np.ndarray) -> None:
+        region = Region(np.empty(k), np.empty(k), columns, starts)
+        if problem.target is None:
+            leave_anchors(batch, rows, region, empty_dual(1, k), apart.numpy(), slot.numpy())
+        else:
+            reach_targets(batch, rows, region, empty_dual(len(weight), k))
+
+    threads = min(torch.get_num_threads(), n // ROWS_PER_THREAD)
+    if threads > 1:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(run, np.array_split(np.arange(n), threads)))
+    else:
+        run(np.arange(n))
+    answers = batch.delta, batch.lower_bound, batch.outcome == OPTIMAL, batch.outcome == INFEASIBLE
+    return Proposal(*(torch.from_numpy(array).to(problem.concepts.device) for array in answers))
+
+
+def _double(tensor: Tensor) -> Tensor:
+    return tensor.cpu().double().contiguous()
+
+
+def _distances_from(anchors: Tensor, weight: Tensor, groups: tuple[tuple[int, ...], ...]) -> Tensor:
+    """Positive upper bounds on |w_c − w_anchor|, without the parts that no allowed change feels."""
+    weight = weight - weight.mean(dim=0)
+    # |a − b|² = |a|² + |b|² − 2a·b cancels for similar rows, so its rounding error is added.
+    doubt = weight.square().sum(dim=1) * (weight.shape[1] * ROUNDING) + 1e-300
+    for group in groups:
+        weight[:, group] -= weight[:, group].mean(dim=1, keepdim=True)
+    square = weight.square().sum(dim=1) + doubt
+    return (
+        torch.addmm(square, weight[anchors], weight.T, alpha=-2).add_(square[anchors, None]).sqrt_()
+    )

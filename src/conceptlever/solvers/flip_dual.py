@@ -1,0 +1,180 @@
+"""The shortest δ in a region with Aδ ≥ r, by Newton steps on the dual.
+
+For multipliers μ ≥ 0 the best change is δ(μ), the projection of the pull Aᵀμ onto the region.
+The dual is g(μ) = ½|δ|² + μ·(r − Aδ). It is concave and piecewise quadratic, with gradient r − Aδ
+and Hessian −A D Aᵀ, where D is the projection's derivative. The rows of A have length 1, so r and
+μ are distances, and no tolerance here depends on the scale of the weights.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from conceptlever.solvers.flip_region import Region, assign, dot, kernel, project, reach, tangent
+
+OPTIMAL, INFEASIBLE, STALLED = 0, 1, 2
+
+ROUNDING = 1e-14  # the relative error granted to a float64 sum
+RIDGE = 1e-12  # where the Hessian is singular, this turns the step into a long one along the ray
+
+
+class Dual(NamedTuple):
+    """Room for up to M constraints, made once and used for many rows. The first n are in use."""
+
+    normals: ndarray  # M x K: A
+    needs: ndarray  # M: r
+    multipliers: ndarray  # M: μ
+    gradient: ndarray  # M
+    pull: ndarray  # K
+    delta: ndarray  # K
+    scratch: ndarray  # 3 x K
+
+
+def empty_dual(m: int, k: int) -> Dual:
+    return Dual(*(np.empty(shape) for shape in [(m, k), m, m, m, k, k, (3, k)]))
+
+
+@kernel
+def maximise(dual: Dual, n: int, region: Region, size: float) -> tuple[int, float]:
+    """Solve from the multipliers in `dual`, and leave the change in `dual.delta`.
+
+    `size` is the norm of the row's concepts, which sets the rounding error of r.
+    Returns the outcome, and a lower bound on |δ| that holds whatever the outcome.
+    """
+    normals, needs, multipliers, gradient, pull, delta, _ = dual
+    bound = 0.0
+    for _step in range(200 + 50 * n):
+        _combine(normals, multipliers, n, pull)
+        project(region, pull, delta)
+        length = np.sqrt(dot(delta, delta))
+        mass, demand, doubt, worst, value = 0.0, 0.0, 0.0, 0.0, 0.5 * length**2
+        for i in range(n):
+            gradient[i] = needs[i] - dot(normals[i], delta)
+            worst = max(worst, abs(gradient[i]) if multipliers[i] > 0 else gradient[i])
+            mass += multipliers[i]
+            demand += multipliers[i] * needs[i]
+            value += multipliers[i] * gradient[i]
+            doubt += ROUNDING * multipliers[i] * (abs(needs[i]) + size + length)
+        bound = max(bound, np.sqrt(2 * max(value - doubt, 0.0)))
+
+        # Farkas: a feasible δ has (Aᵀμ)·δ ≥ μ·r, so none exists if the region cannot give that
+        # much. On sides without a bound, the normals must cancel to within their rounding.
+        gain, loose = reach(region, pull)
+        if loose <= 10 * ROUNDING * mass and demand - gain > doubt + 1e3 * loose * length:
+            return INFEASIBLE, np.inf
+        if worst <= ROUNDING * (mass + length):
+            return OPTIMAL, bound
+        if not _advance(dual, n, region, _newton_step(dual, n, region)):
+            break
+    return STALLED, bound
+
+
+@kernel
+def _combine(normals: ndarray, factors: ndarray, n: int, out: ndarray) -> None:
+    for j in range(len(out)):
+        out[j] = 0.0
+    for i in range(n):
+        factor = factors[i]
+        if factor != 0:
+            for j in range(len(out)):
+                out[j] += factor * normals[i, j]
+
+
+@kernel
+def _newton_step(dual: Dual, n: int, region: Region) -> ndarray:
+    """Newton's step for the multipliers that are positive, or that it makes positive."""
+    normals, _, multipliers, gradient, pull, _, scratch = dual
+    moving, hessian, step = np.empty(n, np.bool_), np.empty((n, n)), np.empty(n)
+    for i in range(n):
+        moving[i] = multipliers[i] > 0 or gradient[i] > 0
+        if moving[i]:
+            tangent(region, pull, normals[i], scratch[0])
+            for j in range(i + 1):
+                if moving[j]:
+                    hessian[j, i] = dot(scratch[0], normals[j])
+    settled = False
+    while not settled:
+        _solve(hessian, gradient, moving, step)
+        settled = True
+        for i in range(n):
+            if multipliers[i] == 0 and step[i] < 0:
+                moving[i] = settled = False
+    return step
+
+
+@kernel
+def _solve(matrix: ndarray, right: ndarray, used: ndarray, out: ndarray) -> None:
+    """Solve the `used` rows and columns by Cholesky, and set the other unknowns to 0.
+
+    The matrix is read from its upper triangle, and its factor is kept below that.
+    """
+    n = len(out)
+    pivots = np.empty(n)
+    for i in range(n):
+        out[i] = 0.0
+        if used[i]:
+            square, rest = matrix[i, i] + RIDGE, right[i]
+            for j in range(i):
+                entry = 0.0
+                if used[j]:
+                    entry = matrix[j, i]
+                    for k in range(j):
+                        entry -= matrix[i, k] * matrix[j, k]
+                    entry /= pivots[j]
+                matrix[i, j] = entry
+                square -= entry * entry
+                rest -= entry * out[j]
+            pivots[i] = np.sqrt(max(square, RIDGE))
+            out[i] = rest / pivots[i]
+    for i in range(n - 1, -1, -1):
+        if used[i]:
+            out[i] /= pivots[i]
+            for j in range(i):
+                out[j] -= matrix[i, j] * out[i]
+
+
+@kernel
+def _advance(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
+    """Move the multipliers along `step` to a point that meets Wolfe's conditions, or to μ = 0.
+
+    With u = Aᵀstep and Δ = δ(t) − δ(0), the dual's slope has fallen by u·Δ at t, and its value
+    lags behind its tangent by (pull(t) − δ(0) − Δ/2)·Δ. Neither form subtracts two dual values,
+    so both stay accurate close to the optimum.
+    """
+    normals, _, multipliers, gradient, pull, delta, scratch = dual
+    along, new_pull, new_delta = scratch[0], scratch[1], scratch[2]
+    _combine(normals, step, n, along)
+    slope, limit = 0.0, 1e3
+    for i in range(n):
+        slope += step[i] * gradient[i]
+        if step[i] < 0:
+            limit = min(limit, -multipliers[i] / step[i])
+    if not slope > 0:
+        return False
+
+    short, long, t = 0.0, np.inf, min(1.0, limit)
+    for _trial in range(60):
+        assign(new_pull, pull)
+        for j in range(len(pull)):
+            new_pull[j] += t * along[j]
+        project(region, new_pull, new_delta)
+        fall, lag = 0.0, 0.0
+        for j in range(len(pull)):
+            change = new_delta[j] - delta[j]
+            fall += along[j] * change
+            lag += (new_pull[j] - delta[j] - 0.5 * change) * change
+        if fall > slope and lag > 0.7 * t * slope:
+            long = t
+        elif fall < 0.3 * slope and t < limit:
+            short = t
+        else:
+            break
+        if long == np.inf:
+            t = min(4 * t, limit)
+        else:  # geometric, since a step along a ray can be too long by many powers of ten
+            t = np.sqrt(short * long) if short > 0 else t / 8
+    for i in range(n):
+        blocked = step[i] < 0 and t >= (1 - ROUNDING) * -multipliers[i] / step[i]
+        multipliers[i] = 0.0 if blocked else multipliers[i] + t * step[i]
+    return True
