@@ -1,0 +1,128 @@
+"""Images on disk, decoded a batch at a time."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from conceptlever.data.inputs import Inputs
+from conceptlever.errors import LeverError
+
+IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SIZE = 224
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageFiles(Inputs):
+    """Images as floats in [0, 1], scaled until they cover `size` and cropped to its centre.
+
+    Attributes:
+        names: Each path as its source wrote it.
+        size: Height and width.
+    """
+
+    paths: tuple[Path, ...]
+    names: tuple[str, ...]
+    size: tuple[int, int] = (IMAGE_SIZE, IMAGE_SIZE)
+    channels: int = 3
+
+    @classmethod
+    def checked(cls, paths: Sequence[Path], names: Sequence[str]) -> "ImageFiles":
+        """Make sure that the files exist, so that a long run does not stop halfway."""
+        if missing := [path for path in paths if not is_file(path)]:
+            more = f" In all, {len(missing)} of {len(paths)} are." if len(missing) > 1 else ""
+            raise LeverError(f"The image {missing[0]} is missing.{more}")
+        return cls(tuple(path.absolute() for path in paths), tuple(names))
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def take(self, rows: Tensor) -> Tensor:
+        batch = np.empty((len(rows), *self.shape), dtype=np.float32)
+
+        def fill(place: int, row: int) -> None:
+            batch[place] = self._read(self.paths[row])
+
+        # Pillow releases the interpreter lock while it decodes and scales.
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(fill, range(len(rows)), rows.tolist()))
+        return torch.from_numpy(batch)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.channels, *self.size)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (0.0, 1.0)
+
+    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "ImageFiles":
+        if len(shape) != 3 or shape[0] not in (1, 3):
+            raise LeverError(f"The model takes inputs of shape {shape}, but the data has images.")
+        return replace(self, channels=shape[0], size=(shape[1], shape[2]))
+
+    def name(self, row: int) -> str:
+        return self.names[row]
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr(self.shape).encode())
+        for path in self.paths:
+            try:
+                status = path.stat()
+            except OSError as error:
+                raise LeverError(f"Cannot read the image {path}: {error.strerror}.") from error
+            digest.update(repr((str(path), status.st_size, status.st_mtime_ns)).encode())
+        return digest.hexdigest()
+
+    def _read(self, path: Path) -> np.ndarray:
+        """One image, with its channels first. A grey one may have a single channel."""
+        try:
+            with Image.open(path) as stored:
+                # A large JPEG decodes far faster at a fraction of its size.
+                stored.draft(None, (2 * max(self.size),) * 2)
+                image, white = _plain(ImageOps.exif_transpose(stored) or stored, self.channels)
+                image = ImageOps.fit(image, self.size[::-1], Image.Resampling.BICUBIC)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            raise LeverError(f"Cannot read the image {path}: {error}.") from error
+        pixels = np.atleast_3d(np.asarray(image, dtype=np.float32)).transpose(2, 0, 1)
+        # Bicubic scaling overshoots at edges, and only 8-bit modes clip that themselves.
+        return (pixels / white).clip(0, 1)
+
+
+def images_in(folder: Path) -> list[Path]:
+    """The images in a folder and below it, by name, without hidden ones."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in IMAGE_SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def is_file(path: Path) -> bool:
+    """As `Path.is_file`, but also false where the name is too long or the folder is locked."""
+    try:
+        return path.is_file()
+    except OSError:
+        return False
+
+
+def _plain(image: Image.Image, channels: int) -> tuple[Image.Image, int]:
+    """The image in a mode that scales well, and the value that white has in that mode."""
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion to 8 bits clips these modes instead of scaling them.
+        white = 1 if image.mode == "F" else 65535
+        pixels = np.asarray(image).astype(np.float32)
+        low, high = pixels.min(), pixels.max()
+        if not 0 <= low <= high <= white:
+            raise ValueError(f"its values run from {low:g} to {high:g}, not within 0 to {white}")
+        return Image.fromarray(pixels), white
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB" if channels == 3 else "L"), 255

@@ -1,0 +1,114 @@
+"""Decides which columns of a table are the inputs, the label and the concepts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conceptlever.data.cells import ROW_NUMBERS
+from conceptlever.data.coding import looks_yes_no
+from conceptlever.data.columns import Column
+from conceptlever.data.images import is_file
+from conceptlever.data.schema import Schema
+from conceptlever.data.sheets import Sheet
+from conceptlever.errors import LeverError, listed
+
+LABEL_NAMES = ("label", "class", "target")
+COLUMN_OPTIONS = ("label", "inputs", "concepts", "ignore", "split_by")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns by what they are for, and notes on the choices that the user did not make."""
+
+    inputs: list[Column]
+    labels: list[Column]  # the candidates; rows to predict need none
+    concepts: list[Column]
+    split: Column | None
+    owner: Column | None
+    notes: list[str]
+
+
+def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> Roles:
+    """Give each column its role: as `options` say, else as in the model `like`, else by its look."""
+    named = _named(sheet, options, like)
+    free = [c for c in sheet.columns.values() if not any(c in group for group in named.values())]
+
+    def claim(columns: Sequence[Column]) -> list[Column]:
+        claimed = [column for column in columns if column in free]
+        free[:] = [column for column in free if column not in claimed]
+        return claimed
+
+    def claim_names(names: Sequence[str]) -> list[Column]:
+        return claim([sheet[name] for name in names if name in sheet])
+
+    inputs = named["inputs"]
+    if not inputs and like is not None and like.input_columns:
+        inputs = [sheet[name] for name in like.input_columns]
+        claim(inputs)
+    concepts = named["concepts"] + claim_names(list(like.concepts.by_name) if like else [])
+    labels = named["label"] or claim_names(LABEL_NAMES)
+    split = claim_names(["split"])
+    inputs = inputs or claim(_image_column(sheet, free))
+    identifiers = claim(
+        [c for c in free if c.name == ROW_NUMBERS or c.holds_images or c.is_identifier(sheet.files)]
+    )
+    notes = []
+    if not inputs:
+        numeric = (c for c in free if c.is_numeric or c.is_measurement)
+        inputs = claim([column for column in numeric if not looks_yes_no(column)])
+        notes.append(
+            "The inputs are the columns of numbers that are neither yes/no nor probabilities: "
+            f"{_names(inputs)}. To choose others, use --inputs (in Python, inputs=)."
+        )
+    elif inputs[0].holds_images:
+        notes.append(f"The inputs are the images in column {inputs[0].name!r}.")
+    if not inputs:
+        raise LeverError(
+            f"{sheet.paths[0]} has no column of image paths or of measurements. Name its input "
+            f"columns with --inputs (in Python, inputs=). It has {_names([*sheet.columns.values()])}."
+        )
+    if "concepts" not in options:
+        concepts += claim(free)
+    left_out = {"as identifiers": identifiers, "as asked": named["ignore"] + free}
+    notes += [f"Left out {why}: {_names(columns)}." for why, columns in left_out.items() if columns]
+    owner = named["split_by"]
+    return Roles(inputs, labels, concepts, (split or [None])[0], (owner or [None])[0], notes)
+
+
+def _named(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> dict[str, list[Column]]:
+    """The columns that each option names. One that was saved with a model may be absent."""
+    named = {}
+    for option in COLUMN_OPTIONS:
+        given = options.get(option, [])
+        saved = like is not None and like.options.get(option) == given
+        names = [given] if isinstance(given, str) else given
+        named[option] = list(dict.fromkeys(sheet[n] for n in names if n in sheet or not saved))
+    uses = Counter(c for option in named if option != "split_by" for c in named[option])
+    for column in (column for column, count in uses.items() if count > 1):
+        both = [f"--{option} ({option}=)" for option in named if column in named[option]]
+        raise LeverError(f"Column {column.name!r} is named in both {both[0]} and {both[1]}.")
+    return named
+
+
+def _image_column(sheet: Sheet, columns: list[Column]) -> list[Column]:
+    """The column whose paths lead to files, if any column holds paths at all."""
+    samples = {
+        column: [sheet.image_path(column, row) for row in np.flatnonzero(column.codes >= 0)[:20]]
+        for column in columns
+        if column.holds_images
+    }
+    found = [column for column, paths in samples.items() if any(map(is_file, paths))]
+    if any(samples[column] != samples[found[0]] for column in found):
+        raise LeverError(
+            f"Several columns hold images: {_names(found)}. Choose one with --inputs (in Python, "
+            "inputs=)."
+        )
+    # Where no file exists, the fullest path makes the most useful message.
+    return (found or sorted(samples, key=lambda column: -len(column.words[0])))[:1]
+
+
+def _names(columns: Sequence[Column]) -> str:
+    return listed((column.name for column in columns), 20)

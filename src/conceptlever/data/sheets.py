@@ -1,0 +1,96 @@
+"""One table, or a set with a file for each split, stacked into named columns."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from conceptlever.data.cells import TABLE_SUFFIXES, read_table
+from conceptlever.data.columns import Column, folded
+from conceptlever.data.splits import SPELLINGS, SPLITS
+from conceptlever.errors import LeverError, listed, unknown_name
+
+SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPELLINGS)})(?![a-z])")
+
+
+def split_of(path: Path) -> str | None:
+    """The split that a file's name gives, as in `cells_train.csv`."""
+    words = SPLIT_WORD.findall(path.stem.lower())
+    return SPELLINGS[words[-1]] if words else None
+
+
+def set_name(path: Path) -> str:
+    """What the files of one set have in common."""
+    stem = path.stem.lower()
+    last = [*SPLIT_WORD.finditer(stem)][-1:]
+    return (stem[: last[0].start()] + stem[last[0].end() :]).strip("_-. ") if last else path.stem
+
+
+def tables_in(folder: Path) -> list[Path]:
+    """A folder's tables: those named for a split, in that order, or else all of them."""
+    tables = sorted(
+        path
+        for path in folder.iterdir()
+        # In a folder, a .txt file is more often a remark or a list than a table.
+        if path.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"} and not path.name.startswith(".")
+    )
+    return [path for split in SPLITS for path in tables if split_of(path) == split] or tables
+
+
+def siblings_of(path: Path) -> list[Path]:
+    """The other splits' files, where this is one of a set."""
+    others = tables_in(path.parent) if split_of(path) else []
+    return [p for p in others if set_name(p) == set_name(path) and split_of(p) != split_of(path)]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The rows of one or more tables.
+
+    Attributes:
+        columns: By their folded names.
+        files: For each row, an index into `paths`.
+    """
+
+    paths: tuple[Path, ...]
+    files: np.ndarray
+    columns: dict[str, Column]
+
+    @classmethod
+    def read(cls, paths: Sequence[Path]) -> "Sheet":
+        frames = [read_table(path) for path in paths]
+        names = {folded(name): name for name in frames[0]}
+        frames = [frame.rename(columns=folded) for frame in frames]
+        for path, frame in zip(paths, frames, strict=True):
+            if differing := sorted(set(frame) ^ set(names)):
+                raise LeverError(
+                    f"The columns of {paths[0]} and {path} differ in {listed(differing)}."
+                )
+        files = np.repeat(np.arange(len(frames)), [len(frame) for frame in frames])
+        numbers = np.concatenate([frame.index for frame in frames])
+
+        def place(row: int) -> str:
+            return f"row {numbers[row]} of {paths[files[row]].name}"
+
+        stack = pd.api.types.union_categoricals
+        columns = {
+            key: Column(name, pd.Series(stack([frame[key] for frame in frames])), place)
+            for key, name in names.items()
+        }
+        return cls(tuple(paths), files, columns)
+
+    def __contains__(self, name: str) -> bool:
+        return folded(name) in self.columns
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self:
+            raise unknown_name("column", name, (c.name for c in self.columns.values()))
+        return self.columns[folded(name)]
+
+    def image_path(self, column: Column, row: int) -> Path:
+        """Where a cell points, seen from the table that it stands in."""
+        written = column.words[column.codes[row]].replace("\\", "/")
+        return self.paths[self.files[row]].parent / written

@@ -1,0 +1,85 @@
+"""How a data set was understood, as JSON and as text."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from conceptlever.concepts import YES_NO, Concept
+from conceptlever.data.dataset import ConceptData
+from conceptlever.data.splits import SPLITS
+from conceptlever.errors import listed
+
+
+def summarise(data: ConceptData) -> dict[str, Any]:
+    """Counts of everything in the data, in types that strict JSON can hold."""
+    unlabelled, *counts = torch.bincount(data.labels + 1, minlength=len(data.classes) + 1).tolist()
+    return {
+        "name": data.name,
+        "rows": len(data),
+        "splits": {split: int((data.split == split).sum()) for split in SPLITS},
+        "inputs": {
+            "kind": "images" if data.inputs.are_images else "numbers",
+            "shape": list(data.inputs.shape),
+            "bounds": list(data.inputs.bounds),
+            "columns": list(data.inputs.columns),
+        },
+        "classes": dict(zip(data.classes, counts, strict=True)),
+        "rows_without_class": unlabelled,
+        "concepts": {c.name: _concept(c, data.concepts[:, c.columns]) for c in data.concept_set},
+        "notes": list(data.notes),
+    }
+
+
+def describe(data: ConceptData) -> str:
+    """The summary, for a person."""
+    summary = summarise(data)
+    inputs, concepts = summary["inputs"], summary["concepts"]
+    low, high = inputs["bounds"]
+    columns = f" ({listed(inputs['columns'])})" if inputs["columns"] else ""
+    shape = " x ".join(map(str, inputs["shape"]))
+    lines = [
+        f"{summary['name']}: {summary['rows']} rows ({_counts(summary['splits'])})",
+        f"Inputs: {inputs['kind']}, {shape}{columns}, from {low:g} to {high:g}",
+        "",
+        f"Classes ({len(data.classes)})",
+        *_aligned({name: str(count) for name, count in summary["classes"].items()}),
+        "",
+        f"Concepts ({len(concepts)})",
+        *_aligned({name: _concept_line(concept) for name, concept in concepts.items()}),
+    ]
+    if data.notes:
+        lines += ["", "Notes", *(f"  {note}" for note in data.notes)]
+    return "\n".join(lines)
+
+
+def _concept(concept: Concept, labels: Tensor) -> dict[str, Any]:
+    """A soft label counts towards its likeliest value."""
+    known = labels[~labels[:, 0].isnan()]
+    chosen = known.argmax(1) if concept.is_group else (known[:, 0] >= 0.5).long()
+    counts = torch.bincount(chosen, minlength=len(concept.values)).tolist()
+    if concept.is_group:
+        kind = "categorical"
+    elif ((known > 0) & (known < 1)).any():
+        kind = "probability"
+    else:
+        kind = "yes/no" if concept.values == YES_NO else "two-valued"
+    return {
+        "kind": kind,
+        "counts": dict(zip(concept.values, counts, strict=True)),
+        "unknown": len(labels) - len(known),
+    }
+
+
+def _concept_line(concept: dict[str, Any]) -> str:
+    unknown = f"; unknown {concept['unknown']}" if concept["unknown"] else ""
+    return f"{concept['kind']:<11}  {_counts(concept['counts'])}{unknown}"
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name}: {count}" for name, count in counts.items())
+
+
+def _aligned(rows: dict[str, str]) -> list[str]:
+    width = max(map(len, rows), default=0)
+    return [f"  {name:<{width}}  {text}" for name, text in rows.items()]

@@ -1,0 +1,188 @@
+"""Makes `ConceptData` of a table whose rows are samples."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from conceptlever.concepts import ConceptSet
+from conceptlever.data.coding import MINUS_ONE, code_concept
+from conceptlever.data.columns import Column, folded
+from conceptlever.data.dataset import ConceptData
+from conceptlever.data.images import ImageFiles
+from conceptlever.data.inputs import Inputs, TensorInputs
+from conceptlever.data.roles import COLUMN_OPTIONS, Roles, assign_roles
+from conceptlever.data.schema import Schema
+from conceptlever.data.sheets import Sheet, set_name, siblings_of, split_of
+from conceptlever.data.splits import SPELLINGS, SPLITS, settle_split
+from conceptlever.errors import LeverError, listed, unknown_name
+
+TABLE_OPTIONS = (*COLUMN_OPTIONS, "minus_one")
+
+
+def load_tables(paths: Sequence[Path], options: dict[str, Any], like: Schema | None) -> ConceptData:
+    """Read tables with the same columns, as `load_data` describes.
+
+    Args:
+        like: The schema of a model that the data is meant for.
+    """
+    sheet = Sheet.read(paths)
+    roles = assign_roles(sheet, options, like)
+    classes, labels, label_notes = _labels(sheet, roles)
+    inputs = _inputs(sheet, roles, like)
+    concept_set, concepts, concept_notes = _concepts(roles, len(labels), options, like)
+    split, split_notes = _split(sheet, roles, inputs, labels)
+    first = paths[0].absolute()
+    return ConceptData(
+        inputs,
+        torch.from_numpy(labels).long(),
+        torch.from_numpy(concepts),
+        split,
+        concept_set,
+        classes,
+        name=first.stem if len(paths) == 1 else set_name(first) or first.parent.name,
+        notes=(*label_notes, *roles.notes, *concept_notes, *split_notes),
+    )
+
+
+def load_table_inputs(paths: Sequence[Path], like: Schema) -> Inputs:
+    """The inputs alone, from tables that need no other column."""
+    sheet = Sheet.read(paths)
+    return _inputs(sheet, assign_roles(sheet, like.options, like), like)
+
+
+def _labels(sheet: Sheet, roles: Roles) -> tuple[tuple[str, ...], np.ndarray, list[str]]:
+    if len(roles.labels) != 1:
+        names = listed((c.name for c in roles.labels or sheet.columns.values()), 20)
+        raise LeverError(
+            f"Which column of {sheet.paths[0]} holds the class? Name it with --label (in Python, "
+            f"label=). Choose from: {names}."
+        )
+    column = roles.labels[0]
+    classes, labels = column.as_categories()
+    if not classes:
+        raise LeverError(f"Column {column.name!r} should hold the classes, but is blank.")
+    if column.is_measurement and not column.is_whole and len(classes) > 12:
+        raise LeverError(
+            f"Column {column.name!r} holds measurements, not classes. Name the column of classes "
+            "with --label (in Python, label=)."
+        )
+    notes = [f"The classes are in column {column.name!r}."]
+    if blank := int((labels < 0).sum()):
+        notes.append(f"Rows without a class: {blank}.")
+    return classes, labels, notes
+
+
+def _inputs(sheet: Sheet, roles: Roles, like: Schema | None) -> Inputs:
+    for column in roles.inputs:
+        column.require_filled("inputs")
+    if len(roles.inputs) == 1 and (column := roles.inputs[0]).holds_images:
+        paths = [sheet.image_path(column, row) for row in range(len(column.codes))]
+        return ImageFiles.checked(paths, column.words[column.codes].tolist())
+    values = np.stack([column.as_numbers() for column in roles.inputs], axis=1)
+    spelt = {folded(name): name for name in like.input_columns} if like else {}
+    names = tuple(spelt.get(folded(column.name), column.name) for column in roles.inputs)
+    return TensorInputs(torch.from_numpy(values).float(), columns=names)
+
+
+def _concepts(
+    roles: Roles, rows: int, options: dict[str, Any], like: Schema | None
+) -> tuple[ConceptSet, np.ndarray, list[str]]:
+    minus_one = options.get("minus_one")
+    if minus_one not in (None, *MINUS_ONE):
+        raise unknown_name("value of --minus-one (in Python, minus_one=):", minus_one, MINUS_ONE)
+    theirs = {folded(concept.name): concept for concept in like.concepts} if like else {}
+    coded, remarks = {}, defaultdict(list)
+    for column in roles.concepts:
+        known = theirs.get(folded(column.name))
+        name = known.name if known else column.name
+        coded[name] = code_concept(column, minus_one, "concepts" in options, known)
+        remarks[coded[name].remark].append(name)
+    notes = [f"{remark}: {listed(names, 20)}." for remark, names in remarks.items() if remark]
+    parts = [np.empty((0, rows), dtype=np.float32), *(c.labels.T for c in coded.values())]
+    return (
+        ConceptSet.from_values((name, concept.values) for name, concept in coded.items()),
+        # Stacking whole columns and transposing once is far faster than writing them strided.
+        np.ascontiguousarray(np.concatenate(parts).T),
+        notes if coded else ["No column holds a concept."],
+    )
+
+
+def _split(
+    sheet: Sheet, roles: Roles, inputs: Inputs, labels: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
+    given, note = _given_split(sheet, roles.split)
+    notes = [note]
+    if len(sheet.paths) == 1 and (siblings := siblings_of(sheet.paths[0])):
+        notes.append(
+            f"Only {sheet.paths[0].name} was read. Give its folder instead to read it together "
+            f"with {listed(path.name for path in siblings)}, each as its split."
+        )
+    if given is not None and "train" in given and "val" not in given:
+        notes.append("A fifth of the training rows were set aside for validation.")
+    # What may not be in two splits, as the column that says it and a key for each row.
+    keys: list[tuple[Column, np.ndarray]] = []
+    if roles.owner is not None:
+        roles.owner.require_filled("the owners of the rows")
+        keys.append((roles.owner, _owner_keys(roles.owner)))
+        notes.append(f"Rows with the same {roles.owner.name!r} are in the same split.")
+    if isinstance(inputs, ImageFiles):
+        files = np.array([os.path.normpath(path) for path in inputs.paths], dtype=object)
+        keys.append((roles.inputs[0], pd.factorize(files, sort=True)[0]))
+    split = settle_split(given, labels, keys[0][1] if keys else _ranks(inputs, labels))
+    for column, key in keys:
+        # Blame the table's own split where it is at fault, not the validation rows cut from it.
+        _refuse_leak(column, key, split if given is None else given)
+        _refuse_leak(column, key, split)
+    return split, notes
+
+
+def _given_split(sheet: Sheet, column: Column | None) -> tuple[np.ndarray | None, str]:
+    by_file = [split_of(path) for path in sheet.paths] if len(sheet.paths) > 1 else [None]
+    if any(by_file) and not all(by_file) and column is None:
+        raise LeverError(
+            f"The name of {sheet.paths[by_file.index(None)]} does not say which split it is, as "
+            f"the others do. Put one of {listed(SPLITS)} in it."
+        )
+    if column is not None:
+        column.require_filled("the split")
+        splits = np.array([SPELLINGS.get(folded(word), "") for word in column.words])
+        if not all(splits):
+            raise LeverError(
+                f"Column {column.name!r} has {column.cell(splits == '')}, but must say "
+                f"{listed(SPLITS)}. To do without it, use --ignore (in Python, ignore=)."
+            )
+        return splits[column.codes], f"The splits are those of column {column.name!r}."
+    if all(by_file):
+        names = listed(path.name for path in sheet.paths)
+        return np.array(by_file)[sheet.files], f"Each file is a split: {names}."
+    return None, "No split was given, so each class was divided 60/20/20 (train/val/test)."
+
+
+def _owner_keys(column: Column) -> np.ndarray:
+    # Read as floats, long serial numbers would lose their last digits and merge.
+    words = np.array([folded(word).removesuffix(".0") for word in column.words], dtype=object)
+    return pd.factorize(words, sort=True)[0][column.codes]
+
+
+def _ranks(inputs: Inputs, labels: np.ndarray) -> np.ndarray:
+    """A number for each row that follows its content, so that its place does not pick its split."""
+    values = inputs.take(torch.arange(len(inputs))).numpy()[:, np.argsort(inputs.columns)]
+    digests = pd.util.hash_pandas_object(pd.DataFrame(values), index=False)
+    return np.lexsort((labels, digests)).argsort()
+
+
+def _refuse_leak(column: Column, keys: np.ndarray, split: np.ndarray) -> None:
+    first = np.unique(keys, return_index=True)[1][keys]
+    if (leaked := split != split[first]).any():
+        row = int(leaked.argmax())
+        raise LeverError(
+            f"{column.words[column.codes[row]]!r} of column {column.name!r} is in two splits: "
+            f"{split[first[row]]} ({column.place(first[row])}) and {split[row]} "
+            f"({column.place(row)}). That would flatter the test figures; keep it in one."
+        )
