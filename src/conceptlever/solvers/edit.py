@@ -12,7 +12,8 @@ from conceptlever.solvers import edit_checks as checks
 from conceptlever.solvers.edit_cg import dot
 from conceptlever.solvers.edit_loss import EditLoss
 from conceptlever.solvers.edit_newton import minimise
-from conceptlever.solvers.edit_span import Jacobian, Span, block_rows, spans
+from conceptlever.solvers.edit_span import Span, block_rows, spans
+from conceptlever.solvers.edit_system import System
 from conceptlever.solvers.status import Status
 
 
@@ -94,10 +95,10 @@ class _LinearEdit(torch.autograd.Function):
         moved = torch.zeros(len(z), dtype=torch.bool, device=z.device)
         converged = ~moved
         tolerance = 1e-10 if z.dtype == torch.float64 else 1e-5
-        ctx.blocks = []
+        ctx.blocks, ctx.tolerance = [], tolerance
         for rows, span in spans(weight, _set_entries(values, group)):
-            loss = _loss(span, values[rows], strength, group)
-            start = z[rows].double()
+            loss = _loss(span, values.index_select(0, rows), strength, group)
+            start = z.index_select(0, rows).double()
             logits = span.read(start) + span.pack(bias)
             a, converged[rows] = minimise(span, loss, logits, tolerance)
             shift = span.shift(a)
@@ -106,9 +107,10 @@ class _LinearEdit(torch.autograd.Function):
             objective[rows] = distance + loss(logits)
             left = distance > 0
             moved[rows] = left
-            keep = left.nonzero()[:, 0]
-            edited[rows[keep]] = shift.add_(start).to(z.dtype)[keep]
+            shift[(~left).nonzero()[:, 0]] = -0.0  # the one zero whose sum keeps every bit
+            edited.index_copy_(0, rows, shift.add_(start).to(z.dtype))
             if grad_enabled and any(ctx.needs_input_grad):
+                keep = left.nonzero()[:, 0]
                 ctx.blocks.append((rows[keep], span[keep], loss[keep], logits[keep], a[keep]))
         ctx.save_for_backward(z, weight, bias, values)
         ctx.mark_non_differentiable(objective, moved, converged)
@@ -130,13 +132,12 @@ class _LinearEdit(torch.autograd.Function):
             shift, outer = span.shift(a), incoming[rows].double()
             radius = dot(shift, shift).sqrt()
             probabilities = loss.probabilities(logits)
-            curvature = loss.curvature(probabilities)
-            jacobian = Jacobian(curvature, radius, a / radius, span.image(a) / radius)
+            system = System(span, loss.curvature(probabilities, radius), a / radius)
             # H = (I + WᵀB W) / r, so H⁻¹ = r (I − WᵀJ⁻¹B W).
-            inner = span.solve(jacobian, jacobian.bend(span.read(outer)), tolerance=1e-10)
+            inner = system.solve(system.bend(span.read(outer)), ctx.tolerance / 100)
             v = radius * (outer - span.shift(inner))
             reading = span.read(v)
-            to_logits = -curvature.times(reading)
+            to_logits = -system.curvature.times(reading) / radius
             to_z[rows] = (outer + span.shift(to_logits)).to(z.dtype)
             to_logits = span.unpack(to_logits)
             to_bias += to_logits.sum(0)

@@ -21,6 +21,11 @@ class Curvature:
             return Curvature(self.diagonal[rows])
         return Curvature(self.diagonal[rows], self.shares[rows], self.group[rows], self.slots)
 
+    def rounded(self) -> "Curvature":
+        """The same in float32."""
+        shares = None if self.shares is None else self.shares.float()
+        return Curvature(self.diagonal.float(), shares, self.group, self.slots)
+
     def times(self, vectors: Tensor) -> Tensor:
         """Multiply one vector for each row (N x m), or a stack of them (j x N x m)."""
         product = self.diagonal * vectors
@@ -82,14 +87,17 @@ class EditLoss:
         """The gradient in the logits, where they give these probabilities."""
         return self.strength * (probabilities - self.values)
 
-    def curvature(self, probabilities: Tensor, extra: Tensor | float = 0.0) -> Curvature:
-        """The Hessian in the logits, with `extra` added to its diagonal."""
-        scaled = self.strength * probabilities
+    def curvature(
+        self, probabilities: Tensor, scale: Tensor | float, extra: Tensor | float = 0.0
+    ) -> Curvature:
+        """`scale` times the Hessian in the logits, plus `extra` on the diagonal."""
+        strength = self.strength * scale
+        scaled = strength * probabilities
         if self.group is None:
             return Curvature(scaled * (1 - probabilities) + extra)
         grouped = self.group > 0
         diagonal = torch.where(grouped, scaled, scaled * (1 - probabilities)) + extra
-        shares = self.strength.sqrt() * probabilities * grouped
+        shares = strength.sqrt() * probabilities * grouped
         return Curvature(diagonal, shares, self.group, self.slots)
 
     def _log_softmax(self, logits: Tensor, group: Tensor) -> Tensor:

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from conceptlever.solvers.edit_cg import dot
 from conceptlever.solvers.edit_loss import EditLoss
-from conceptlever.solvers.edit_span import Jacobian, Span
+from conceptlever.solvers.edit_span import Span
+from conceptlever.solvers.edit_system import System
 
 MAX_STEPS = 200
 MAX_HALVINGS = 50
@@ -13,7 +14,9 @@ MAX_HALVINGS = 50
 SUFFICIENT = 0.1
 # The relative error of a computed objective.
 ROUNDING = 1e-14
-DAMPING = 0.1
+# The shares of a safe curvature that are added for the logits, and for the distance. Less of it
+# overshoots on hard problems, and more takes extra steps on easy ones.
+LOGIT_DAMPING, DISTANCE_DAMPING = 0.4, 0.1
 
 
 def minimise(span: Span, loss: EditLoss, logits: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
@@ -35,8 +38,7 @@ def minimise(span: Span, loss: EditLoss, logits: Tensor, tolerance: float) -> tu
         pull = loss.gradient(probabilities)
         # The objective's gradient in the shift is Wᵀ gradient.
         gradient = a / radius + pull
-        gradient_image = span.image(gradient)
-        steepness = dot(gradient, gradient_image).abs().sqrt()
+        steepness = dot(gradient, span.image(gradient)).abs().sqrt()
         live &= steepness[:, 0] > tolerance
         if not live.all():
             answer[rows] = a
@@ -48,22 +50,23 @@ def minimise(span: Span, loss: EditLoss, logits: Tensor, tolerance: float) -> tu
         if not len(rows) or step == MAX_STEPS:
             break
 
+        current = logits + image
         # The distance has no curvature along the shift, nor has a saturated logit, so a pure
         # Newton step can be endless. The damping fades with the gradient, which keeps the
         # convergence quadratic.
-        damping = DAMPING * steepness.clamp_max(1)
-        curvature = loss.curvature(probabilities, damping * _secant(pull, logits + image))
-        along = (1 - damping).sqrt() / radius
-        jacobian = Jacobian(curvature, radius, along * a, along * image)
-        accuracy = steepness.sqrt().clamp_max(0.3).maximum(0.3 * tolerance / steepness)
-        move = span.solve(jacobian, -radius * gradient, accuracy)
-        move_image = span.image(move)
+        extra = radius * _damping(gradient, current)
+        radial = (1 - DISTANCE_DAMPING * steepness.clamp_max(1)).sqrt() / radius * a
+        system = System(span, loss.curvature(probabilities, radius, extra), radial)
+        # Far from the optimum a rough step does as well, and the last one need not overshoot.
+        accuracy = steepness.sqrt().clamp(0.05, 0.4).maximum(0.5 * tolerance / steepness)
+        move, move_image = system.step(-radius * gradient, accuracy)
         slope = dot(gradient, move_image)[:, 0]
-        noise = ROUNDING * (objective + dot(loss.strength, (logits + image).abs())[:, 0])
+        noise = ROUNDING * (objective + dot(loss.strength, current.abs())[:, 0])
         length, objective = _backtrack(
             loss, logits, a, image, move, move_image, objective + noise, slope
         )
         a, image = torch.addcmul(a, length, move), torch.addcmul(image, length, move_image)
+        # A step that promised less than the rounding error was the last useful one.
         live = slope.abs() > 0.01 * noise
     answer[rows] = a
     converged[rows] = False
@@ -80,7 +83,7 @@ def _leave_kink(span: Span, loss: EditLoss, logits: Tensor) -> tuple[Tensor, Ten
     pull = loss.gradient(probabilities)
     image = span.image(pull)
     steepness = dot(pull, image).abs().sqrt()
-    bend = dot(image, loss.curvature(probabilities, DAMPING * _secant(pull, logits)).times(image))
+    bend = dot(image, loss.curvature(probabilities, 1.0, _damping(pull, logits)).times(image))
     scale = torch.where(steepness > 1, steepness * (1 - steepness) / bend, 0.0)
     move, image, zero = scale * pull, scale * image, torch.zeros_like(pull)
     slope = (scale * steepness * (steepness - 1))[:, 0]
@@ -88,9 +91,9 @@ def _leave_kink(span: Span, loss: EditLoss, logits: Tensor) -> tuple[Tensor, Ten
     return length * move, length * image, objective
 
 
-def _secant(pull: Tensor, logits: Tensor) -> Tensor:
-    """The curvature under which a Newton step takes a wrongly saturated logit to about 0."""
-    return pull.abs() / (1 + logits.abs())
+def _damping(gradient: Tensor, logits: Tensor) -> Tensor:
+    """A share of the curvature under which a Newton step takes a saturated logit to about 0."""
+    return LOGIT_DAMPING * gradient.abs() / (1 + logits.abs())
 
 
 def _backtrack(

@@ -11,9 +11,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.solvers.edit_cg import conjugate_gradients, dot
-from conceptlever.solvers.edit_loss import Curvature
-
 # Up to this many concepts in a row, factorising its own matrix beats iterating on the shared one.
 NARROW = 40
 # A gathered row of W costs about as much as this many rows of a dense matrix product.
@@ -25,37 +22,6 @@ CPU_BLOCK, ACCELERATOR_BLOCK = 2**20, 2**24
 def block_rows(width: int, device: torch.device) -> int:
     """How many rows of this many numbers to work on at once."""
     return max(1, (CPU_BLOCK if device.type == "cpu" else ACCELERATOR_BLOCK) // max(width, 1))
-
-
-@dataclass(frozen=True)
-class Jacobian:
-    """J = I + B G with B = `curvature` − `radial` `radial`ᵀ, and `radial_image` = G `radial`.
-
-    At a shift of length r the objective's Hessian is (I + WᵀB W) / r. It maps Wᵀp to WᵀJ p / r.
-    """
-
-    curvature: Curvature
-    radius: Tensor
-    radial: Tensor
-    radial_image: Tensor
-
-    def __getitem__(self, rows: Tensor) -> "Jacobian":
-        return Jacobian(
-            self.curvature[rows], self.radius[rows], self.radial[rows], self.radial_image[rows]
-        )
-
-    def bend(self, image: Tensor) -> Tensor:
-        """B times a change of the logits."""
-        return self.radius * self.curvature.times(image) - self.radial * dot(self.radial, image)
-
-    def solve(self, gram: Tensor, right: Tensor) -> Tensor:
-        """J⁻¹ `right` by factorisation, for a `gram` of N x m x m."""
-        transposed = self.curvature.times(gram.transpose(0, 1)).transpose(0, 1)
-        transposed *= self.radius[:, :, None]
-        transposed.addcmul_(self.radial_image[:, :, None], self.radial[:, None, :], value=-1)
-        transposed.diagonal(dim1=1, dim2=2).add_(1)
-        solution = torch.linalg.solve_ex(transposed.mT, right[:, :, None]).result[:, :, 0]
-        return solution.nan_to_num(0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -75,10 +41,9 @@ class Span:
     gram: Tensor
 
     @classmethod
-    def gathered(cls, weight: Tensor, gram: Tensor, is_set: Tensor) -> "Span":
+    def gathered(cls, weight: Tensor, gram: Tensor, is_set: Tensor, counts: Tensor) -> "Span":
         """The span with each row's concepts packed to the left. Spare slots name concept 0."""
-        counts = is_set.sum(1, keepdim=True)
-        used = torch.arange(int(counts.max()), device=is_set.device) < counts
+        used = torch.arange(int(counts.max()), device=is_set.device) < counts[:, None]
         columns = torch.zeros_like(used, dtype=torch.long)
         columns.masked_scatter_(used, is_set.nonzero()[:, 1])
         own = gram.take(columns[:, :, None] * len(gram) + columns[:, None, :])
@@ -105,7 +70,11 @@ class Span:
         """W z, in slots."""
         if self.columns is None or GATHER_COST * self.columns.shape[1] > len(self.weight):
             return self.pack(z @ self.weight.T) * self.used
-        slots = [F.embedding(column, self.weight).mul_(z).sum(1) for column in self.columns.T]
+        rows = torch.empty_like(z)
+        slots = [
+            torch.index_select(self.weight, 0, column, out=rows).mul_(z).sum(1)
+            for column in self.columns.T
+        ]
         return torch.stack(slots, dim=1) * self.used
 
     def shift(self, coefficients: Tensor) -> Tensor:
@@ -122,36 +91,18 @@ class Span:
             return (coefficients @ self.gram).mul_(self.used)
         return (self.gram @ coefficients[:, :, None])[:, :, 0]
 
-    def solve(self, jacobian: Jacobian, right: Tensor, tolerance: Tensor | float) -> Tensor:
-        """J⁻¹ `right`, with at most the share `tolerance` of the residual left."""
-        if self.columns is not None:
-            return jacobian.solve(self.gram, right)
-        # J is not symmetric, but G J is. After K / 3 products a factorisation is the cheaper way.
-        solution, met = conjugate_gradients(
-            lambda vector, image: jacobian.bend(image).add_(vector),
-            right,
-            tolerance,
-            steps=len(self.gram) // 3,
-            metric=self.image,
-        )
-        if not met.all():
-            for rows in (~met).nonzero()[:, 0].split(block_rows(self.gram.numel(), right.device)):
-                used = self.used[rows]
-                own = self.gram * used[:, :, None] * used[:, None, :]
-                solution[rows] = jacobian[rows].solve(own, right[rows])
-        return solution
-
 
 def spans(weight: Tensor, is_set: Tensor) -> Iterator[tuple[Tensor, Span]]:
     """Blocks of the rows that set anything, with their spans. Like counts share a block."""
     gram = weight @ weight.T
     blocks = is_set.split(block_rows(len(weight), weight.device))
-    counts, order = torch.cat([block.sum(1, dtype=torch.int32) for block in blocks]).sort()
+    counts = torch.cat([block.sum(1, dtype=torch.int32) for block in blocks])
+    order = counts.argsort(stable=True)
     start, wide = int((counts == 0).sum()), int((counts <= NARROW).sum())
     if start < wide:
-        size = max(int(counts[wide - 1]) ** 2, *weight.shape)
+        size = max(int(counts[order[wide - 1]]) ** 2, *weight.shape)
         for rows in order[start:wide].split(block_rows(size, weight.device)):
-            yield rows, Span.gathered(weight, gram, is_set[rows])
+            yield rows, Span.gathered(weight, gram, is_set.index_select(0, rows), counts[rows])
     if wide < len(order):
         # Conjugate gradients keep many arrays alive, which must fit the cache together.
         for rows in order[wide:].split(block_rows(8 * max(weight.shape), weight.device)):
