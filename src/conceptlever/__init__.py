@@ -1,0 +1,43 @@
+"""Give a PyTorch classifier a lever made of human concepts, audit it, and improve it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from conceptlever.errors import LeverError as LeverError
+
+if TYPE_CHECKING:
+    from conceptlever.auditing.audit import audit as audit
+    from conceptlever.data.dataset import ConceptData as ConceptData
+    from conceptlever.data.load import load_data as load_data
+    from conceptlever.models.base import LeverModel as LeverModel
+    from conceptlever.models.loading import load as load
+    from conceptlever.solvers.edit import edit_representation as edit_representation
+    from conceptlever.solvers.flip import smallest_flip as smallest_flip
+    from conceptlever.training.attach import attach as attach
+    from conceptlever.training.train import train as train
+
+# The public names. Each is imported on first use, so that `conceptlever --help` needs no torch.
+_HOMES = {
+    "ConceptData": "data.dataset",
+    "LeverModel": "models.base",
+    "attach": "training.attach",
+    "audit": "auditing.audit",
+    "edit_representation": "solvers.edit",
+    "load": "models.loading",
+    "load_data": "data.load",
+    "smallest_flip": "solvers.flip",
+    "train": "training.train",
+}
+__all__ = ["LeverError"]
+__all__ += _HOMES
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,77 @@
+"""Example rows for the report: which concepts moved, by name."""
+
+import base64
+import io
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from conceptlever.auditing.section import Trial
+from conceptlever.concepts import ConceptSet
+from conceptlever.measure.concept_distance import concept_distance
+from conceptlever.measure.wrong_answers import WrongAnswers
+
+EXAMPLES = 4
+MOVES_SHOWN = 5
+THUMBNAIL = 112
+
+
+def flip_examples(trial: Trial, answers: WrongAnswers) -> list[dict[str, Any]]:
+    """Rows spread evenly from the easiest to flip to the hardest."""
+    order = answers.count.argsort(stable=True)[: int(answers.count.isfinite().sum())]
+    if not len(order):
+        return []
+    picks = order[torch.linspace(0, len(order) - 1, min(EXAMPLES, len(order))).round().long()]
+    shown = trial.subset(picks)
+    model, inputs = shown.model, shown.data.inputs
+    readings, flip = model.read(shown.state), concept_distance(model, shown.state)
+    examples = []
+    for i, (row, pick) in enumerate(zip(shown.rows.tolist(), picks, strict=True)):
+        example = {
+            "row": row,
+            "name": inputs.name(row),
+            "image": picture(inputs.take(shown.rows[[i]])[0]) if inputs.are_images else None,
+            "class": model.classes[shown.labels[i]],
+            "becomes": model.classes[answers.target[pick]],
+            "answers": _answers(model.concept_set, readings[i], answers.edits[pick]),
+            "nearest": None,
+        }
+        if flip is not None and flip.distance[i].isfinite():
+            example["nearest"] = {
+                "becomes": model.classes[flip.target[i]],
+                "distance": flip.distance[i],
+                "moves": _moves(model.concept_set, readings[i], flip.delta[i]),
+            }
+        examples.append(example)
+    return examples
+
+
+def _answers(concepts: ConceptSet, readings: Tensor, edits: Tensor) -> list[dict[str, Any]]:
+    """The values that were set, each with the probability that the model had given it."""
+    before, given = concepts.to_answers(torch.stack([readings, edits]))
+    return [
+        {"concept": name, "value": value, "was": before[a]}
+        for a, (name, value) in enumerate(concepts.answers)
+        if given[a] == 1
+    ]
+
+
+def _moves(concepts: ConceptSet, readings: Tensor, delta: Tensor) -> list[dict[str, Any]]:
+    largest = delta.abs().argsort(descending=True)[:MOVES_SHOWN].tolist()
+    return [
+        {"concept": concepts.column_names[k], "from": readings[k], "to": readings[k] + delta[k]}
+        for k in largest
+        if delta[k] != 0
+    ]
+
+
+def picture(image: Tensor) -> str:
+    """A C x H x W image as a small PNG in a data URL."""
+    pixels = (image.expand(3, -1, -1).permute(1, 2, 0) * 255).round().byte().cpu().numpy()
+    small = Image.fromarray(pixels)
+    small.thumbnail((THUMBNAIL, THUMBNAIL))
+    file = io.BytesIO()
+    small.save(file, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,60 @@
+"""Figures with their sample size and a 95% interval."""
+
+import math
+from dataclasses import dataclass
+
+from scipy import stats
+from torch import Tensor
+
+Z = 1.959964
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure over `n` rows. None where it, or an end of its interval, cannot be given."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    n: int = 0
+
+
+def share_of(hits: Tensor) -> Estimate:
+    """The share of true entries, with Wilson's interval."""
+    if not (n := len(hits)):
+        return Estimate(None)
+    share = int(hits.sum()) / n
+    centre = (share + Z**2 / (2 * n)) / (1 + Z**2 / n)
+    reach = Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
+    return Estimate(share, min(share, max(0, centre - reach)), max(share, min(1, centre + reach)), n)
+
+
+def gain_in_share(before: Tensor, after: Tensor) -> Estimate:
+    """The change in the share of true entries over the same rows (Agresti and Min's interval)."""
+    if not (n := len(before)):
+        return Estimate(None)
+    won, lost = int((after & ~before).sum()), int((before & ~after).sum())
+    centre = (won - lost) / (n + 2)
+    reach = Z * math.sqrt((won + lost + 1) - (won - lost) ** 2 / (n + 2)) / (n + 2)
+    return Estimate((won - lost) / n, max(-1, centre - reach), min(1, centre + reach), n)
+
+
+def mean_of(values: Tensor) -> Estimate:
+    """The mean, with Student's interval."""
+    if (n := len(values)) < 2:
+        return Estimate(float(values[0]) if n else None, n=n)
+    mean = float(values.double().mean())
+    reach = float(stats.t.ppf(0.975, n - 1) * values.double().std() / math.sqrt(n))
+    return Estimate(mean, mean - reach, mean + reach, n)
+
+
+def median_of(values: Tensor) -> Estimate:
+    """The median, between two order statistics. Five rows or fewer give no interval."""
+    if not (n := len(values)):
+        return Estimate(None)
+    ordered = values.double().sort().values.tolist()
+    median = (ordered[(n - 1) // 2] + ordered[n // 2]) / 2
+    outside = int(stats.binom.ppf(0.025, n, 0.5))
+    if not outside:
+        return Estimate(median, n=n)
+    return Estimate(median, ordered[outside - 1], ordered[n - outside], n)

@@ -1,0 +1,126 @@
+"""The one interface: encode, read, edit, decide."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from conceptlever.concepts import ConceptSet
+from conceptlever.data.inputs import check_finite
+from conceptlever.data.schema import Schema
+from conceptlever.edits import Edits, as_edit_tensor
+from conceptlever.errors import LeverError
+from conceptlever.models.backbone import Backbone
+from conceptlever.models.folder import check_writable, write_folder
+from conceptlever.models.runtime import evaluating, sample_weight
+from conceptlever.models.state import State
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Class logits (N x C), and concept probabilities as read after any edit (N x K)."""
+
+    logits: Tensor
+    concepts: Tensor
+
+
+class LeverModel(nn.Module, ABC):
+    """A classifier that can be corrected through concepts.
+
+    `model(x)` gives logits. Everything else is built on four steps: `encode` makes a state,
+    `read` gives its concepts, `edit` changes them, and `decide` gives its logits.
+    """
+
+    # The name of this kind in saved folders and reports.
+    kind: ClassVar[str]
+    # True if `edit` hands the concepts straight to the head, so that they have a distance to flip.
+    head_takes_concepts: ClassVar[bool] = False
+
+    def __init__(self, schema: Schema, backbone: Backbone, **settings: Any) -> None:
+        """`settings` are the subclass's other arguments, as plain values, to be saved."""
+        super().__init__()
+        self.schema, self.backbone, self.settings = schema, backbone, settings
+
+    @property
+    def concept_set(self) -> ConceptSet:
+        return self.schema.concepts
+
+    @property
+    def concept_names(self) -> list[str]:
+        """One name for each column of the concepts that `read` and `predict` give."""
+        return self.concept_set.column_names
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.schema.classes
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.decide(self.encode(x))
+
+    def encode(self, x: Tensor) -> State:
+        """The state of raw inputs: a dict of tensors with a row for each."""
+        return self.lift(self.backbone(x))
+
+    @abstractmethod
+    def lift(self, features: State) -> State:
+        """The cheap part of `encode`, which follows the backbone."""
+
+    @abstractmethod
+    def read(self, state: State) -> Tensor:
+        """Concept probabilities, N x K."""
+
+    def edit(self, state: State, edits: Tensor) -> State:
+        """A new state whose concepts are set to `edits` (N x K; NaN leaves one alone)."""
+        edits = edits.to(sample_weight(self))
+        if self.concept_set.groups:
+            edits = self.concept_set.complete(edits, self.read(state))
+        return self._edit(state, edits)
+
+    @abstractmethod
+    def _edit(self, state: State, edits: Tensor) -> State:
+        """`edit`, for edits in which each group is set wholly or not at all."""
+
+    @abstractmethod
+    def decide(self, state: State) -> Tensor:
+        """Class logits, N x C."""
+
+    def affine_head(self, state: State) -> tuple[Tensor, Tensor] | None:
+        """Weight (C x K) and bias (C, or N x C) if the logits are affine in the concepts."""
+        return None
+
+    @torch.no_grad()
+    def predict(self, x: Tensor | np.ndarray, edits: Edits | None = None) -> Prediction:
+        """Classify raw inputs, after setting any concepts that `edits` names.
+
+        Args:
+            edits: A dict from concept names to a value's name, a probability, or a list with one
+                of those (or None) for each row. Or an N x K tensor of probabilities, in which NaN
+                leaves a concept alone.
+        """
+        x = torch.as_tensor(x)
+        if x.shape[1:] != self.schema.input_shape:
+            raise LeverError(
+                f"The model takes a batch of inputs, each of shape {self.schema.input_shape}, "
+                f"but got a tensor of shape {tuple(x.shape)}."
+            )
+        check_finite(x)
+        values = None if edits is None else as_edit_tensor(edits, self.concept_set, len(x))
+        with evaluating(self):
+            state = self.encode(x)
+            state = state if values is None else self.edit(state, values)
+            return Prediction(self.decide(state), self.read(state))
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write a folder that `conceptlever.load` opens."""
+        check_writable(Path(folder), overwrite)
+        description = {
+            "kind": self.kind,
+            "settings": self.settings,
+            "backbone": self.backbone.to_json(),
+            "schema": self.schema.to_json(),
+        }
+        write_folder(Path(folder), description, self.state_dict())

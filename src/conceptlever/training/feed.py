@@ -1,0 +1,88 @@
+"""Hands a recipe its batches: cached features for a frozen backbone, else a fresh pass."""
+
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from conceptlever.data.dataset import ConceptData
+from conceptlever.errors import LeverError
+from conceptlever.models.backbone import Backbone
+from conceptlever.models.features import features_of
+from conceptlever.models.runtime import sample_weight
+from conceptlever.models.state import State, take
+from conceptlever.progress import track
+
+# Inputs up to this many floats (2 GB) are decoded once and kept on the device.
+RESIDENT_FLOATS = 2**29
+# Images at least this wide are photographs, for which a random crop changes no concept.
+SMALLEST_CROPPED = 64
+
+
+class Feed:
+    """A data set's training and validation rows, numbered afresh. Test rows are out of reach.
+
+    Attributes:
+        train: The positions of the training rows; `val` likewise.
+    """
+
+    def __init__(self, data: ConceptData, backbone: Backbone, frozen: bool) -> None:
+        train, val = data.rows("train"), data.rows("val")
+        if len(train) + len(val) < 4:
+            raise LeverError(
+                f"There are {len(train)} training and {len(val)} validation rows with a class, "
+                "which is too few to learn from. Check the label and the split."
+            )
+        self.data, self.backbone, self.frozen = data, backbone, frozen
+        self.rows = torch.cat([train, val])
+        self.train, self.val = torch.arange(len(self.rows)).split([len(train), len(val)])
+        like = sample_weight(backbone)
+        self.labels = data.labels[self.rows].to(like.device)
+        self.concepts = data.concepts[self.rows].to(like)
+        self.has_concepts = data.concept_set.known(data.concepts[self.rows]).any(1)
+        if not self.has_concepts.any():
+            raise LeverError("No training or validation row has a concept label.")
+
+    def features(self, at: Tensor) -> State:
+        """The backbone's output. Unless it is frozen, gradients reach it."""
+        return take(self._cached, at) if self.frozen else self.backbone(self.inputs(at))
+
+    def freeze(self) -> None:
+        """From here on, treat the backbone as it now is as fixed."""
+        self.frozen = True
+        self.backbone.eval()
+
+    def inputs(self, at: Tensor) -> Tensor:
+        """Raw inputs on the device, cropped at random while the backbone is in training mode."""
+        x = self.data.inputs.take(self.rows[at]) if self._resident is None else self._resident[at]
+        x = x.to(self.labels.device)
+        if self.backbone.training and self._are_photographs:
+            return _random_crops(x)
+        return x
+
+    @cached_property
+    def _are_photographs(self) -> bool:
+        inputs = self.data.inputs
+        return inputs.are_images and min(inputs.shape[1:]) >= SMALLEST_CROPPED
+
+    @cached_property
+    def _cached(self) -> State:
+        return features_of(self.backbone, self.data.inputs, self.rows)
+
+    @cached_property
+    def _resident(self) -> Tensor | None:
+        inputs = self.data.inputs
+        if len(self.rows) * torch.Size(inputs.shape).numel() > RESIDENT_FLOATS:
+            return None
+        batches = track(self.rows.split(256), "Reading inputs")
+        return torch.cat([inputs.take(batch).to(self.labels.device) for batch in batches])
+
+
+def _random_crops(images: Tensor) -> Tensor:
+    """Crops of 70% to 100% of each side, at full size. No mirror: a concept may name a side."""
+    side = 0.7 + 0.3 * torch.rand(len(images), 1, 1, device=images.device)
+    shift = (1 - side) * (2 * torch.rand(len(images), 2, 1, device=images.device) - 1)
+    affine = torch.cat([side * torch.eye(2, device=images.device), shift], dim=2)
+    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

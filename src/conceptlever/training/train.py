@@ -1,0 +1,107 @@
+"""`train`: makes a model that has a lever from the start."""
+
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from conceptlever.data.dataset import ConceptData
+from conceptlever.errors import LeverError, unknown_name
+from conceptlever.models.architectures import Blueprint, timm_normalisation
+from conceptlever.models.backbone import Backbone, make_backbone
+from conceptlever.models.base import LeverModel
+from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.layers import Standardise
+from conceptlever.models.probed import ProbedModel
+from conceptlever.models.runtime import isolated, work_device
+from conceptlever.training.feed import SMALLEST_CROPPED, Feed
+from conceptlever.training.loop import Schedule, epochs_for
+from conceptlever.training.probing import fit_lever
+from conceptlever.training.recipes import fit_black_box, fit_jointly
+
+METHODS = ("cbm", "blackbox")
+PRETRAINED = "resnet18.a1_in1k"
+CONCEPT_WEIGHT = 5.0
+
+
+def train(
+    data: ConceptData,
+    method: str = "cbm",
+    *,
+    backbone: str | None = None,
+    train_backbone: bool | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+) -> LeverModel:
+    """Train a model on the training rows. It comes back on the CPU, in eval mode.
+
+    Args:
+        method: "cbm", a concept bottleneck model; or "blackbox", a plain classifier that is
+            probed afterwards.
+        backbone: "small", "mlp", or the name of a timm model, which starts from its pretrained
+            weights. By default ResNet-18 for images of 64 pixels or more, else "small".
+        train_backbone: By default a pretrained backbone is frozen and its features are cached.
+        epochs: By default, enough for a few thousand steps.
+    """
+    if method not in METHODS:
+        raise unknown_name("method", method, METHODS)
+    if len(data.classes) < 2:
+        raise LeverError("Training needs at least two classes.")
+    with isolated(seed):
+        body = new_backbone(data, backbone, head="linear" if method == "blackbox" else None)
+        pretrained = body.blueprint is not None and not body.blueprint.is_built_in
+        frozen = pretrained if train_backbone is None else not train_backbone
+        feed = Feed(data, body, frozen)
+        schedule = _default_schedule(len(feed.train), pretrained, frozen, epochs)
+        model: LeverModel
+        if method == "blackbox":
+            model = ProbedModel(data.schema, body).to(work_device()).requires_grad_(False)
+            _standardise(cast(Standardise, body.network.get_submodule("head.0")), feed)
+            fit_black_box(model, feed, schedule)
+            feed.freeze()
+            fit_lever(model, feed)
+        else:
+            model = BottleneckModel(data.schema, body).to(work_device()).requires_grad_(False)
+            _standardise(model.probe.standardise, feed)
+            fit_jointly(model, feed, schedule, CONCEPT_WEIGHT, corrections=True)
+        return model.cpu()
+
+
+def new_backbone(data: ConceptData, name: str | None, head: str | None = None) -> Backbone:
+    """A backbone by name, on the working device. With a `head` it is a whole classifier."""
+    shape = data.inputs.shape
+    if name is None:
+        large = data.inputs.are_images and min(shape[1:]) >= SMALLEST_CROPPED
+        name = PRETRAINED if large else "small"
+    blueprint = Blueprint(name.removeprefix("timm:"), shape, len(data.classes) if head else 0, head)
+    network = blueprint.build(pretrained=True).to(work_device())
+    rows = data.rows("train")
+    if not len(rows):
+        raise LeverError("The data has no training rows with a class.")
+    statistics = timm_normalisation(network) or _statistics(data, rows)
+    layer = "features" if head else None
+    return make_backbone(network, data.inputs.take(rows[:2]).float(), layer, statistics, blueprint)
+
+
+def _statistics(data: ConceptData, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean and deviation along the inputs' first axis, from a sample of these rows."""
+    most = max(64, 2**24 // torch.Size(data.inputs.shape).numel())
+    x = data.inputs.take(rows[torch.randperm(len(rows))[:most]]).float().transpose(0, 1).flatten(1)
+    return x.mean(1), x.std(1, correction=0)
+
+
+def _standardise(layer: Standardise, feed: Feed) -> None:
+    """Fit the layer to a frozen backbone's features. Those of a trained one keep moving."""
+    if feed.frozen:
+        layer.fit(feed.features(feed.train)["z"])
+
+
+def _default_schedule(rows: int, pretrained: bool, frozen: bool, epochs: int | None) -> Schedule:
+    if frozen:
+        steps, rate, batch_size, decay = 1500, 3e-3, 64, 0.3
+    elif pretrained:
+        steps, rate, batch_size, decay = 750, 5e-4, 32, 0.05
+    else:
+        steps, rate, batch_size, decay = 600, 8e-3, 64, 0.05
+    epochs = epochs_for(steps, rows, batch_size) if epochs is None else epochs
+    return Schedule(epochs, rate, batch_size, decay, warmup=epochs / 10)
