@@ -33,7 +33,7 @@ def read_table(path: str | Path, *, keep_empty_rows: bool = False) -> pd.DataFra
     try:
         samples = {separator: _sample(text, separator) for separator in SEPARATORS}
         separator = max(SEPARATORS, key=lambda separator: _regularity(samples[separator]))
-        sample = samples[separator if _regularity(samples[separator])[0] else (separator := ",")]
+        sample = samples[separator]
         top = _header_row(path, sample)
         # One column more than any line of the sample has makes sure that none is cut off.
         width = max(map(len, sample)) + 1
@@ -52,13 +52,13 @@ def read_table(path: str | Path, *, keep_empty_rows: bool = False) -> pd.DataFra
             f"{path} is not a regular table ({cause}). Look for a stray quote or separator."
         ) from error
     header = [" ".join(cell.split()) for cell in raw.iloc[top]]
-    frame = pd.DataFrame({k: _stripped(raw.pop(k).to_numpy()[top + 1 :]) for k in range(width)})
+    frame = pd.DataFrame({k: _stripped(raw[k].to_numpy()[top + 1 :]) for k in range(width)})
     frame.index += top + 2
     frame = _named(path, frame, header)
     if not keep_empty_rows:
         frame = _without(frame, [""] * frame.shape[1])
     # Files that were joined end to end repeat their header.
-    frame = _without(frame, ["" if name == ROW_NUMBERS else name for name in frame])
+    frame = _without(frame, ["" if name == ROW_NUMBERS else name for name in frame.columns])
     if frame.empty:
         raise LeverError(f"{path} has a header, but no rows.")
     return frame
@@ -83,15 +83,17 @@ def _sample(text: str, separator: str) -> list[list[str]]:
     return list(islice(rows, SAMPLE_ROWS))
 
 
-def _regularity(rows: list[list[str]]) -> tuple[int, int]:
-    """How many rows a separator splits at all, and how many of them to the same width."""
+def _regularity(rows: list[list[str]]) -> int:
+    """How many rows a separator splits at all, plus how many of them to the same width."""
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    return widths.total(), max(widths.values(), default=0)
+    return widths.total() + max(widths.values(), default=0)
 
 
 def _header_row(path: Path, rows: list[list[str]]) -> int:
     """The first row that is more than half full. Titles and remarks fill a cell or two."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    cells = [[bool(cell.strip()) for cell in row] for row in rows]
+    # Above row numbers the header is empty, which must not count against it.
+    filled = [len(row) if row[1:] and all(row[1:]) else sum(row) for row in cells]
     if not any(filled):
         raise LeverError(f"{path} is empty.")
     return next(row for row, count in enumerate(filled) if 2 * count > max(filled))

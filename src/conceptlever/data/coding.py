@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from conceptlever.concepts import YES_NO, Concept
-from conceptlever.data.columns import MOST_VALUES, Column, folded
+from conceptlever.data.columns import MOST_STEPS, MOST_VALUES, Column, folded
 from conceptlever.edits import TRUTH_WORDS
 from conceptlever.errors import LeverError, listed
 
 MINUS_ONE = {"unknown": np.nan, "no": 0.0, "yes": 1.0}
+MERGED = "Values that differ only in case, spacing or a full stop count as one"
 LEAVE_OUT = "leave the column out with --ignore (in Python, ignore=)"
 
 
@@ -50,7 +51,7 @@ def code_concept(
             "Python, concepts=)."
         )
     if column.is_measurement and not column.is_whole:
-        column.as_numbers()
+        column.require_numbers()
         raise LeverError(
             f"Column {column.name!r} has {column.cell(_beyond(column.numbers))}, so it holds "
             f"neither probabilities nor a rating. Mend the cell, or {LEAVE_OUT}."
@@ -102,9 +103,11 @@ def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None) -> Coded
 
 def _categorical(column: Column, named: bool) -> Coded:
     if column.is_measurement and not named:
-        column.as_numbers()
+        column.require_numbers()
     values, index = column.as_categories()
-    if not named and (len(values) > MOST_VALUES or column.is_measurement):
+    # In a short table, free text shows itself by hardly ever repeating.
+    most = np.clip((index >= 0).sum() // 2, MOST_STEPS, MOST_VALUES)
+    if not named and (len(values) > most or column.is_measurement):
         raise LeverError(
             f"Column {column.name!r} has {len(values)} different values, too many for a concept. "
             f"If it names the patient or the like, pass it to --split-by (split_by=); if it is a "
@@ -117,6 +120,8 @@ def _categorical(column: Column, named: bool) -> Coded:
         remark = "Constant, so nothing can be learnt"
     elif any(folded(value) in TRUTH_WORDS for value in values):
         remark = "Read as categories, having other words beside yes or no"
+    elif len(values) < len(column.words) and not column.is_numeric:
+        remark = MERGED
     labels = (index[:, None] == np.arange(len(values))).astype(np.float32)
     labels[index < 0] = np.nan
     return Coded(values, labels[:, 1:] if len(values) == 2 else labels, remark)

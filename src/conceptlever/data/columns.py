@@ -14,8 +14,17 @@ from conceptlever.errors import LeverError
 # "none" and "nil" are not here: they are answers, as in "granules: none".
 BLANKS = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "?")
 DASHES = ("-", "--", "–", "—", ".")
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# A concept has at most so many values, and a rating at most so many steps.
 MOST_VALUES = 50
+MOST_STEPS = 12
+# Digits, perhaps in groups of three, then decimals and a per cent sign; by the decimal mark.
+NUMERALS = {
+    mark: re.compile(
+        rf"([+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+))"
+        rf"(?:[{mark}](\d+))?(e[+-]?\d+)? ?(%?)"
+    )
+    for mark, other in (".,", ",.")
+}
 
 
 def folded(word: str) -> str:
@@ -50,32 +59,34 @@ class Column:
     def require_filled(self, role: str) -> None:
         if (self.codes < 0).any():
             raise LeverError(
-                f"Column {self.name!r} holds {role}, but is blank in "
+                f"Column {self.name!r} holds {role}, but is blank or NA in "
                 f"{self.place(int(self.codes.argmin()))}. Fill it in, or delete the row."
             )
 
     @cached_property
     def numbers(self) -> np.ndarray:
         """Each word as a number; NaN where it is none."""
-        numbers = _parsed(self.words)
-        odd = np.isnan(numbers)
-        if odd.any():
-            words = [word.replace("−", "-").replace(",", ".") for word in self.words[odd]]
-            scale = [100 if word.endswith("%") else 1 for word in words]
-            numbers[odd] = _parsed(np.array([w.removesuffix("%") for w in words], object)) / scale
-            self._check_commas(odd & ~np.isnan(numbers))
-        return numbers
-
-    def _check_commas(self, respelt: np.ndarray) -> None:
-        """A comma is a decimal one only if the column shows that it cannot mark thousands."""
-        commas = respelt & np.array(["," in word for word in self.words])
-        grouped = np.array([bool(THOUSANDS.fullmatch(w.replace(".", ","))) for w in self.words])
-        doubtful = grouped & ~commas if (commas & ~grouped).any() else grouped & commas
-        if commas.any() and doubtful.any():
+        plain = np.asarray(pd.to_numeric(self.words, errors="coerce"), dtype=np.float64)
+        plain = np.where(np.isfinite(plain), plain, np.nan)
+        odd = self.words[np.isnan(plain)]
+        if all(np.isnan(_number(word, mark)) for word in odd for mark in NUMERALS):
+            return plain
+        point, comma = (np.array([_number(w, mark) for w in self.words]) for mark in NUMERALS)
+        point = np.where(np.isnan(plain), point, plain)
+        # 1,234 reads both ways, so the rest of the column has to show which mark it uses.
+        doubtful = np.abs(point - comma) > 0
+        only_point, only_comma = (
+            np.isnan(comma) > np.isnan(point),
+            np.isnan(point) > np.isnan(comma),
+        )
+        if not any("," in word for word in self.words):
+            return point
+        if doubtful.any() and only_point.any() == only_comma.any():
             raise LeverError(
                 f"Column {self.name!r} has {self.cell(doubtful)}, where the mark may stand for "
                 "decimals or for thousands. Save numbers with a decimal point and no other mark."
             )
+        return np.where(only_comma | (doubtful & only_comma.any()), comma, point)
 
     @property
     def is_numeric(self) -> bool:
@@ -90,7 +101,7 @@ class Column:
     def is_measurement(self) -> bool:
         """Whether the words are mostly numbers, and not just the few steps of a rating."""
         count = int((~np.isnan(self.numbers)).sum())
-        return 2 * count > len(self.words) and (count > 12 or not self.is_whole)
+        return 2 * count > len(self.words) and (count > MOST_STEPS or not self.is_whole)
 
     @cached_property
     def holds_images(self) -> bool:
@@ -104,41 +115,50 @@ class Column:
             return False
         if len(self.words) * (files[-1] + 1) < filled.sum():
             return False
-        pairs = files[filled] * len(self.words) + self.codes[filled]
-        return pd.Index(pairs).is_unique and self.is_whole
+        if not self.is_whole:
+            return False
+        # In a short column, other spellings of a few values can make every cell differ.
+        codes = self.as_categories()[1] if len(self.words) <= MOST_VALUES else self.codes
+        return pd.Index(files[filled] * len(self.words) + codes[filled]).is_unique
 
-    def as_numbers(self) -> np.ndarray:
-        """Each row's number; NaN where it is blank."""
+    def require_numbers(self) -> None:
         if np.isnan(self.numbers).any():
             raise LeverError(
                 f"Column {self.name!r} should hold plain numbers, but has "
                 f"{self.cell(np.isnan(self.numbers))}. Mend the cell, or leave the column out "
                 "with --ignore (in Python, ignore=)."
             )
+
+    def as_numbers(self) -> np.ndarray:
+        """Each row's number; NaN where it is blank."""
+        self.require_numbers()
         return np.append(self.numbers, np.nan)[self.codes]
 
     def as_categories(self) -> tuple[tuple[str, ...], np.ndarray]:
         """The sorted values, and each row's index among them (-1 where it is blank).
 
-        Spellings that differ in case or spacing, or like 2 and 2.0, are one value, which is
-        named as most rows spell it.
+        Spellings that differ in case, spacing or a full stop, or like 2 and 2.0, are one value,
+        which is named as most rows spell it.
         """
         if self.is_numeric:
             keys, spellings = self.numbers, [_plain_number(word) for word in self.words]
         else:
-            keys = np.array([folded(word) for word in self.words], dtype=object)
+            keys = np.array([folded(word).rstrip(".") for word in self.words], dtype=object)
             spellings = [" ".join(unicodedata.normalize("NFC", w).split()) for w in self.words]
         distinct, value_of = np.unique(keys, return_inverse=True)
         counts = np.bincount(self.codes + 1, minlength=len(self.words) + 1)[1:]
-        names = {
-            value: word for _, word, value in sorted(zip(counts, spellings, value_of, strict=True))
-        }
+        rarest_first = sorted(zip(counts, spellings, value_of, strict=True))
+        names = {value: word for _, word, value in rarest_first}
         return tuple(names[v] for v in range(len(distinct))), np.append(value_of, -1)[self.codes]
 
 
-def _parsed(words: np.ndarray) -> np.ndarray:
-    numbers = np.asarray(pd.to_numeric(words, errors="coerce"), dtype=np.float64)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+def _number(word: str, decimal_mark: str) -> float:
+    match = NUMERALS[decimal_mark].fullmatch(folded(word).replace("−", "-"))
+    if match is None or not any(map(str.isdigit, match[1] + (match[2] or ""))):
+        return np.nan
+    whole, decimals, exponent, per_cent = match.groups("")
+    number = float(re.sub("[., '’]", "", whole) + f".{decimals}0{exponent}")
+    return number / (100 if per_cent else 1) if np.isfinite(number) else np.nan
 
 
 def _plain_number(word: str) -> str:

@@ -40,7 +40,7 @@ def load_cub(folder: Path, species: int | None = None, class_level: bool = False
     classes = classes.iloc[:species]
     rows = _rows(root)
     rows = rows[rows["species"].isin(classes.index)]
-    labels = classes.index.get_indexer(rows["species"])
+    labels = classes.index.get_indexer(pd.Index(rows["species"]))
     training = rows["training"].to_numpy() == 1
     names, concepts = _attributes(root, rows.index)
     notes = [CREDIT]
@@ -52,7 +52,7 @@ def load_cub(folder: Path, species: int | None = None, class_level: bool = False
         names, concepts = names[kept], votes[:, kept][labels]
         notes.append(
             f"Concepts are each species' majority vote over its official training rows. Kept: the "
-            f"{kept.sum()} of {len(kept)} that at least {fewest} species have, but not all."
+            f"{kept.sum()} of {len(kept)} that {fewest} or more species have, but not all."
         )
 
     files = rows["file"].to_numpy(dtype=object)

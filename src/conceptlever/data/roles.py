@@ -32,7 +32,7 @@ class Roles:
 
 
 def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> Roles:
-    """Give each column its role: as `options` say, else as in the model `like`, else by its look."""
+    """Give each column its role: by `options`, else as in the model `like`, else by its look."""
     named = _named(sheet, options, like)
     free = [c for c in sheet.columns.values() if not any(c in group for group in named.values())]
 
@@ -52,9 +52,7 @@ def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> 
     labels = named["label"] or claim_names(LABEL_NAMES)
     split = claim_names(["split"])
     inputs = inputs or claim(_image_column(sheet, free))
-    identifiers = claim(
-        [c for c in free if c.name == ROW_NUMBERS or c.holds_images or c.is_identifier(sheet.files)]
-    )
+    identifiers = claim([column for column in free if _identifies_rows(sheet, column)])
     notes = []
     if not inputs:
         numeric = (c for c in free if c.is_numeric or c.is_measurement)
@@ -68,14 +66,15 @@ def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> 
     if not inputs:
         raise LeverError(
             f"{sheet.paths[0]} has no column of image paths or of measurements. Name its input "
-            f"columns with --inputs (in Python, inputs=). It has {_names([*sheet.columns.values()])}."
+            "columns with --inputs (in Python, inputs=). "
+            f"It has {_names([*sheet.columns.values()])}."
         )
     if "concepts" not in options:
         concepts += claim(free)
     left_out = {"as identifiers": identifiers, "as asked": named["ignore"] + free}
     notes += [f"Left out {why}: {_names(columns)}." for why, columns in left_out.items() if columns]
-    owner = named["split_by"]
-    return Roles(inputs, labels, concepts, (split or [None])[0], (owner or [None])[0], notes)
+    owner = next(iter(named["split_by"]), None)
+    return Roles(inputs, labels, concepts, next(iter(split), None), owner, notes)
 
 
 def _named(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> dict[str, list[Column]]:
@@ -108,6 +107,12 @@ def _image_column(sheet: Sheet, columns: list[Column]) -> list[Column]:
         )
     # Where no file exists, the fullest path makes the most useful message.
     return (found or sorted(samples, key=lambda column: -len(column.words[0])))[:1]
+
+
+def _identifies_rows(sheet: Sheet, column: Column) -> bool:
+    if column.name == ROW_NUMBERS or column.holds_images:
+        return True
+    return column.is_identifier(sheet.files) and (column.is_numeric or not looks_yes_no(column))
 
 
 def _names(columns: Sequence[Column]) -> str:

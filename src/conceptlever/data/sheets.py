@@ -62,10 +62,10 @@ class Sheet:
     @classmethod
     def read(cls, paths: Sequence[Path]) -> "Sheet":
         frames = [read_table(path) for path in paths]
-        names = {folded(name): name for name in frames[0]}
+        names = {folded(name): name for name in frames[0].columns}
         frames = [frame.rename(columns=folded) for frame in frames]
         for path, frame in zip(paths, frames, strict=True):
-            if differing := sorted(set(frame) ^ set(names)):
+            if differing := sorted(set(frame.columns) ^ set(names)):
                 raise LeverError(
                     f"The columns of {paths[0]} and {path} differ in {listed(differing)}."
                 )

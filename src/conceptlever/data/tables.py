@@ -1,6 +1,7 @@
 """Makes `ConceptData` of a table whose rows are samples."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +12,8 @@ import pandas as pd
 import torch
 
 from conceptlever.concepts import ConceptSet
-from conceptlever.data.coding import MINUS_ONE, code_concept
-from conceptlever.data.columns import Column, folded
+from conceptlever.data.coding import MERGED, MINUS_ONE, code_concept
+from conceptlever.data.columns import MOST_STEPS, Column, folded
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.images import ImageFiles
 from conceptlever.data.inputs import Inputs, TensorInputs
@@ -67,12 +68,14 @@ def _labels(sheet: Sheet, roles: Roles) -> tuple[tuple[str, ...], np.ndarray, li
     classes, labels = column.as_categories()
     if not classes:
         raise LeverError(f"Column {column.name!r} should hold the classes, but is blank.")
-    if column.is_measurement and not column.is_whole and len(classes) > 12:
+    if column.is_measurement and not column.is_whole and len(classes) > MOST_STEPS:
         raise LeverError(
             f"Column {column.name!r} holds measurements, not classes. Name the column of classes "
             "with --label (in Python, label=)."
         )
     notes = [f"The classes are in column {column.name!r}."]
+    if len(classes) < len(column.words) and not column.is_numeric:
+        notes.append(f"{MERGED}: {column.name!r}.")
     if blank := int((labels < 0).sum()):
         notes.append(f"Rows without a class: {blank}.")
     return classes, labels, notes
@@ -98,7 +101,7 @@ def _concepts(
         raise unknown_name("value of --minus-one (in Python, minus_one=):", minus_one, MINUS_ONE)
     theirs = {folded(concept.name): concept for concept in like.concepts} if like else {}
     coded, remarks = {}, defaultdict(list)
-    for column in roles.concepts:
+    for column in sorted(roles.concepts, key=_reading_order):
         known = theirs.get(folded(column.name))
         name = known.name if known else column.name
         coded[name] = code_concept(column, minus_one, "concepts" in options, known)
@@ -111,6 +114,11 @@ def _concepts(
         np.ascontiguousarray(np.concatenate(parts).T),
         notes if coded else ["No column holds a concept."],
     )
+
+
+def _reading_order(column: Column) -> str:
+    """Sorts by name, with c2 before c10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), folded(column.name))
 
 
 def _split(
