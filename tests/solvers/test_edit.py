@@ -109,6 +109,15 @@ def test_duplicate_zero_and_contradictory_rows(concepts, strength):
     assert_optimal(z, weight, bias, values, strength, tolerance=1e-6 * strength)
 
 
+@pytest.mark.parametrize("excess", [1e-8, 1e-4, 1e-2])
+def test_just_past_the_kink_with_many_concepts_on_one_feature(excess):
+    z, weight, bias, values = problem(1, 70, 1.0)
+    for start, wanted in zip(30 * z, values, strict=True):
+        _, pull = objective(start.numpy(), start, weight, bias, wanted, 1.0)
+        edit = assert_optimal(start[None], weight, bias, wanted[None], (1 + excess) / abs(pull[0]))
+        assert edit.status[0] == "solved"
+
+
 def test_edits_that_cancel_leave_the_row_alone():
     weight, values = torch.tensor([[1.0, 2], [1, 2]]), torch.tensor([[1.0, 0]])
     edit = edit_representation(torch.zeros(1, 2), weight, torch.zeros(2), values, 1e4)

@@ -52,4 +52,6 @@ def conjugate_gradients(
         keep = torch.where(live, size / before, 0.0)
         direction = torch.addcmul(residual, keep, direction)
         image = torch.addcmul(measured, keep, image) if metric else direction
-    return x, (size <= goal)[:, 0]
+    # A singular metric is blind to part of the residual, which may have grown unseen.
+    bounded = dot(residual, residual) <= 4 * dot(right, right)
+    return x, ((size <= goal) & bounded)[:, 0]
