@@ -121,13 +121,14 @@ def _settle(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> No
         flip.lower_bound[rows] = _rounded_down(proposal.lower_bound, delta.dtype).minimum(distance)
         flip.target[rows[flipped]] = reached[flipped]
         mark(proposal.unreachable, Status.UNREACHABLE)
-        mark(flipped & proposal.optimal, Status.SOLVED)
-        mark(flipped & ~proposal.optimal, Status.STEP_LIMIT)
+        optimal = proposal.optimal | (distance <= proposal.lower_bound * (1 + 1e-9))
+        mark(flipped & optimal, Status.SOLVED)
+        mark(flipped & ~optimal, Status.STEP_LIMIT)
         done = flipped | proposal.unreachable
 
 
 def _cushion(problem: FlipProblem) -> float:
-    """The rounding error to allow for in a logit, relative to the largest sum it could pass through.
+    """The rounding error to allow for in a logit, relative to the largest sum on the way to it.
 
     The K roundings of a sum add up like a random walk. This is several standard deviations of
     that, so that the flip also holds when a logit is summed in another order than in the check.

@@ -9,7 +9,9 @@ from torch import Tensor
 from conceptlever.solvers.flip_dual import INFEASIBLE, OPTIMAL, ROUNDING, STALLED, empty_dual
 from conceptlever.solvers.flip_problem import FlipProblem, Proposal
 from conceptlever.solvers.flip_region import Region
-from conceptlever.solvers.flip_rows import Batch, leave_anchors, reach_targets
+from conceptlever.solvers.flip_rows import Batch
+from conceptlever.solvers.flip_targeted import reach_targets
+from conceptlever.solvers.flip_untargeted import leave_anchors
 
 ROWS_PER_THREAD = 64  # fewer do not repay starting a thread
 
@@ -24,9 +26,11 @@ def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: floa
     if logits.dtype != torch.float64:
         logits = torch.addmm(bias, concepts, weight.T)
     (n, k), anchor = concepts.shape, anchor.cpu().contiguous()
+    lengths = weight.norm(dim=1)
     batch = Batch(
         weight=weight.numpy(),
-        lengths=weight.norm(dim=1).numpy(),
+        lengths=lengths.numpy(),
+        directions=(weight / lengths.clamp(min=1e-300)[:, None]).float().numpy(),
         bias=bias.numpy(),
         concepts=concepts.numpy(),
         logits=_double(logits).numpy(),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from conceptlever.solvers.flip_region import Region, assign, dot, kernel, project, reach, tangent
+from conceptlever.solvers.flip_region import Region, assign, dot, project, reach, routine, tangent
 
 OPTIMAL, INFEASIBLE, STALLED = 0, 1, 2
 
@@ -35,42 +35,58 @@ def empty_dual(m: int, k: int) -> Dual:
     return Dual(*(np.empty(shape) for shape in [(m, k), m, m, m, k, k, (3, k)]))
 
 
-@kernel
-def maximise(dual: Dual, n: int, region: Region, size: float) -> tuple[int, float]:
-    """Solve from the multipliers in `dual`, and leave the change in `dual.delta`.
+@routine
+def restart(dual: Dual) -> None:
+    """Go back to μ = 0, for a new set of constraints."""
+    dual.pull.fill(0.0)
+    dual.delta.fill(0.0)
 
-    `size` is the norm of the row's concepts, which sets the rounding error of r.
+
+@routine
+def maximise(dual: Dual, n: int, region: Region, size: float) -> tuple[int, float]:
+    """Solve from where `dual` stands, and leave the change in `dual.delta`.
+
+    Between calls r may change, and constraints may be added with μ = 0. `size` is the norm of the
+    row's concepts, which sets the rounding error of r.
     Returns the outcome, and a lower bound on |δ| that holds whatever the outcome.
     """
-    normals, needs, multipliers, gradient, pull, delta, _ = dual
+    normals, needs, multipliers, gradient, _, delta, _ = dual
     bound = 0.0
     for _step in range(200 + 50 * n):
-        _combine(normals, multipliers, n, pull)
-        project(region, pull, delta)
         length = np.sqrt(dot(delta, delta))
-        mass, demand, doubt, worst, value = 0.0, 0.0, 0.0, 0.0, 0.5 * length**2
+        mass, doubt, worst, value = 0.0, 0.0, 0.0, 0.5 * length**2
         for i in range(n):
             gradient[i] = needs[i] - dot(normals[i], delta)
             worst = max(worst, abs(gradient[i]) if multipliers[i] > 0 else gradient[i])
             mass += multipliers[i]
-            demand += multipliers[i] * needs[i]
             value += multipliers[i] * gradient[i]
             doubt += ROUNDING * multipliers[i] * (abs(needs[i]) + size + length)
         bound = max(bound, np.sqrt(2 * max(value - doubt, 0.0)))
-
-        # Farkas: a feasible δ has (Aᵀμ)·δ ≥ μ·r, so none exists if the region cannot give that
-        # much. On sides without a bound, the normals must cancel to within their rounding.
-        gain, loose = reach(region, pull)
-        if loose <= 10 * ROUNDING * mass and demand - gain > doubt + 1e3 * loose * length:
-            return INFEASIBLE, np.inf
-        if worst <= ROUNDING * (mass + length):
+        if worst <= ROUNDING * (size + length):
             return OPTIMAL, bound
+        # With no feasible point μ grows without limit, so the test can wait until μ is large.
+        if mass > 10 * length and _refutes(dual, n, region, mass, doubt):
+            return INFEASIBLE, np.inf
         if not _advance(dual, n, region, _newton_step(dual, n, region)):
             break
     return STALLED, bound
 
 
-@kernel
+@routine
+def _refutes(dual: Dual, n: int, region: Region, mass: float, doubt: float) -> bool:
+    """Farkas: a feasible δ has (Aᵀμ)·δ ≥ μ·r, so there is none if the region cannot give that much.
+
+    On sides without a bound the normals must cancel, which they can only do to within rounding.
+    """
+    pull, delta = dual.scratch[0], dual.scratch[1]
+    _combine(dual.normals, dual.multipliers, n, pull)
+    project(region, pull, delta)
+    gain, loose = reach(region, pull)
+    excess = dot(dual.multipliers[:n], dual.needs[:n]) - gain - doubt
+    return loose <= 10 * ROUNDING * mass and excess > 1e3 * loose * np.sqrt(dot(delta, delta))
+
+
+@routine
 def _combine(normals: ndarray, factors: ndarray, n: int, out: ndarray) -> None:
     for j in range(len(out)):
         out[j] = 0.0
@@ -81,7 +97,7 @@ def _combine(normals: ndarray, factors: ndarray, n: int, out: ndarray) -> None:
                 out[j] += factor * normals[i, j]
 
 
-@kernel
+@routine
 def _newton_step(dual: Dual, n: int, region: Region) -> ndarray:
     """Newton's step for the multipliers that are positive, or that it makes positive."""
     normals, _, multipliers, gradient, pull, _, scratch = dual
@@ -103,7 +119,7 @@ def _newton_step(dual: Dual, n: int, region: Region) -> ndarray:
     return step
 
 
-@kernel
+@routine
 def _solve(matrix: ndarray, right: ndarray, used: ndarray, out: ndarray) -> None:
     """Solve the `used` rows and columns by Cholesky, and set the other unknowns to 0.
 
@@ -134,7 +150,7 @@ def _solve(matrix: ndarray, right: ndarray, used: ndarray, out: ndarray) -> None
                 out[j] -= matrix[i, j] * out[i]
 
 
-@kernel
+@routine
 def _advance(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
     """Move the multipliers along `step` to a point that meets Wolfe's conditions, or to μ = 0.
 
@@ -155,9 +171,8 @@ def _advance(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
 
     short, long, t = 0.0, np.inf, min(1.0, limit)
     for _trial in range(60):
-        assign(new_pull, pull)
         for j in range(len(pull)):
-            new_pull[j] += t * along[j]
+            new_pull[j] = pull[j] + t * along[j]
         project(region, new_pull, new_delta)
         fall, lag = 0.0, 0.0
         for j in range(len(pull)):
@@ -172,8 +187,16 @@ def _advance(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
             break
         if long == np.inf:
             t = min(4 * t, limit)
+        elif short == 0:
+            t /= 8
         else:  # geometric, since a step along a ray can be too long by many powers of ten
-            t = np.sqrt(short * long) if short > 0 else t / 8
+            t = np.sqrt(short * long)
+    else:
+        return False
+    # The pull is carried along, not formed anew from μ. Where large multipliers nearly cancel, its
+    # error then shrinks with the steps, and the constraints can still be met to the last digits.
+    assign(pull, new_pull)
+    assign(delta, new_delta)
     for i in range(n):
         blocked = step[i] < 0 and t >= (1 - ROUNDING) * -multipliers[i] / step[i]
         multipliers[i] = 0.0 if blocked else multipliers[i] + t * step[i]

@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy import ndarray
 
 # Sums may be reordered, which lets them use vector instructions. Infinities keep their meaning.
-# Numba's cache watches only a kernel's own file: after editing a kernel that another file calls,
-# delete this folder's __pycache__.
-kernel = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}
-)
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+# Numba's cache watches only a kernel's own file: after editing a routine in another file, delete
+# this folder's __pycache__.
+kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)
+# For what only kernels call. It needs no wrapper for Python, which saves much of the compile time.
+routine = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
 
 
 class Region(NamedTuple):
@@ -21,28 +23,28 @@ class Region(NamedTuple):
     starts: ndarray  # group g is columns[starts[g]:starts[g + 1]]
 
 
-@kernel
+@routine
 def dot(a: ndarray, b: ndarray) -> float:
-    total = 0.0
+    total = a.dtype.type(0)
     for j in range(len(a)):
         total += a[j] * b[j]
     return total
 
 
-@kernel
+@routine
 def assign(out: ndarray, values: ndarray) -> None:
     """`out[:] = values`, which numba takes seconds to compile."""
     for j in range(len(out)):
         out[j] = values[j]
 
 
-@kernel
+@routine
 def clip(value: float, low: float, high: float) -> float:
     value = value if value > low else low
     return value if value < high else high
 
 
-@kernel
+@routine
 def project(region: Region, pull: ndarray, delta: ndarray) -> None:
     """Set `delta` to the allowed change that is nearest to `pull`.
 
@@ -59,7 +61,7 @@ def project(region: Region, pull: ndarray, delta: ndarray) -> None:
         delta[j] = clip(pull[j], low[j], high[j])
 
 
-@kernel
+@routine
 def _balancing_shift(pull: ndarray, low: ndarray, high: ndarray, group: ndarray) -> float:
     """The root of Σ clip(pull − shift), which falls piecewise linearly: Newton inside a bracket."""
     left, right = np.inf, -np.inf
@@ -83,7 +85,7 @@ def _balancing_shift(pull: ndarray, low: ndarray, high: ndarray, group: ndarray)
     return shift
 
 
-@kernel
+@routine
 def tangent(region: Region, pull: ndarray, direction: ndarray, out: ndarray) -> None:
     """The derivative of `project` at an already shifted `pull`, along `direction`.
 
@@ -104,7 +106,7 @@ def tangent(region: Region, pull: ndarray, direction: ndarray, out: ndarray) -> 
                 out[j] -= total / free
 
 
-@kernel
+@routine
 def centre(region: Region, normal: ndarray) -> None:
     """Take each group's mean out of `normal`, which leaves normal·δ as it is for allowed δ."""
     for g in range(len(region.starts) - 1):
@@ -118,7 +120,7 @@ def centre(region: Region, normal: ndarray) -> None:
             normal[j] -= total / len(group)
 
 
-@kernel
+@routine
 def reach(region: Region, pull: ndarray) -> tuple[float, float]:
     """The most that pull·δ gains on sides with a bound, and the norm of `pull` on the others."""
     low, high = region.low, region.high
