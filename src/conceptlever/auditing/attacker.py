@@ -3,6 +3,7 @@
 import math
 
 from conceptlever.auditing.examples import flip_examples
+from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.section import Finding, Section, Trial
 from conceptlever.measure.concept_distance import concept_distance
 from conceptlever.measure.estimates import median_of, share_of
@@ -12,6 +13,28 @@ from conceptlever.solvers.status import Status
 
 # The search for wrong answers tries every answer on every row; this caps their product.
 ANSWER_TRIALS = 300_000
+
+TERMS = {
+    "concept_distance_median": Term(
+        "Concept distance, median",
+        "L2 over concept probabilities",
+        "exact",
+        "The smallest change of the concepts, within 0 to 1, that flips a correct prediction. "
+        "Only for models whose head takes concepts.",
+    ),
+    "flippable_share": Term(
+        "Rows that wrong answers flip",
+        "share",
+        "lower bound",
+        "Correct predictions that the search could flip by setting concepts.",
+    ),
+    "wrong_answers_median": Term(
+        "Wrong answers, median",
+        "concepts",
+        "upper bound",
+        "The fewest concepts that someone must set to flip one of those rows.",
+    ),
+}
 
 
 def audit_concept_attacks(trial: Trial) -> Section:

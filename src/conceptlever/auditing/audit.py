@@ -5,9 +5,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
-from conceptlever.auditing.attacker import audit_concept_attacks
-from conceptlever.auditing.expert import audit_corrections
-from conceptlever.auditing.glossary import GLOSSARY
+from conceptlever.auditing.contents import GLOSSARY, SECTIONS
 from conceptlever.auditing.report import Report
 from conceptlever.auditing.section import SEVERITIES, Section, Trial
 from conceptlever.data.dataset import ConceptData
@@ -16,8 +14,6 @@ from conceptlever.errors import LeverError
 from conceptlever.measure.estimates import Estimate
 from conceptlever.models.base import LeverModel
 from conceptlever.models.runtime import isolated
-
-SECTIONS = (audit_corrections, audit_concept_attacks)
 
 Models = LeverModel | Sequence[LeverModel] | Mapping[str, LeverModel]
 

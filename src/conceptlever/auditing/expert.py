@@ -4,9 +4,23 @@ from dataclasses import asdict
 
 from torch import Tensor
 
+from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.section import Finding, Section, Trial
 from conceptlever.measure.corrections import correction_curve
 from conceptlever.measure.estimates import gain_in_share, share_of
+
+TERMS = {
+    "accuracy": Term("Accuracy", "share", "exact", "Test rows classified correctly, unedited."),
+    "corrected_accuracy": Term(
+        "Corrected accuracy",
+        "share",
+        "exact",
+        "The same, with every labelled concept set to its true value.",
+    ),
+    "correction_gain": Term(
+        "Gain from corrections", "points", "exact", "The difference of the two, row by row."
+    ),
+}
 
 
 def audit_corrections(trial: Trial) -> Section:

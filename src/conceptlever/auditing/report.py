@@ -9,7 +9,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from conceptlever.auditing import charts
-from conceptlever.auditing.glossary import GLOSSARY, shown
+from conceptlever.auditing.contents import GLOSSARY
+from conceptlever.auditing.glossary import shown
 from conceptlever.files import refuse_existing, write_text
 
 FORMAT = "conceptlever report"
@@ -58,7 +59,9 @@ class Report:
             lines.append(model["name"])
             for key, figure in model["figures"].items():
                 if figure["value"] is not None:
-                    lines.append(f"  {GLOSSARY[key].label:<34}{shown(figure['value'], figure['unit']):>8}")
+                    lines.append(
+                        f"  {GLOSSARY[key].label:<34}{shown(figure['value'], figure['unit']):>8}"
+                    )
             lines += [f"  {f['severity']}: {f['text']}" for f in model["findings"]]
         return "\n".join(lines)
 

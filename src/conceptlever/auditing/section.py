@@ -40,7 +40,9 @@ class Trial:
         model, data = working_copy(model), data.fitted_to(model.schema)
         rows = data.rows("test")
         if not len(rows):
-            raise LeverError("The data has no test rows with a class, so there is nothing to audit.")
+            raise LeverError(
+                "The data has no test rows with a class, so there is nothing to audit."
+            )
         state = model.lift(features_of(model.backbone, data.inputs, rows))
         logits = torch.cat([model.decide(take(state, part)) for part in chunks(state)])
         if not logits.isfinite().all():

@@ -151,7 +151,10 @@ def _split(
 
 
 def _given_split(sheet: Sheet, column: Column | None) -> tuple[np.ndarray | None, str]:
-    by_file = [split_of(path) for path in sheet.paths] if len(sheet.paths) > 1 else [None]
+    by_file = [split_of(path) for path in sheet.paths]
+    # A lone file of test rows is meant for an audit. Any other lone file is all the data there is.
+    if len(by_file) == 1 and by_file != ["test"]:
+        by_file = [None]
     if any(by_file) and not all(by_file) and column is None:
         raise LeverError(
             f"The name of {sheet.paths[by_file.index(None)]} does not say which split it is, as "

@@ -26,7 +26,9 @@ def share_of(hits: Tensor) -> Estimate:
     share = int(hits.sum()) / n
     centre = (share + Z**2 / (2 * n)) / (1 + Z**2 / n)
     reach = Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
-    return Estimate(share, min(share, max(0, centre - reach)), max(share, min(1, centre + reach)), n)
+    return Estimate(
+        share, min(share, max(0, centre - reach)), max(share, min(1, centre + reach)), n
+    )
 
 
 def gain_in_share(before: Tensor, after: Tensor) -> Estimate:

@@ -1,6 +1,8 @@
 """A black box with a probe (Laguna et al., 2024): an edit moves the activation."""
 
-from torch import Tensor
+from typing import cast
+
+from torch import Tensor, nn
 
 from conceptlever.data.schema import Schema
 from conceptlever.models.backbone import Backbone
@@ -34,7 +36,7 @@ class ProbedModel(LeverModel):
         return self.concept_set.activate(self.probe(state["z"]))
 
     def _edit(self, state: State, edits: Tensor) -> State:
-        start, net = self.probe.standardise(state["z"]), self.probe.net
+        start, net = self.probe.standardise(state["z"]), cast(nn.Linear, self.probe.net)
         strength, groups = self.settings["strength"], self.concept_set.groups
         end = edit_representation(start, net.weight, net.bias, edits, strength, groups).z
         return {**state, "z": state["z"] + (end - start) * self.probe.standardise.scale}

@@ -89,7 +89,11 @@ def minimise(
     """Minimise a smooth loss over all its rows at once, by L-BFGS."""
     trained = [parameter.requires_grad_() for parameter in parameters]
     optimiser = torch.optim.LBFGS(
-        trained, max_iter=steps, history_size=10, tolerance_change=1e-7, line_search_fn="strong_wolfe"
+        trained,
+        max_iter=steps,
+        history_size=10,
+        tolerance_change=1e-7,
+        line_search_fn="strong_wolfe",
     )
 
     def closure() -> Tensor:

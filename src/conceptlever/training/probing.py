@@ -32,7 +32,7 @@ class Fold:
 
 
 def concept_folds(feed: Feed) -> list[Fold]:
-    """Training against validation rows if both have concept labels enough, else cross-validation."""
+    """Training against validation rows if both have enough labels, else cross-validation."""
     train, val = (rows[feed.has_concepts[rows]] for rows in (feed.train, feed.val))
     if min(len(train), len(val)) >= FEWEST_ROWS:
         return [Fold(train, val)]

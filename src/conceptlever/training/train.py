@@ -63,6 +63,7 @@ def train(
         else:
             model = BottleneckModel(data.schema, body).to(work_device()).requires_grad_(False)
             _standardise(model.probe.standardise, feed)
+            torch.nn.init.zeros_(model.head.get_parameter("weight"))
             fit_jointly(model, feed, schedule, CONCEPT_WEIGHT, corrections=True)
         return model.cpu()
 

@@ -1,0 +1,3 @@
+from conceptlever.cli import main
+
+raise SystemExit(main())

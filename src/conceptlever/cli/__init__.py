@@ -1,0 +1,38 @@
+"""The `conceptlever` command. Commands import torch only when they run, so `--help` is quick."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from conceptlever.cli import building, demo, using
+from conceptlever.errors import LeverError
+from conceptlever.progress import showing_progress
+
+app = App(
+    name="conceptlever",
+    help="Give a classifier a lever made of human concepts, and audit it.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+COMMANDS: tuple[Callable[..., int | None], ...] = (
+    demo.demo,
+    using.inspect,
+    building.train,
+    building.attach,
+    using.audit,
+    using.predict,
+)
+for place, command in enumerate(COMMANDS):
+    app.command(command, sort_key=place)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0 when done, and 2 for a mistake that the user can mend."""
+    try:
+        with showing_progress():
+            return app(arguments, exit_on_error=False, print_error=False) or 0
+    except (LeverError, CycloptsError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2

@@ -1,0 +1,90 @@
+"""Options that several commands share, and the objects that they name."""
+
+import pkgutil
+import runpy
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+import conceptlever as cl
+from conceptlever.errors import LeverError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Data = Annotated[
+    list[str],
+    Parameter(consume_multiple=True, help="A table, a data set's folder, or 'digits'."),
+]
+Network = Annotated[
+    str | None,
+    Parameter(help="For a model attached to your own class: module:factory, which builds it."),
+]
+Overwrite = Annotated[bool, Parameter(help="Replace an earlier output.")]
+Seed = Annotated[int, Parameter(help="Seeds all that is random.")]
+
+
+@Parameter(name="*", group="Data options")
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """How to read the data.
+
+    Args:
+        label: The column of classes. By default the one called label, class or target.
+        inputs: The column of image paths, or numeric columns, as a,b.
+        concepts: The concept columns, as a,b. By default all that have no other use.
+        ignore: Columns to leave out, as a,b.
+        split_by: A column, such as the patient, whose rows stay in one split.
+        minus_one: What -1 means in a yes/no column: unknown, no or yes.
+        classes: The classes in the order of the network's outputs, as a,b. By default sorted.
+        image_size: The side to which image files are scaled and cropped; 224 by default.
+        species: For CUB, keep only the first so many species.
+        class_level: For CUB, give each image the majority vote of its species.
+    """
+
+    label: str | None = None
+    inputs: str | None = None
+    concepts: str | None = None
+    ignore: str | None = None
+    split_by: str | None = None
+    minus_one: str | None = None
+    classes: str | None = None
+    image_size: int | None = None
+    species: int | None = None
+    class_level: bool = False
+
+    def load(self, source: list[str], like: "cl.LeverModel | None" = None) -> "cl.ConceptData":
+        """Read the data; for a saved model, as its own was read unless these options differ."""
+        from conceptlever.data.load import load_like
+
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        return load_like(source, like.schema, **given) if like else cl.load_data(source, **given)
+
+
+DEFAULT_DATA_OPTIONS = DataOptions()
+
+
+def build_network(spec: str) -> "nn.Module":
+    """Call the factory that `package.module:factory` or `file.py:factory` names."""
+    from torch import nn
+
+    home, _, name = spec.rpartition(":")
+    if not home or not name:
+        raise LeverError(f"--network must be module:factory or timm:NAME, not {spec!r}.")
+    sys.path.insert(0, str(Path(home).parent.resolve() if home.endswith(".py") else Path.cwd()))
+    try:
+        factory = runpy.run_path(home)[name] if home.endswith(".py") else pkgutil.resolve_name(spec)
+        network = factory if isinstance(factory, nn.Module) else factory()
+    except Exception as error:  # the user's own code, which can fail in any way
+        raise LeverError(f"Cannot build the network {spec!r}: {error!r}") from error
+    if not isinstance(network, nn.Module):
+        raise LeverError(f"{spec} gives a {type(network).__name__}, not a torch.nn.Module.")
+    return network
+
+
+def load_model(folder: Path, network: str | None) -> "cl.LeverModel":
+    own = network is not None and not network.startswith("timm:")
+    return cl.load(folder, network=build_network(network) if network and own else None)

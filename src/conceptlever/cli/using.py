@@ -1,0 +1,113 @@
+"""Commands that look at data, or put saved models to work."""
+
+import json as json_module
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import conceptlever as cl
+from conceptlever.cli.options import (
+    DEFAULT_DATA_OPTIONS,
+    Data,
+    DataOptions,
+    Network,
+    Overwrite,
+    Seed,
+    load_model,
+)
+from conceptlever.errors import LeverError
+from conceptlever.files import refuse_existing, write_text
+
+
+def inspect(data: Data, *, json: bool = False, options: DataOptions = DEFAULT_DATA_OPTIONS) -> None:
+    """Show how the data is understood.
+
+    Args:
+        json: Print JSON instead.
+    """
+    from conceptlever.data.summary import describe, summarise
+
+    loaded = options.load(data)
+    print(json_module.dumps(summarise(loaded), indent=1) if json else describe(loaded))
+
+
+def audit(
+    *models: Path,
+    data: Data,
+    out: Path,
+    network: Network = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Measure what an expert gains and what an attacker needs, and write a report.
+
+    Args:
+        models: Model folders. Several stand side by side in one report.
+        out: The folder for report.html and report.json.
+    """
+    from conceptlever.auditing.report import check_report_writable
+
+    if not models:
+        raise LeverError("Name at least one model folder to audit.")
+    check_report_writable(out, overwrite)
+    names = [folder.resolve().name for folder in models]
+    names = names if len(set(names)) == len(names) else [str(folder) for folder in models]
+    loaded = {name: load_model(path, network) for name, path in zip(names, models, strict=True)}
+    report = cl.audit(loaded, options.load(data, like=loaded[names[0]]), seed=seed)
+    report.save(out, overwrite=overwrite)
+    print(f"{report}\n\nReport: {out / 'report.html'}")
+
+
+def predict(
+    model: Path,
+    data: Annotated[Data, Parameter(help="Data as for training, or images, or a folder of them.")],
+    *,
+    settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    edits: Path | None = None,
+    out: Path | None = None,
+    network: Network = None,
+    overwrite: Overwrite = False,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Predict classes and concepts, after any corrections, as CSV.
+
+    Args:
+        model: A model folder.
+        settings: concept=value, for all rows. May be given several times.
+        edits: A table of corrections, with a column for each concept; they win over --set.
+        out: A file to write to, instead of standard output.
+    """
+    from conceptlever.data.edit_table import read_edits
+    from conceptlever.data.load import load_inputs
+    from conceptlever.edits import as_edit_tensor
+    from conceptlever.measure.predictions import predictions_csv
+
+    if out is not None:
+        refuse_existing(out, overwrite)
+    loaded = load_model(model, network)
+    schema, concepts = loaded.schema, loaded.concept_set
+    if options == DEFAULT_DATA_OPTIONS:
+        inputs = load_inputs(data, schema)
+    else:
+        inputs = options.load(data, loaded).inputs.fitted_to(
+            schema.input_shape, schema.input_columns
+        )
+    values = as_edit_tensor(dict(map(_setting, settings or [])), concepts, len(inputs))
+    if edits is not None:
+        by_row = read_edits(edits, concepts, inputs)
+        untouched = concepts.sum_answers(concepts.to_answers(by_row).isfinite().float()) == 0
+        values = by_row.where(by_row.isfinite(), concepts.reveal(values, untouched))
+    text = predictions_csv(loaded, inputs, values)
+    if out is None:
+        print(text, end="")
+    else:
+        write_text(out, text)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not name.strip() or not value.strip():
+        raise LeverError(f"--set takes concept=value, not {text!r}.")
+    return name.strip(), value

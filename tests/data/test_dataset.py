@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+from toys import CLASSES, NAMES, toy_data, toy_tensors
+
+import conceptlever as cl
+from conceptlever.data.splits import settle_split
+
+
+def test_the_default_split_is_stratified(data):
+    for label in range(3):
+        of_class = data.split[data.labels.numpy() == label]
+        for split, share in (("train", 0.6), ("val", 0.2), ("test", 0.2)):
+            assert abs((of_class == split).sum() - share * len(of_class)) <= 1.5
+
+
+def test_validation_rows_come_from_training_rows_only():
+    split = settle_split(["Train"] * 50 + ["test"] * 10, np.zeros(60, dtype=int))
+    assert [(split[:50] == name).sum() for name in ("train", "val")] == [40, 10]
+    assert set(split[50:]) == {"test"}
+
+
+def test_another_order_of_concepts_and_classes_is_matched_by_name(data):
+    x, labels, concepts = toy_tensors()
+    order = [5, 0, 3, 2, 4, 1]
+    other = cl.ConceptData.from_tensors(
+        x,
+        2 - labels,
+        concepts[:, order],
+        concept_names=[NAMES[k] for k in order],
+        class_names=CLASSES[::-1],
+    ).fitted_to(data.schema)
+    assert torch.equal(other.concepts, data.concepts)
+    assert torch.equal(other.labels, data.labels)
+
+
+def test_other_concepts_give_the_difference(data):
+    other = toy_data(concept_names=["oval", *NAMES[1:]])
+    with pytest.raises(cl.LeverError, match=r"model: 'round'.*data: 'oval'"):
+        other.fitted_to(data.schema)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"x": torch.tensor([[0.0], [torch.nan]])}, "row 1 holds NaN"),
+        ({"concepts": torch.tensor([[0.0], [7.0]])}, "is 7 in row 1"),
+        ({"labels": [0, 0.5]}, "whole class indices"),
+        ({"labels": [0, 1, 1]}, "same number of rows"),
+        ({"split": ["train", "tset"]}, "Nearest: 'test'"),
+        ({"concept_names": ["a", "b"]}, "2 names for 1"),
+        ({"bounds": (2, 3)}, "range from 0 to 0"),
+    ],
+)
+def test_bad_tensors_name_their_cause(changes, message):
+    parts = {"x": torch.zeros(2, 1), "labels": [0, 1], "concepts": torch.zeros(2, 1)}
+    with pytest.raises(cl.LeverError, match=message):
+        cl.ConceptData.from_tensors(**parts | changes)
+
+
+def test_the_digits_strokes_tell_every_class_apart_and_say_who_made_them():
+    digits = cl.load_data("digits")
+    assert len(digits) == 1797
+    assert len(digits.concepts.unique(dim=0)) == 10
+    assert digits.inputs.are_images
+    assert "model-labelled" in " ".join(digits.notes)

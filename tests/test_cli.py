@@ -1,0 +1,132 @@
+import io
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import torch
+from toys import toy_network, toy_tensors, write_image_table
+
+from conceptlever.cli import main
+from conceptlever.measure.predictions import as_text
+
+INPUTS = [f"x{i}" for i in range(8)]
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        assert main(command.split()) == status, capsys.readouterr().err
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def fruit(tmp_path):
+    x, labels, concepts = toy_tensors(300)
+    table = pd.DataFrame(x.numpy(), columns=INPUTS).assign(
+        kind=labels.numpy(),
+        round=concepts[:, 0].numpy(),
+        striped=concepts[:, 1].numpy(),
+        colour=[("red", "green", "blue")[c] for c in concepts[:, 3:].argmax(1)],
+    )
+    table.to_csv(tmp_path / "fruit.csv", index=False)
+    torch.save(toy_network().state_dict(), tmp_path / "net.pt")
+    return table
+
+
+ATTACH = "attach fruit.csv --label kind --network toys:blank_network --weights net.pt --out m"
+
+
+def test_help_imports_no_torch():
+    code = (
+        "import sys; from conceptlever.cli import COMMANDS, main; main(['--help']);"
+        "[main([c.__name__, '--help']) for c in COMMANDS]; sys.exit('torch' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "--split-by" in done.stdout
+
+
+def test_the_demo_compares_models_that_corrections_improve(run, tmp_path):
+    assert "report.html" in run("demo --out demo").out
+    models = json.loads((tmp_path / "demo/report.json").read_text())["models"]
+    assert {"bottleneck", "probed"} <= {model["kind"] for model in models}
+    for model in models:
+        assert model["corrected_accuracy"] > model["accuracy"] > 0.9
+
+
+def test_images_from_inspect_to_predict(run, tmp_path):
+    write_image_table(tmp_path)
+    assert json.loads(run("inspect squares.csv --json").out)["classes"] == {"cold": 30, "hot": 30}
+    run("train squares.csv --image-size 16 --epochs 80 --out m")
+    assert "Corrected accuracy" in run("audit m --data squares.csv --out report").out
+    table = pd.read_csv(io.StringIO(run("predict m squares.csv --set light=yes").out))
+    assert list(table["prediction"]) == ["cold", "hot"] * 30
+    assert set(table["light"]) == {1}
+    (tmp_path / "edits.csv").write_text("path,light\n3.png,no\n")
+    run("predict m squares.csv --set light=yes --edits edits.csv --out p.csv")
+    assert list(pd.read_csv(tmp_path / "p.csv").query("light == 0")["input"]) == ["3.png"]
+
+
+def test_a_users_network_from_attach_to_predict(run, fruit):
+    run(f"{ATTACH} --layer 1")
+    run("audit m --data fruit.csv --network toys:blank_network --out report")
+    table = pd.read_csv(io.StringIO(run("predict m fruit.csv --network toys:blank_network").out))
+    expected = toy_network()(torch.tensor(fruit[INPUTS].to_numpy())).softmax(1).detach()
+    assert table[["p(0)", "p(1)", "p(2)"]].to_numpy() == pytest.approx(expected.numpy(), abs=1e-4)
+
+
+def spoil_image(folder):
+    (folder / "7.png").write_bytes(b"not an image")
+
+
+def spoil_number(folder):
+    table = pd.read_csv(folder / "fruit.csv")
+    table.loc[4, "x2"] = float("nan")
+    table.to_csv(folder / "fruit.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    ("command", "spoil", "cause"),
+    [
+        ("train nowhere.csv --out m", None, "nowhere.csv"),
+        ("train squares.csv --image-size 16 --out m", lambda f: (f / "7.png").unlink(), "7.png"),
+        ("train squares.csv --image-size 16 --out m", spoil_image, "7.png"),
+        ("train fruit.csv --label kind --out m", spoil_number, "x2"),
+        ("train fruit.csv --label kind --concepts rund --out m", None, "'round'"),
+        ("train fruit.csv --label kind --out fruit.csv", None, "exists already"),
+        ("train fruit.csv --epochs many --out m", None, "many"),
+        (f"{ATTACH} --layer body", None, "Unknown layer 'body'"),
+        (f"{ATTACH} --layer 1", lambda f: (f / "net.pt").unlink(), "net.pt"),
+        (f"{ATTACH} --layer 1 --mean 0.5", None, "--std"),
+        ("attach digits --network toys:nothing --layer 1 --out m", None, "nothing"),
+        ("attach digits --network timm:resnet18 --layer 1 --out m", None, "--weights"),
+        ("audit nowhere --data digits --out report", None, "nowhere"),
+        ("predict cbm fruit.csv --set rund=yes --out p.csv", None, "'round'"),
+        ("predict cbm fruit.csv --set round --out p.csv", None, "concept=value"),
+        ("predict cbm fruit.csv --edits nowhere.csv --out p.csv", None, "nowhere.csv"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_no_output(command, spoil, cause, run, fruit, tmp_path):
+    write_image_table(tmp_path, rows=20)
+    if "cbm" in command:
+        run("train fruit.csv --label kind --epochs 1 --out cbm")
+    if spoil:
+        spoil(tmp_path)
+    before = set(tmp_path.iterdir())
+    out, err = run(command, status=2)
+    (message,) = [line for line in err.splitlines() if line.startswith("error: ")]
+    assert cause in message
+    assert not out
+    assert set(tmp_path.iterdir()) - {tmp_path / "cache"} == before
+
+
+@pytest.mark.parametrize(
+    ("cell", "written"), [("=1+1", "'=1+1"), ("@a", "'@a"), ("-a", "'-a"), ("-1", "-1"), ("a", "a")]
+)
+def test_text_never_opens_as_a_formula(cell, written):
+    assert as_text(cell) == written

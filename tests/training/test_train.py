@@ -1,0 +1,63 @@
+import pytest
+import torch
+from toys import accuracy, toy_data, write_image_table
+
+import conceptlever as cl
+from conceptlever.training.loop import Schedule, fit
+
+
+def test_a_seed_repeats_and_another_differs(data, held_out):
+    first, again, other = (cl.train(data, epochs=1, seed=s)(held_out[0]) for s in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_blank_and_constant_concepts_do_no_harm(data, held_out, made):
+    x, labels, _ = held_out
+    keep = torch.rand(len(data), 4, generator=torch.Generator().manual_seed(0)) < 0.7
+    concepts = data.concept_set.reveal(data.concepts, keep)
+    concepts[:, 2] = 0
+    model = cl.train(toy_data(concepts=concepts), epochs=30)
+    assert accuracy(model(x), labels) > accuracy(made("cbm")(x), labels) - 0.05
+    assert model.predict(x).concepts[:, 2].mean() < 0.05
+
+
+@pytest.mark.parametrize("train_backbone", [True, False])
+def test_the_backbone_changes_only_if_it_is_trained(train_backbone, tmp_path):
+    data = cl.load_data(write_image_table(tmp_path), image_size=16)
+    short, long = (cl.train(data, train_backbone=train_backbone, epochs=n) for n in (1, 60))
+    pairs = zip(short.backbone.parameters(), long.backbone.parameters(), strict=True)
+    assert all(torch.equal(a, b) for a, b in pairs) != train_backbone
+    rows = data.rows("test")
+    assert accuracy(long(data.inputs.take(rows)), data.labels[rows]) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "cmb"}, "Unknown method"),
+        ({"backbone": "resnet81"}, "Nearest: 'resnet"),
+        ({"backbone": "resnet18"}, "takes images"),
+        ({"epochs": 0}, "at least one epoch"),
+    ],
+)
+def test_bad_options_name_their_cause(options, message, data):
+    with pytest.raises(cl.LeverError, match=message):
+        cl.train(data, **options)
+
+
+def test_the_rate_rises_then_falls_along_a_cosine():
+    schedule = Schedule(epochs=25, rate=2, warmup=5)
+    assert [schedule.rate_at(e) for e in (0, 2.5, 5, 15, 25)] == pytest.approx([0, 1, 2, 1, 0])
+
+
+def test_the_loop_sees_each_row_once_an_epoch_and_stops_on_nan():
+    weight, seen = torch.nn.Parameter(torch.ones(1)), []
+
+    def loss(rows, epoch):
+        seen.extend(rows.tolist())
+        return weight.sum() * (torch.nan if epoch > 1 else 1)
+
+    with pytest.raises(cl.LeverError, match="diverged in epoch 2"):
+        fit([weight], loss, torch.arange(65), Schedule(epochs=3))
+    assert sorted(seen[:65]) == sorted(seen[65:]) == list(range(65))
