@@ -1,0 +1,174 @@
+"""Runs the searches over any number of rows, and verifies what they find."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from conceptlever.data.inputs import check_finite
+from conceptlever.errors import LeverError
+from conceptlever.measure.inputs.blind import blind_search
+from conceptlever.measure.inputs.ensemble import gradient_search
+from conceptlever.measure.inputs.goals import Goal
+from conceptlever.measure.inputs.search import Search
+from conceptlever.models.runtime import evaluating, isolated, sample_weight
+from conceptlever.progress import track
+from conceptlever.solvers.status import Status
+
+M = TypeVar("M", bound=nn.Module)
+Bounds = tuple[float | Tensor, float | Tensor] | None
+
+EFFORT = 500
+LEAST_EFFORT = 10
+
+
+@dataclass(frozen=True)
+class InputChange:
+    """The smallest change found for each of N inputs: an upper bound on the smallest there is.
+
+    Attributes:
+        original: The inputs as given.
+        changed: The inputs after the change; as they were where there is none.
+        distance: N. The norm of the change, in the inputs' units; 0 if the row needed none, inf
+            if none was found.
+        status: N `Status` strings: "solved", "already" or "not_found".
+    """
+
+    original: Tensor
+    changed: Tensor
+    distance: Tensor
+    status: np.ndarray
+
+    @property
+    def delta(self) -> Tensor:
+        return self.changed - self.original
+
+    def accuracy_at(self, budget: float) -> float:
+        """The share of all rows that no change found within the budget takes to the goal."""
+        return float((self.distance > budget).double().mean())
+
+
+@dataclass(frozen=True)
+class Threat:
+    """Checked inputs, and how they may move. `low`, `high` and `mask` are views of their shape."""
+
+    x: Tensor
+    norm: float
+    low: Tensor
+    high: Tensor
+    mask: Tensor
+    like: Tensor
+
+    @classmethod
+    def of(cls, net: nn.Module, x: Any, norm: float, bounds: Bounds, mask: Any = None) -> "Threat":
+        x = checked_inputs(net, x)
+        if norm not in (2, math.inf):
+            raise LeverError(f"The norm of an input attack is 2 or math.inf, not {norm!r}.")
+        ends = (-math.inf, math.inf) if bounds is None else bounds
+        low, high = (_spread(torch.as_tensor(end, dtype=x.dtype), x, "bounds") for end in ends)
+        if not ((low <= x) & (x <= high)).all():
+            raise LeverError(
+                f"The inputs range from {x.min():g} to {x.max():g}, which is outside the bounds, "
+                f"{low.min():g} to {high.max():g}. Give raw inputs and normalise them inside the "
+                "model, or state their bounds."
+            )
+        mask = _spread(torch.as_tensor(True if mask is None else mask) != 0, x, "mask")
+        return cls(x, norm, low, high, mask, working_like(net, x))
+
+    def batches(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return rows.split(batch_rows(self.x, self.like)) if len(rows) else ()
+
+    def search(self, goal: Goal, rows: Tensor) -> Search:
+        x, low, high = (t[rows].to(self.like) for t in (self.x, self.low, self.high))
+        mask = self.mask[rows].to(x.device)
+        return Search(
+            goal, rows.to(x.device), x, low.where(mask, x), high.where(mask, x), self.norm
+        )
+
+
+def attack(
+    goal: Goal, threat: Threat, already: Tensor, effort: int, gradients: bool = True
+) -> InputChange:
+    """Search for every row that is not there `already`. Call it inside `exposed`."""
+    if effort < LEAST_EFFORT:
+        raise LeverError(f"The effort must be at least {LEAST_EFFORT} passes, not {effort}.")
+    x, already = threat.x, already.to(threat.x.device)
+    changed = x.to(threat.like.dtype, copy=True)
+    distance = changed.new_zeros(len(x)).where(already, torch.inf)
+    # Rows on which the gradients fail get the blind search.
+    for blind in (False, True) if gradients else (True,):
+        for rows in track(threat.batches(distance.isinf().nonzero()[:, 0]), "Attacking inputs"):
+            search = threat.search(goal, rows)
+            if blind:
+                blind_search(search, effort, donors=x)
+            else:
+                gradient_search(search, effort)
+            delta = search.best.where(search.found & (search.lead(search.best) > 0), 0)
+            points = search.inputs(delta)
+            length = search.length(points.flatten(1) - search.origin)[:, 0]
+            changed[rows] = points.to(x.device)
+            distance[rows] = length.where(length > 0, torch.inf).to(x.device)
+    status = np.where(distance.isinf().cpu(), Status.NOT_FOUND, Status.SOLVED)
+    return InputChange(x, changed, distance, np.where(already.cpu(), Status.ALREADY, status))
+
+
+@contextmanager
+def exposed(net: M, seed: int = 0) -> Iterator[M]:
+    """The network in eval mode, with gradients on and in full precision, for a while."""
+    if not isinstance(net, nn.Module):
+        raise LeverError(f"Expected a torch.nn.Module, but got a {type(net).__name__}.")
+    cudnn, precision = torch.backends.cudnn, torch.get_float32_matmul_precision()
+    with isolated(seed), cudnn.flags(enabled=True, allow_tf32=False):
+        # Weights made in inference mode cannot take part in a backward pass, but their copies can.
+        if any(t.is_inference() for t in chain(net.parameters(), net.buffers())):
+            net = copy.deepcopy(net)
+        torch.set_float32_matmul_precision("highest")
+        try:
+            with evaluating(net):
+                yield net
+        finally:
+            torch.set_float32_matmul_precision(precision)
+
+
+def checked_inputs(net: nn.Module, x: Any) -> Tensor:
+    if not isinstance(x, Tensor | np.ndarray):
+        raise LeverError(f"The inputs must be a tensor of numbers, not a {type(x).__name__}.")
+    x = torch.as_tensor(x).detach()
+    for what, dtype in (("inputs are", x.dtype), ("network is", sample_weight(net).dtype)):
+        if dtype not in (torch.float32, torch.float64):
+            raise LeverError(
+                f"The {what} {dtype}, in which a small change cannot be verified. Use float32 or "
+                "float64, with images from 0 to 1."
+            )
+    if x.ndim < 2 or not x.numel():
+        raise LeverError(f"Expected a batch of inputs, N x ..., but got shape {tuple(x.shape)}.")
+    check_finite(x)
+    return x
+
+
+def working_like(net: nn.Module, x: Tensor) -> Tensor:
+    """A tensor with the device and type in which the network takes these inputs."""
+    weight = sample_weight(net).detach()
+    return weight if weight.numel() else x
+
+
+def batch_rows(x: Tensor, like: Tensor) -> int:
+    """How many inputs go through a network at once, with room for its backward pass."""
+    return max(1, min(2048, 2 ** (23 if like.is_cuda else 20) // x.shape[1:].numel()))
+
+
+def _spread(values: Tensor, x: Tensor, name: str) -> Tensor:
+    try:
+        return values.to(x.device).expand_as(x)
+    except RuntimeError as error:
+        raise LeverError(
+            f"The shape of the {name}, {tuple(values.shape)}, does not broadcast to that of the "
+            f"inputs, {tuple(x.shape)}."
+        ) from error
