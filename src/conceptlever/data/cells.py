@@ -1,59 +1,53 @@
-"""Reads a CSV or TSV file into a frame of strings, without asking what they mean."""
+"""Reads a table into a frame of strings, without asking what they mean."""
 
-import csv
-import io
-import re
 from collections import Counter
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from conceptlever.data.csv_text import as_meant
+from conceptlever.data.grids import (
+    ROW_NUMBERS,
+    SAMPLE_ROWS,
+    Grid,
+    read_delimited,
+    read_json_lines,
+    read_parquet,
+    read_workbook,
+)
 from conceptlever.errors import LeverError, listed
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-# In a tie the earlier wins: a comma is the likeliest to stand inside a value.
-SEPARATORS = "\t;|,"
-# The name given to the nameless first column in which pandas and R save their row numbers.
-ROW_NUMBERS = "(row numbers)"
-SAMPLE_ROWS = 100
+WORKBOOKS = (".xlsx", ".xlsm")
+# In these formats every record names its fields, so there is no header to look for.
+RECORDS = {".parquet": read_parquet, ".jsonl": read_json_lines, ".ndjson": read_json_lines}
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS, *RECORDS, ".tab")
 
 
-def read_table(path: str | Path, *, keep_empty_rows: bool = False) -> pd.DataFrame:
+def read_table(
+    path: str | Path, sheet: str | None = None, *, keep_empty_rows: bool = False
+) -> pd.DataFrame:
     """The cells under the header, as stripped strings; an empty cell is "".
 
     The columns are categorical, and the index is the row number that a spreadsheet would show.
 
     Args:
+        sheet: Which sheet of a workbook, if it has several.
         keep_empty_rows: For files whose rows go by position, where an empty one counts.
     """
     path = Path(path)
-    text = _text(path)
-    try:
-        samples = {separator: _sample(text, separator) for separator in SEPARATORS}
-        separator = max(SEPARATORS, key=lambda separator: _regularity(samples[separator]))
-        sample = samples[separator]
-        top = _header_row(path, sample)
-        # One column more than any line of the sample has makes sure that none is cut off.
-        width = max(map(len, sample)) + 1
-        raw = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=separator,
-            names=range(width),
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except (csv.Error, pd.errors.ParserError) as error:
-        cause = str(error).rpartition("error: ")[2].strip()
-        raise LeverError(
-            f"{path} is not a regular table ({cause}). Look for a stray quote or separator."
-        ) from error
-    header = [" ".join(cell.split()) for cell in raw.iloc[top]]
-    frame = pd.DataFrame({k: _stripped(raw[k].to_numpy()[top + 1 :]) for k in range(width)})
-    frame.index += top + 2
+    suffix = path.suffix.lower()
+    if suffix in RECORDS:
+        grid, top, first = RECORDS[suffix](path), 0, 1
+    else:
+        grid = read_workbook(path, sheet) if suffix in WORKBOOKS else read_delimited(path)
+        top = _header_row(path, grid)
+        first = top + 2
+    if not grid:
+        raise LeverError(f"{path} is empty.")
+    header = [" ".join(as_meant(column[top].strip()).split()) for column in grid]
+    frame = pd.DataFrame({k: _stripped(column[top + 1 :]) for k, column in enumerate(grid)})
+    frame.index += first
     frame = _named(path, frame, header)
     if not keep_empty_rows:
         frame = _without(frame, [""] * frame.shape[1])
@@ -64,45 +58,22 @@ def read_table(path: str | Path, *, keep_empty_rows: bool = False) -> pd.DataFra
     return frame
 
 
-def _text(path: Path) -> str:
-    advice = f"{path} is not UTF-8 text. Save it as CSV with the UTF-8 encoding."
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise LeverError(advice) from error
-    except OSError as error:
-        raise LeverError(f"Cannot read {path}: {error.strerror}.") from error
-    if "\0" in text:
-        raise LeverError(advice)
-    return text
-
-
-def _sample(text: str, separator: str) -> list[list[str]]:
-    lines = (match.group() for match in re.finditer(r".*\n|.+", text))
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return list(islice(rows, SAMPLE_ROWS))
-
-
-def _regularity(rows: list[list[str]]) -> int:
-    """How many rows a separator splits at all, plus how many of them to the same width."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return widths.total() + max(widths.values(), default=0)
-
-
-def _header_row(path: Path, rows: list[list[str]]) -> int:
+def _header_row(path: Path, grid: Grid) -> int:
     """The first row that is more than half full. Titles and remarks fill a cell or two."""
+    rows = zip(*(column[:SAMPLE_ROWS] for column in grid), strict=True)
     cells = [[bool(cell.strip()) for cell in row] for row in rows]
     # Above row numbers the header is empty, which must not count against it.
-    filled = [len(row) if row[1:] and all(row[1:]) else sum(row) for row in cells]
+    width = max((k + 1 for row in cells for k, full in enumerate(row) if full), default=0)
+    filled = [width if width > 1 and all(row[1:width]) else sum(row) for row in cells]
     if not any(filled):
         raise LeverError(f"{path} is empty.")
     return next(row for row, count in enumerate(filled) if 2 * count > max(filled))
 
 
-def _stripped(cells: np.ndarray) -> pd.Categorical:
-    codes, words = pd.factorize(cells)
-    merged, words = pd.factorize(np.array([word.strip() for word in words], dtype=object))
-    return pd.Categorical.from_codes(merged[codes], pd.Index(words, dtype=object))
+def _stripped(cells: pd.Categorical) -> pd.Categorical:
+    plain = [as_meant(word.strip()) for word in cells.categories.to_numpy()]
+    merged, words = pd.factorize(np.array(plain, dtype=object))
+    return pd.Categorical.from_codes(merged[cells.codes], pd.Index(words, dtype=object))
 
 
 def _named(path: Path, frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:

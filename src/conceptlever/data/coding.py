@@ -1,15 +1,18 @@
 """Turns a table's column into a concept: its values, and each row's probabilities."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from conceptlever.concepts import YES_NO, Concept
 from conceptlever.data.columns import MOST_STEPS, MOST_VALUES, Column, folded
+from conceptlever.data.limits import MOST_CELLS, MOST_CONCEPTS, check_limit
 from conceptlever.edits import TRUTH_WORDS
-from conceptlever.errors import LeverError, listed
+from conceptlever.errors import LeverError, listed, unknown_name
 
 MINUS_ONE = {"unknown": np.nan, "no": 0.0, "yes": 1.0}
+BLANK = {"unknown": np.nan, "no": 0.0}
 MERGED = "Values that differ only in case, spacing or a full stop count as one"
 LEAVE_OUT = "leave the column out with --ignore (in Python, ignore=)"
 
@@ -23,6 +26,12 @@ class Coded:
     remark: str = ""
 
 
+def check_choice(option: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        what = f"value of --{option.replace('_', '-')} (in Python, {option}=):"
+        raise unknown_name(what, value, choices)
+
+
 def looks_yes_no(column: Column) -> bool:
     """Whether it holds yes/no answers or probabilities, perhaps with a code such as -1 or 99."""
     numbers = _truths(column)
@@ -30,20 +39,24 @@ def looks_yes_no(column: Column) -> bool:
 
 
 def code_concept(
-    column: Column, minus_one: str | None, named: bool = False, known: Concept | None = None
+    column: Column, minus_one: str | None, blank: str, named: bool, known: Concept | None
 ) -> Coded:
     """Read a column as a concept.
 
     Args:
         minus_one: A key of `MINUS_ONE`: what -1 means in a yes/no column.
+        blank: A key of `BLANK`: what an empty cell means there.
         named: The user called it a concept, so whatever whole numbers it has are its values.
         known: A model's concept of that name. A few new rows may not show what kind it is.
     """
+    if known is not None and known.values != YES_NO:
+        column = Column(column.name, column.cells, column.place, known.values)
+        if len(column.words):
+            return _categorical(column, named=True)
+        blank = "unknown"
     numbers = _truths(column)
-    if known is not None and known.values != YES_NO and len(column.words):
-        return _categorical(column, named=True)
     if numbers is not None and not _beyond(numbers).any():
-        return _yes_no(column, numbers, minus_one)
+        return _yes_no(column, numbers, minus_one, blank)
     if numbers is not None and (known is not None or (_has_stray_code(numbers) and not named)):
         raise LeverError(
             f"Column {column.name!r} is a yes/no concept, but has {column.cell(_beyond(numbers))}. "
@@ -81,7 +94,7 @@ def _has_stray_code(numbers: np.ndarray) -> bool:
     return len(distinct) == 3 and distinct > {0, 1} and 2 not in distinct
 
 
-def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None) -> Coded:
+def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None, blank: str) -> Coded:
     negative, remark = numbers == -1, ""
     if negative.any():
         if minus_one is None and (np.abs(numbers) < 1).any():
@@ -92,12 +105,15 @@ def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None) -> Coded
             )
         numbers = np.where(negative, MINUS_ONE[minus_one or "no"], numbers)
         remark = f"-1 is read as {minus_one or 'no'}"
+    labels = np.append(numbers, np.nan).astype(np.float32)[column.codes]
+    # NA and the like say "unknown" in so many words; only an empty cell is left to the option.
+    if blank != "unknown" and (empty := (column.cells == "").to_numpy()).any():
+        labels[empty], numbers = BLANK[blank], np.append(numbers, BLANK[blank])
     distinct = np.unique(numbers[~np.isnan(numbers)])
     if len(distinct) < 2:
         remark = "Constant, so nothing can be learnt" if len(distinct) else "No row is labelled"
     elif (distinct % 1 > 0).any():
         remark = remark or "Read as probabilities"
-    labels = np.append(numbers, np.nan).astype(np.float32)[column.codes]
     return Coded(YES_NO, labels[:, None], remark)
 
 
@@ -113,6 +129,8 @@ def _categorical(column: Column, named: bool) -> Coded:
             f"If it names the patient or the like, pass it to --split-by (split_by=); if it is a "
             f"concept after all, name it in --concepts (concepts=); else {LEAVE_OUT}."
         )
+    check_limit(f"Column {column.name!r}", len(values), "values", MOST_CONCEPTS)
+    check_limit(f"Column {column.name!r}", len(values) * len(index), "concept labels", MOST_CELLS)
     remark = ""
     if len(values) == 1:
         # A concept needs two values; a model that knows the real others maps this one by name.

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 import numpy as np
@@ -39,14 +39,17 @@ class Column:
         codes: N indices into `words`; -1 where the cell is blank. So an array with one entry
             more than `words` spreads over the rows as `array[codes]`.
         place: Says where a row stands, for messages.
+        values: Words that are no blanks here, whatever they look like.
     """
 
-    def __init__(self, name: str, cells: pd.Series, place: Callable[[int], str]) -> None:
-        self.name, self.place = name, place
+    def __init__(
+        self, name: str, cells: pd.Series, place: Callable[[int], str], values: Collection[str] = ()
+    ) -> None:
+        self.name, self.cells, self.place = name, cells, place
         codes, distinct = pd.factorize(cells)
         words = np.asarray(distinct, dtype=object)
         # Beside "+", a dash means "negative".
-        blanks = {*BLANKS, *(() if "+" in words else DASHES)}
+        blanks = {*BLANKS, *(() if "+" in words else DASHES)} - {v.lower() for v in values if v}
         filled = np.array([word.lower() not in blanks for word in words], dtype=bool)
         self.words: np.ndarray = words[filled]
         self.codes: np.ndarray = np.where(filled, filled.cumsum() - 1, -1).astype(np.int32)[codes]
@@ -62,6 +65,10 @@ class Column:
                 f"Column {self.name!r} holds {role}, but is blank or NA in "
                 f"{self.place(int(self.codes.argmin()))}. Fill it in, or delete the row."
             )
+
+    def as_words(self, role: str) -> np.ndarray:
+        self.require_filled(role)
+        return self.words[self.codes]
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -107,6 +114,14 @@ class Column:
     def holds_images(self) -> bool:
         sample = self.words[:100]
         return 2 * sum(word.lower().endswith(IMAGE_SUFFIXES) for word in sample) > len(sample)
+
+    @property
+    def holds_prose(self) -> bool:
+        """Whether it is mostly sentences, which unlike the values of a concept seldom repeat."""
+        sample = self.words[:100]
+        sentences = sum(len(word.split()) >= 3 or len(word) > 50 for word in sample)
+        varied = len(self.words) > min(MOST_VALUES, len(self.codes) // 2)
+        return varied and 2 * sentences > len(sample)
 
     def is_identifier(self, files: np.ndarray) -> bool:
         """Whether it is text or whole numbers that never repeat within a file."""

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from conceptlever.concepts import Concept, ConceptSet
-from conceptlever.data.inputs import Inputs, TensorInputs
+from conceptlever.data.inputs import Inputs, TensorInputs, TextInputs
+from conceptlever.data.limits import MOST_CONCEPTS, check_limit
 from conceptlever.data.schema import Schema
 from conceptlever.data.splits import settle_split
-from conceptlever.edits import check_probabilities
+from conceptlever.data.torch_datasets import DatasetInputs, indexable, scan
+from conceptlever.edits import Edits, as_edit_tensor, check_probabilities
 from conceptlever.errors import LeverError, listed
 
 UNLABELLED = -1
@@ -22,7 +24,7 @@ UNLABELLED = -1
 class ConceptData:
     """Rows of inputs, each with a class, concept labels and a split.
 
-    Make one with `load_data` or `from_tensors`.
+    Make one with `load_data`, `from_tensors` or `from_dataset`.
 
     Attributes:
         labels: N indices into `classes`; -1 where the class is unknown.
@@ -46,7 +48,7 @@ class ConceptData:
     @classmethod
     def from_tensors(
         cls,
-        x: Tensor | np.ndarray,
+        x: Tensor | np.ndarray | Sequence[str],
         labels: Tensor | np.ndarray | Sequence[int],
         concepts: Tensor | np.ndarray,
         *,
@@ -58,7 +60,7 @@ class ConceptData:
         """Wrap data that lies in memory.
 
         Args:
-            x: N inputs, raw. Images are N x C x H x W, in [0, 1].
+            x: N inputs, raw. Images are N x C x H x W, in [0, 1]. Text is a list of strings.
             labels: N class indices, counted from 0.
             concepts: N x K probabilities, usually 0 or 1. NaN is unknown.
             concept_names: One for each column. Columns named `colour=red`, `colour=blue`, ...
@@ -67,16 +69,18 @@ class ConceptData:
             bounds: The range that inputs can take. By default [0, 1] for images, else the range
                 seen.
         """
-        x, classes, values = (torch.as_tensor(t).detach().cpu() for t in (x, labels, concepts))
+        inputs = _as_inputs(x, bounds)
+        classes, values = (torch.as_tensor(t).detach().cpu() for t in (labels, concepts))
         values = values.float()
-        if x.ndim < 2 or classes.ndim != 1 or values.ndim != 2:
+        if classes.ndim != 1 or values.ndim != 2:
             raise LeverError(
-                "Expected inputs N x ..., labels N and concepts N x K, but the shapes are "
-                f"{tuple(x.shape)}, {tuple(classes.shape)} and {tuple(values.shape)}."
+                "Expected labels N and concepts N x K, but the shapes are "
+                f"{tuple(classes.shape)} and {tuple(values.shape)}."
             )
-        counts = {"inputs": len(x), "labels": len(classes), "concepts": len(values)}
+        check_limit("The data", values.shape[1], "concept columns", MOST_CONCEPTS)
+        counts = {"inputs": len(inputs), "labels": len(classes), "concepts": len(values)}
         counts |= {} if split is None else {"split": len(split)}
-        if len(set(counts.values())) > 1 or not len(x):
+        if len(set(counts.values())) > 1 or not len(inputs):
             raise LeverError(f"All parts need the same number of rows, at least one: {counts}.")
         if concept_names is None:
             concept_names = [f"concept {k}" for k in range(values.shape[1])]
@@ -86,13 +90,31 @@ class ConceptData:
         check_probabilities(values, concept_set)
         classes, names = _checked_classes(classes, class_names)
         return cls(
-            TensorInputs(x.float() if x.is_floating_point() else x, bounds),
+            inputs,
             classes,
             concept_set.complete(values, torch.ones_like(values)),
             settle_split(split, classes.numpy()),
             concept_set,
             names,
         )
+
+    @classmethod
+    def from_dataset(
+        cls, dataset: Any, concepts: Tensor | np.ndarray | None = None, **arguments: Any
+    ) -> "ConceptData":
+        """Wrap a torch `Dataset`. It is read through once, and again as inputs are needed.
+
+        Args:
+            dataset: Its items are (input, class, concepts), or (input, class). An input is a
+                raw tensor or array, a PIL image or a string, and the same at every reading.
+            concepts: N x K probabilities, in place of those in the items.
+            arguments: The keyword arguments of `from_tensors`.
+        """
+        items = indexable(dataset)
+        x, labels, own = scan(items)
+        data = cls.from_tensors(x, labels, own if concepts is None else concepts, **arguments)
+        inputs = data.inputs if data.inputs.are_text else DatasetInputs(items, data.inputs.bounds)
+        return replace(data, inputs=inputs, name=type(dataset).__name__)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -118,6 +140,22 @@ class ConceptData:
         """The indices of the rows in these splits whose class is known."""
         return (torch.from_numpy(np.isin(self.split, splits)) & (self.labels >= 0)).nonzero()[:, 0]
 
+    def corrected(self, edits: Edits) -> "ConceptData":
+        """The same rows, where each concept that `edits` sets replaces its label.
+
+        Args:
+            edits: N x K probabilities, with NaN for "keep the label".
+        """
+        given = as_edit_tensor(edits, self.concept_set, len(self)).detach().to(self.concepts)
+        given = self.concept_set.complete(given, self.concepts)
+        chosen = self.concept_set.known(given)
+        note = (
+            f"Corrections replace {int(chosen.sum())} concept labels in "
+            f"{int(chosen.any(1).sum())} rows."
+        )
+        concepts = torch.where(given.isnan(), self.concepts, given)
+        return replace(self, concepts=concepts, notes=(*self.notes, note))
+
     def fitted_to(self, schema: Schema) -> "ConceptData":
         """The same rows with a model's order of concepts and classes, and its size of image."""
         ours, theirs = self.concept_set.by_name, schema.concepts.by_name
@@ -139,6 +177,17 @@ class ConceptData:
             concept_set=schema.concepts,
             classes=schema.classes,
         )
+
+
+def _as_inputs(x: Any, bounds: tuple[float, float] | None) -> Inputs:
+    if not isinstance(x, Tensor) and any(isinstance(item, str) for item in x):
+        if isinstance(x, str) or not all(isinstance(item, str) for item in x):
+            raise LeverError("Text inputs must be a list with a string for each row.")
+        return TextInputs(tuple(map(str, x)))
+    x = torch.as_tensor(x).detach().cpu()
+    if x.ndim < 2:
+        raise LeverError(f"Expected inputs N x ..., but the shape is {tuple(x.shape)}.")
+    return TensorInputs(x.float() if x.is_floating_point() else x, bounds)
 
 
 def _checked_classes(labels: Tensor, names: Sequence[str] | None) -> tuple[Tensor, tuple[str, ...]]:

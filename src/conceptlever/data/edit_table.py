@@ -1,13 +1,17 @@
 """Reads corrections, row by row, from a table."""
 
+import unicodedata
+from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from conceptlever.concepts import ConceptSet
-from conceptlever.data.cells import ROW_NUMBERS, read_table
+from conceptlever.data.cells import read_table
 from conceptlever.data.columns import Column, folded
+from conceptlever.data.grids import ROW_NUMBERS
 from conceptlever.data.inputs import Inputs
 from conceptlever.edits import as_edit_tensor
 from conceptlever.errors import LeverError, unknown_name
@@ -24,22 +28,28 @@ def read_edits(path: Path, concepts: ConceptSet, inputs: Inputs) -> Tensor:
     frame = read_table(path, keep_empty_rows=True).drop(columns=ROW_NUMBERS, errors="ignore")
     names = {folded(name): name for name in [*concepts.column_names, *concepts.by_name]}
     edits, key = {}, None
+
+    def place(row: int) -> str:
+        return f"row {frame.index[row]} of {path.name}"
+
     for title in map(str, frame):
-        column = Column(title, frame[title], lambda row: f"row {frame.index[row]} of {path.name}")
-        if folded(title) in names:
-            words = [*(column.numbers if column.is_numeric else column.words), None]
-            edits[names[folded(title)]] = [words[code] for code in column.codes]
+        name = names.get(folded(title))
+        values = concepts.by_name[name].values if name in concepts.by_name else ()
+        column = Column(title, frame[title], place, values)
+        if name is not None:
+            edits[name] = _edits(column, name, values, concepts)
         elif key is None and (folded(title) == KEY or column.holds_images):
             key = column
         else:
             raise unknown_name(f"concept in {path.name}:", title, concepts.by_name)
-    values = as_edit_tensor(edits, concepts, len(frame))
+    lines = as_edit_tensor(edits, concepts, len(frame))
     tensor = torch.full((len(inputs), concepts.width), torch.nan)
-    given = (~values.isnan()).any(1).nonzero()[:, 0]
+    given = (~lines.isnan()).any(1).nonzero()[:, 0]
     if key is not None:
-        tensor[_rows_named(key, given.tolist(), inputs)] = values[given]
+        line_of = _lines_by_row(key, given.tolist(), inputs)
+        tensor[list(line_of)] = lines[list(line_of.values())]
     elif len(frame) >= len(inputs) and not (given >= len(inputs)).any():
-        tensor[given] = values[given]
+        tensor[given] = lines[given]
     else:
         raise LeverError(
             f"{path} has {len(frame)} rows for {len(inputs)} inputs. Give it a row for each, or "
@@ -48,14 +58,38 @@ def read_edits(path: Path, concepts: ConceptSet, inputs: Inputs) -> Tensor:
     return tensor
 
 
-def _rows_named(key: Column, lines: list[int], inputs: Inputs) -> list[int]:
-    index = {inputs.name(row).replace("\\", "/"): row for row in range(len(inputs))}
-    rows: dict[int, None] = {}
+def _edits(
+    column: Column, name: str, values: tuple[str, ...], concepts: ConceptSet
+) -> list[object]:
+    """Each cell as one of the concept's values, or else as a number."""
+    spelt = {folded(value): value for value in values}
+    words: list[object] = []
+    for index, (word, number) in enumerate(zip(column.words, column.numbers, strict=True)):
+        words.append(spelt.get(folded(word), word if np.isnan(number) else float(number)))
+        try:
+            as_edit_tensor({name: words[-1]}, concepts, 1)
+        except LeverError as error:
+            cell = column.cell(np.arange(len(column.words)) == index)
+            raise LeverError(f"Cannot use {cell}. {error}") from error
+    words.append(None)
+    return [words[code] for code in column.codes]
+
+
+def _lines_by_row(key: Column, lines: list[int], inputs: Inputs) -> dict[int, int]:
+    """For each corrected input, its line. Inputs that share a name share their corrections."""
+    rows = defaultdict(list)
+    for row in range(len(inputs)):
+        rows[_plain(inputs.name(row))].append(row)
+    line_of: dict[int, int] = {}
     for line in lines:
-        name = key.words[key.codes[line]].replace("\\", "/") if key.codes[line] >= 0 else ""
-        if name not in index:
-            raise unknown_name(f"input in {key.place(line)}:", name, index)
-        if index[name] in rows:
+        name = _plain(key.cells.iloc[line])
+        if name not in rows:
+            raise unknown_name(f"input in {key.place(line)}:", name, rows)
+        if rows[name][0] in line_of:
             raise LeverError(f"{name!r} is corrected a second time in {key.place(line)}.")
-        rows[index[name]] = None
-    return list(rows)
+        line_of |= dict.fromkeys(rows[name], line)
+    return line_of
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().replace("\\", "/").removeprefix("./")

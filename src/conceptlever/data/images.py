@@ -1,10 +1,12 @@
-"""Images on disk, decoded a batch at a time."""
+"""Images on disk or in memory, decoded and scaled a batch at a time."""
 
 import hashlib
+from abc import abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -12,42 +14,33 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from conceptlever.data.inputs import Inputs
+from conceptlever.data.limits import MOST_PIXELS
 from conceptlever.errors import LeverError
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 IMAGE_SIZE = 224
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ImageFiles(Inputs):
+class Images(Inputs):
     """Images as floats in [0, 1], scaled until they cover `size` and cropped to its centre.
 
     Attributes:
-        names: Each path as its source wrote it.
+        names: Each image as its source names it.
         size: Height and width.
     """
 
-    paths: tuple[Path, ...]
     names: tuple[str, ...]
-    size: tuple[int, int] = (IMAGE_SIZE, IMAGE_SIZE)
-    channels: int = 3
-
-    @classmethod
-    def checked(cls, paths: Sequence[Path], names: Sequence[str]) -> "ImageFiles":
-        """Make sure that the files exist, so that a long run does not stop halfway."""
-        if missing := [path for path in paths if not is_file(path)]:
-            more = f" In all, {len(missing)} of {len(paths)} are." if len(missing) > 1 else ""
-            raise LeverError(f"The image {missing[0]} is missing.{more}")
-        return cls(tuple(path.absolute() for path in paths), tuple(names))
+    size: tuple[int, int]
+    channels: int
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.names)
 
     def take(self, rows: Tensor) -> Tensor:
         batch = np.empty((len(rows), *self.shape), dtype=np.float32)
 
         def fill(place: int, row: int) -> None:
-            batch[place] = self._read(self.paths[row])
+            batch[place] = self._read(row)
 
         # Pillow releases the interpreter lock while it decodes and scales.
         with ThreadPoolExecutor() as pool:
@@ -62,13 +55,33 @@ class ImageFiles(Inputs):
     def bounds(self) -> tuple[float, float]:
         return (0.0, 1.0)
 
-    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "ImageFiles":
+    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> Self:
         if len(shape) != 3 or shape[0] not in (1, 3):
-            raise LeverError(f"The model takes inputs of shape {shape}, but the data has images.")
-        return replace(self, channels=shape[0], size=(shape[1], shape[2]))
+            takes = f"inputs of shape {shape}" if shape else "text"
+            raise LeverError(f"The model takes {takes}, but the data has images.")
+        return replace(cast(Any, self), channels=shape[0], size=(shape[1], shape[2]))
 
     def name(self, row: int) -> str:
         return self.names[row]
+
+    @abstractmethod
+    def _read(self, row: int) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageFiles(Images):
+    paths: tuple[Path, ...]
+    names: tuple[str, ...]
+    size: tuple[int, int] = (IMAGE_SIZE, IMAGE_SIZE)
+    channels: int = 3
+
+    @classmethod
+    def checked(cls, paths: Sequence[Path], names: Sequence[str]) -> "ImageFiles":
+        """Make sure that the files exist, so that a long run does not stop halfway."""
+        if missing := [path for path in paths if not is_file(path)]:
+            more = f" In all, {len(missing)} of {len(paths)} are." if len(missing) > 1 else ""
+            raise LeverError(f"The image {missing[0]} is missing.{more}")
+        return cls(tuple(path.absolute() for path in paths), tuple(names))
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr(self.shape).encode())
@@ -80,19 +93,40 @@ class ImageFiles(Inputs):
             digest.update(repr((str(path), status.st_size, status.st_mtime_ns)).encode())
         return digest.hexdigest()
 
-    def _read(self, path: Path) -> np.ndarray:
-        """One image, with its channels first. A grey one may have a single channel."""
+    def _read(self, row: int) -> np.ndarray:
+        path = self.paths[row]
         try:
             with Image.open(path) as stored:
+                if (pixels := stored.width * stored.height) > MOST_PIXELS:
+                    raise ValueError(f"it has {pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
                 # A large JPEG decodes far faster at a fraction of its size.
                 stored.draft(None, (2 * max(self.size),) * 2)
-                image, white = _plain(ImageOps.exif_transpose(stored) or stored, self.channels)
-                image = ImageOps.fit(image, self.size[::-1], Image.Resampling.BICUBIC)
+                return pixels_of(ImageOps.exif_transpose(stored) or stored, self.shape)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise LeverError(f"Cannot read the image {path}: {error}.") from error
-        pixels = np.atleast_3d(np.asarray(image, dtype=np.float32)).transpose(2, 0, 1)
-        # Bicubic scaling overshoots at edges, and only 8-bit modes clip that themselves.
-        return (pixels / white).clip(0, 1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageArray(Images):
+    pixels: np.ndarray  # N x H x W x 3 bytes
+    names: tuple[str, ...]
+    size: tuple[int, int]
+    channels: int = 3
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr(self.shape).encode() + self.pixels.tobytes()).hexdigest()
+
+    def _read(self, row: int) -> np.ndarray:
+        return pixels_of(Image.fromarray(self.pixels[row]), self.shape)
+
+
+def pixels_of(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
+    """An image of any mode as floats in [0, 1], scaled and cropped to C x H x W."""
+    image, white = _plain(image, shape[0])
+    image = ImageOps.fit(image, (shape[2], shape[1]), Image.Resampling.BICUBIC)
+    pixels = np.atleast_3d(np.asarray(image, dtype=np.float32)).transpose(2, 0, 1)
+    # Bicubic scaling overshoots at edges, and only 8-bit modes clip that themselves.
+    return np.broadcast_to((pixels / white).clip(0, 1), shape)
 
 
 def images_in(folder: Path) -> list[Path]:

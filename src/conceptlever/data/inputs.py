@@ -1,7 +1,9 @@
 """A data set's inputs, fetched a batch at a time."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -9,7 +11,7 @@ from conceptlever.errors import LeverError, listed
 
 
 class Inputs(ABC):
-    """Raw inputs: images as floats in [0, 1], or numbers as they came."""
+    """Raw inputs: images as floats in [0, 1], or numbers or text as they came."""
 
     # The names of numeric columns, where the inputs came from a table.
     columns: tuple[str, ...] = ()
@@ -19,7 +21,7 @@ class Inputs(ABC):
 
     @abstractmethod
     def take(self, rows: Tensor) -> Tensor:
-        """The inputs of these rows, on the CPU."""
+        """The inputs of these rows, on the CPU. Where they `are_text`, a list of strings."""
 
     @property
     @abstractmethod
@@ -46,6 +48,10 @@ class Inputs(ABC):
     @property
     def are_images(self) -> bool:
         return len(self.shape) == 3 and self.shape[0] in (1, 3) and self.bounds == (0.0, 1.0)
+
+    @property
+    def are_text(self) -> bool:
+        return self.shape == ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +97,47 @@ class TensorInputs(Inputs):
                 )
             order = [self.columns.index(name) for name in columns]
             return TensorInputs(self.values[:, order], self.stated_bounds, columns)
-        if shape != self.shape:
-            raise LeverError(f"The model takes inputs of shape {shape}, not {self.shape}.")
+        check_shape(shape, self.shape)
         return self
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TextInputs(Inputs):
+    """A string for each row, and its name where the source gives one."""
+
+    texts: tuple[str, ...]
+    names: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    # Typed as Any, so that code which only hands a batch on to a backbone needs no casts.
+    def take(self, rows: Tensor) -> Any:
+        return [self.texts[row] for row in rows.tolist()]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        raise LeverError("The inputs are text, which has no range of values.")
+
+    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "TextInputs":
+        check_shape(shape, self.shape)
+        return self
+
+    def name(self, row: int) -> str:
+        return self.names[row] if self.names else super().name(row)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr(self.texts).encode()).hexdigest()
+
+
+def check_shape(wanted: tuple[int, ...], found: tuple[int, ...]) -> None:
+    if wanted != found:
+        takes, has = (f"inputs of shape {shape}" if shape else "text" for shape in (wanted, found))
+        raise LeverError(f"The model takes {takes}, not {has}.")
 
 
 def check_finite(x: Tensor) -> None:

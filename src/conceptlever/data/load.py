@@ -1,46 +1,22 @@
-"""`load_data`: recognises a source, and hands it to its reader."""
+"""`load_data`: checks the options, and hands a source to its reader."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from conceptlever.data.cells import TABLE_SUFFIXES
-from conceptlever.data.cub import cub_root, load_cub
 from conceptlever.data.dataset import ConceptData
-from conceptlever.data.digits import load_digits
-from conceptlever.data.images import IMAGE_SIZE, IMAGE_SUFFIXES, ImageFiles, images_in
+from conceptlever.data.images import Images
 from conceptlever.data.inputs import Inputs
+from conceptlever.data.limits import LARGEST_SIDE
 from conceptlever.data.schema import Schema
-from conceptlever.data.sheets import set_name, split_of, tables_in
-from conceptlever.data.tables import TABLE_OPTIONS, load_table_inputs, load_tables
+from conceptlever.data.sources import TABLES, Options, Source, loose_images, recognise
+from conceptlever.data.tables import load_table_inputs, load_tables
 from conceptlever.errors import LeverError, listed
 
-Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Names = str | Sequence[str]
-Options = dict[str, Any]
 
 LIST_OPTIONS = ("inputs", "concepts", "ignore", "classes")
-
-
-@dataclass(frozen=True)
-class Reader:
-    """A kind of source: its name in messages, how to read it, and the options that it takes."""
-
-    what: str
-    read: Callable[[list[Path], Options, Schema | None], ConceptData]
-    options: tuple[str, ...] = ()
-
-
-DIGITS = Reader("the digits", lambda paths, options, like: load_digits())
-TABLES = Reader("a table", load_tables, TABLE_OPTIONS)
-CUB = Reader(
-    "CUB", lambda paths, options, like: load_cub(paths[0], **options), ("species", "class_level")
-)
-
-# The data sets that are known by their folder. Any other folder is searched for tables.
-FOLDERS: list[tuple[Callable[[Path], object], Reader]] = [(cub_root, CUB)]
 
 
 def load_data(
@@ -52,41 +28,41 @@ def load_data(
     ignore: Names | None = None,
     split_by: str | None = None,
     minus_one: str | None = None,
+    blank: str | None = None,
+    sheet: str | None = None,
     classes: Names | None = None,
-    image_size: int = IMAGE_SIZE,
+    image_size: int | None = None,
+    class_table: str | os.PathLike[str] | None = None,
     species: int | None = None,
     class_level: bool = False,
+    one_per_patient: bool = False,
+    training_set: str | None = None,
 ) -> ConceptData:
     """Read a data set. The result's `notes` say how it was understood.
 
     Args:
-        source: "digits", a CUB folder, a CSV or TSV table, a list of tables, or a folder with a
-            table for each split.
+        source: A table, a list of tables, a folder with a table for each split, a folder with a
+            folder of images for each class, a known data set's folder, or "digits".
         label: The column of classes. By default the one called label, class or target.
-        inputs: A column of image paths, or numeric columns. Like all lists here, it may be one
-            string, "a,b".
+        inputs: A column of image paths or text, or numeric columns. Like all lists here, it may
+            be one string, "a,b".
         concepts: The concept columns. By default all that have no other use.
         ignore: Columns to leave out.
         split_by: A column, such as the patient, whose rows stay in one split.
-        minus_one: What -1 means in a yes/no column: "unknown", "no" or "yes".
+        minus_one: What -1 means in a yes/no column: "unknown", "no" or "yes". For chest X-rays
+            also "drop", which leaves the row out.
+        blank: What an empty cell means there: "unknown" or "no".
+        sheet: The sheet to read, of a workbook that has several.
         classes: The class names in the order of a network's outputs. By default they are sorted.
-        image_size: The side of the square to which image files are scaled and cropped.
+        image_size: The side of the square to which images are scaled and cropped.
+        class_table: For a folder of images for each class, the table of each class's concepts.
         species: For CUB, keep only the first so many.
         class_level: For CUB, give each row the majority vote of its species.
+        one_per_patient: For chest X-rays, keep one image of each patient.
+        training_set: For CEBaB: "exclusive", "inclusive" or "observational".
     """
-    options = {
-        "label": label,
-        "inputs": inputs,
-        "concepts": concepts,
-        "ignore": ignore,
-        "split_by": split_by,
-        "minus_one": minus_one,
-        "classes": classes,
-        "image_size": image_size,
-        "species": species,
-        "class_level": class_level,
-    }
-    return _load(source, options, None)
+    options = dict(locals())
+    return _load(options.pop("source"), options, None)
 
 
 def load_like(source: Source, schema: Schema, **overrides: Any) -> ConceptData:
@@ -105,9 +81,9 @@ def load_inputs(source: Source, schema: Schema) -> Inputs:
         source: Whatever `load_data` takes, though a table needs neither labels nor concepts;
             or images: a file, a list of files, or a folder that has no table.
     """
-    inputs: Inputs | None = _loose_images(source)
+    inputs: Inputs | None = loose_images(source)
     if inputs is None:
-        reader, paths = _recognise(source)
+        reader, paths = recognise(source, {})
         if reader is TABLES:
             inputs = load_table_inputs(paths, schema)
         else:
@@ -115,20 +91,41 @@ def load_inputs(source: Source, schema: Schema) -> Inputs:
     return inputs.fitted_to(schema.input_shape, schema.input_columns)
 
 
-def _load(source: Source, arguments: Options, like: Schema | None) -> ConceptData:
-    reader, paths = _recognise(source)
+def load_unlabelled(source: Source, **options: Any) -> ConceptData | Inputs:
+    """Read what `load_data` reads, though a table needs no classes; or else images alone."""
+    loose = loose_images(source)
+    try:
+        return _load(source, options, None, classless=True)
+    except LeverError:
+        if loose is None or _given(options):
+            raise
+        return loose
+
+
+def _load(
+    source: Source, arguments: Options, like: Schema | None, classless: bool = False
+) -> ConceptData:
     given = _given(arguments)
-    classes, size = given.pop("classes", None), given.pop("image_size", IMAGE_SIZE)
+    classes, size = given.pop("classes", None), given.pop("image_size", None)
+    if size is not None and not 1 <= size <= LARGEST_SIDE:
+        raise LeverError(f"{_flag('image_size')} must be from 1 to {LARGEST_SIDE}, not {size}.")
+    try:
+        reader, paths = recognise(source, given)
+    except OSError as error:
+        raise LeverError(f"Cannot read {error.filename}: {error.strerror}.") from error
     for option in (option for option in given if option not in reader.options):
         raise LeverError(f"{_flag(option)} does not apply to {reader.what}.")
     saved = {k: v for k, v in like.options.items() if k in reader.options} if like else {}
-    data = replace(reader.read(paths, saved | given, like), options=saved | given)
-    if size != IMAGE_SIZE:
-        if not isinstance(data.inputs, ImageFiles):
+    if classless and reader is TABLES:
+        data = load_tables(paths, given, None, classless=True)
+    else:
+        data = reader.read(paths, saved | given, like)
+    # A path would tie a saved model to this machine.
+    data = replace(data, options={k: v for k, v in (saved | given).items() if k != "class_table"})
+    if size is not None:
+        if not isinstance(data.inputs, Images):
             raise LeverError(f"{_flag('image_size')} applies only to image files.")
-        if size < 1:
-            raise LeverError(f"{_flag('image_size')} must be at least 1, not {size}.")
-        data = replace(data, inputs=replace(data.inputs, size=(size, size)))
+        data = replace(data, inputs=data.inputs.fitted_to((3, size, size), ()))
     return data if classes is None else _in_order(data, classes)
 
 
@@ -152,56 +149,3 @@ def _in_order(data: ConceptData, classes: list[str]) -> ConceptData:
     if unnamed := [name for name in data.classes if name.casefold() not in named]:
         raise LeverError(f"{_flag('classes')} lacks {listed(unnamed)}, which the data has.")
     return data.fitted_to(replace(data.schema, classes=tuple(classes)))
-
-
-def _paths(source: Source) -> list[Path]:
-    names = [source] if isinstance(source, str | os.PathLike) else list(source)
-    if not names or "" in names:
-        raise LeverError("No data was named.")
-    return [Path(name).expanduser() for name in names]
-
-
-def _known_folder(folder: Path) -> Reader | None:
-    return next((reader for test, reader in FOLDERS if test(folder)), None)
-
-
-def _recognise(source: Source) -> tuple[Reader, list[Path]]:
-    paths = _paths(source)
-    if source in ("digits", ["digits"], ("digits",)):
-        return DIGITS, []
-    if len(paths) == 1 and paths[0].is_dir():
-        reader = _known_folder(paths[0])
-        return (reader, paths) if reader else (TABLES, _table_set(paths[0]))
-    for path in paths:
-        if not path.exists():
-            raise LeverError(f"{path} does not exist. Give a table, a folder, or 'digits'.")
-        if path.suffix.lower() not in TABLE_SUFFIXES:
-            raise LeverError(f"{path} is not a table: one of {listed(TABLE_SUFFIXES)} is needed.")
-    return TABLES, paths
-
-
-def _table_set(folder: Path) -> list[Path]:
-    tables = tables_in(folder)
-    if not tables:
-        raise LeverError(f"{folder} is not a known data set, and has no CSV or TSV table.")
-    if len(set(map(set_name, tables))) > 1 or len(set(map(split_of, tables))) < len(tables):
-        raise LeverError(
-            f"The tables in {folder} are not one for each split: "
-            f"{listed(path.name for path in tables)}. Name the ones to read."
-        )
-    return tables
-
-
-def _loose_images(source: Source) -> ImageFiles | None:
-    """The source's images, if it consists of images that no table or data set lists."""
-    paths = _paths(source)
-    if all(path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
-        return ImageFiles.checked(paths, [str(path) for path in paths])
-    folder = paths[0]
-    if source == "digits" or len(paths) > 1 or not folder.is_dir():
-        return None
-    if _known_folder(folder) or tables_in(folder):
-        return None
-    if not (images := images_in(folder)):
-        raise LeverError(f"{folder} has neither images nor a table.")
-    return ImageFiles.checked(images, [path.relative_to(folder).as_posix() for path in images])

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from conceptlever.data.cells import ROW_NUMBERS
 from conceptlever.data.coding import looks_yes_no
-from conceptlever.data.columns import Column
+from conceptlever.data.columns import Column, folded
+from conceptlever.data.grids import ROW_NUMBERS
 from conceptlever.data.images import is_file
 from conceptlever.data.schema import Schema
 from conceptlever.data.sheets import Sheet
 from conceptlever.errors import LeverError, listed
 
 LABEL_NAMES = ("label", "class", "target")
+# The column that says who or what made the concept labels.
+LABELLED_BY = "labelled_by"
 COLUMN_OPTIONS = ("label", "inputs", "concepts", "ignore", "split_by")
 
 
@@ -51,9 +53,12 @@ def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> 
     concepts = named["concepts"] + claim_names(list(like.concepts.by_name) if like else [])
     labels = named["label"] or claim_names(LABEL_NAMES)
     split = claim_names(["split"])
-    inputs = inputs or claim(_image_column(sheet, free))
+    claim_names([LABELLED_BY])
+    wants_text = like is not None and like.input_shape == ()
+    inputs = inputs or ([] if wants_text else claim(_image_column(sheet, free)))
+    inputs = inputs or claim(_text_column(sheet, free, wants_text))
     identifiers = claim([column for column in free if _identifies_rows(sheet, column)])
-    notes = []
+    notes = labeller_notes(sheet)
     if not inputs:
         numeric = (c for c in free if c.is_numeric or c.is_measurement)
         inputs = claim([column for column in numeric if not looks_yes_no(column)])
@@ -63,10 +68,12 @@ def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> 
         )
     elif inputs[0].holds_images:
         notes.append(f"The inputs are the images in column {inputs[0].name!r}.")
+    elif are_text(inputs, like):
+        notes.append(f"The inputs are the texts in column {inputs[0].name!r}.")
     if not inputs:
         raise LeverError(
-            f"{sheet.paths[0]} has no column of image paths or of measurements. Name its input "
-            "columns with --inputs (in Python, inputs=). "
+            f"{sheet.paths[0]} has no column of image paths, text or measurements. Name its "
+            "input columns with --inputs (in Python, inputs=). "
             f"It has {_names([*sheet.columns.values()])}."
         )
     if "concepts" not in options:
@@ -75,6 +82,21 @@ def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> 
     notes += [f"Left out {why}: {_names(columns)}." for why, columns in left_out.items() if columns]
     owner = next(iter(named["split_by"]), None)
     return Roles(inputs, labels, concepts, next(iter(split), None), owner, notes)
+
+
+def are_text(inputs: Sequence[Column], like: Schema | None) -> bool:
+    """Whether the input columns are one of text, not of numbers with a slip among them."""
+    if len(inputs) > 1 or inputs[0].holds_images:
+        return False
+    if like is not None:
+        return like.input_shape == ()
+    return inputs[0].holds_prose or 2 * np.isnan(inputs[0].numbers).sum() > len(inputs[0].words)
+
+
+def labeller_notes(sheet: Sheet) -> list[str]:
+    if LABELLED_BY not in sheet or not len(makers := sheet[LABELLED_BY].words):
+        return []
+    return [f"By column {LABELLED_BY!r}, the concept labels are: {listed(makers)}."]
 
 
 def _named(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> dict[str, list[Column]]:
@@ -107,6 +129,23 @@ def _image_column(sheet: Sheet, columns: list[Column]) -> list[Column]:
         )
     # Where no file exists, the fullest path makes the most useful message.
     return (found or sorted(samples, key=lambda column: -len(column.words[0])))[:1]
+
+
+def _text_column(sheet: Sheet, columns: list[Column], wanted: bool) -> list[Column]:
+    """The column called `text`; else the one of sentences, unless they stand beside measurements,
+    where they are likelier to be remarks."""
+    if titled := [column for column in columns if folded(column.name) == "text"]:
+        return titled
+    prose = [column for column in columns if column.holds_prose]
+    measured = (c for c in columns if c.is_measurement and not looks_yes_no(c))
+    if not prose or (not wanted and not all(_identifies_rows(sheet, c) for c in measured)):
+        return []
+    if len(prose) > 1:
+        raise LeverError(
+            f"Several columns hold text: {_names(prose)}. Choose the inputs with --inputs (in "
+            "Python, inputs=)."
+        )
+    return prose
 
 
 def _identifies_rows(sheet: Sheet, column: Column) -> bool:

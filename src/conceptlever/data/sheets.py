@@ -1,5 +1,6 @@
 """One table, or a set with a file for each split, stacked into named columns."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +11,11 @@ import pandas as pd
 
 from conceptlever.data.cells import TABLE_SUFFIXES, read_table
 from conceptlever.data.columns import Column, folded
+from conceptlever.data.images import is_file
 from conceptlever.data.splits import SPELLINGS, SPLITS
 from conceptlever.errors import LeverError, listed, unknown_name
 
+ABSOLUTE = re.compile(r"([A-Za-z]:|~)?/")
 SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPELLINGS)})(?![a-z])")
 
 
@@ -35,7 +38,9 @@ def tables_in(folder: Path) -> list[Path]:
         path
         for path in folder.iterdir()
         # In a folder, a .txt file is more often a remark or a list than a table.
-        if path.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"} and not path.name.startswith(".")
+        if path.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}
+        # Excel keeps a file named ~$... beside each workbook that is open.
+        and not path.name.startswith((".", "~$"))
     )
     return [path for split in SPLITS for path in tables if split_of(path) == split] or tables
 
@@ -60,8 +65,8 @@ class Sheet:
     columns: dict[str, Column]
 
     @classmethod
-    def read(cls, paths: Sequence[Path]) -> "Sheet":
-        frames = [read_table(path) for path in paths]
+    def read(cls, paths: Sequence[Path], sheet: str | None = None) -> "Sheet":
+        frames = [read_table(path, sheet) for path in paths]
         names = {folded(name): name for name in frames[0].columns}
         frames = [frame.rename(columns=folded) for frame in frames]
         for path, frame in zip(paths, frames, strict=True):
@@ -94,3 +99,17 @@ class Sheet:
         """Where a cell points, seen from the table that it stands in."""
         written = column.words[column.codes[row]].replace("\\", "/")
         return self.paths[self.files[row]].parent / written
+
+    def moved_images(self, column: Column) -> tuple[str, list[Path]] | None:
+        """For absolute paths from another machine: the start that stands for the table's folder
+        here, and the paths without it. None if they are not such paths."""
+        written = [word.replace("\\", "/") for word in column.words[column.codes]]
+        if not ABSOLUTE.match(written[0]) or is_file(Path(written[0])):
+            return None
+        # Only what all paths share may go, so that two different paths never become one.
+        shared = os.path.commonprefix(written)  # noqa: RUF071
+        for end in (place + 1 for place, letter in enumerate(shared) if letter == "/"):
+            if is_file(self.paths[0].parent / written[0][end:].lstrip("/")):
+                rests = zip(self.files, written, strict=True)
+                return shared[:end], [self.paths[f].parent / w[end:].lstrip("/") for f, w in rests]
+        return None

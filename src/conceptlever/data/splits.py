@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from conceptlever.errors import unknown_name
+from conceptlever.errors import LeverError, unknown_name
 
 SPLITS = ("train", "val", "test")
 SPELLINGS = {
@@ -13,6 +13,7 @@ SPELLINGS = {
     "training": "train",
     "testing": "test",
 }
+DEFAULT_SPLIT_NOTE = "No split was given, so each class was divided 60/20/20 (train/val/test)."
 
 
 def settle_split(
@@ -30,11 +31,31 @@ def settle_split(
         _move(settled, "test", 0.2, labels, owners)
         _move(settled, "val", 0.25, labels, owners)
         return settled
-    words, index = np.unique(np.asarray(split, dtype=str), return_inverse=True)
-    settled = np.array([_spelt(word) for word in words], dtype="<U5")[index]
+    settled = spelt_splits(split)
     if "val" not in settled:
         _move(settled, "val", 0.2, labels, owners)
     return settled
+
+
+def spelt_splits(split: Sequence[str] | np.ndarray) -> np.ndarray:
+    """Each row's split under its usual name."""
+    words, index = np.unique(np.asarray(split, dtype=str), return_inverse=True)
+    return np.array([_spelt(word) for word in words], dtype="<U5")[index]
+
+
+def first_leak(owners: np.ndarray, split: np.ndarray) -> tuple[int, int] | None:
+    """Two rows that have one owner but different splits, if there are any."""
+    _, firsts, owner_of = np.unique(owners, return_index=True, return_inverse=True)
+    leaked = np.flatnonzero(split != split[firsts][owner_of])
+    return (int(firsts[owner_of[leaked[0]]]), int(leaked[0])) if len(leaked) else None
+
+
+def refuse_shared(what: str, owners: np.ndarray, split: np.ndarray) -> None:
+    if leak := first_leak(owners, split):
+        raise LeverError(
+            f"{what} {owners[leak[0]]} is in two splits: {split[leak[0]]} and {split[leak[1]]}. "
+            "That would flatter the test figures; keep it in one."
+        )
 
 
 def _spelt(word: str) -> str:

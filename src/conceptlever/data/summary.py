@@ -7,6 +7,7 @@ from torch import Tensor
 
 from conceptlever.concepts import YES_NO, Concept
 from conceptlever.data.dataset import ConceptData
+from conceptlever.data.inputs import Inputs
 from conceptlever.data.splits import SPLITS
 from conceptlever.errors import listed
 
@@ -18,12 +19,7 @@ def summarise(data: ConceptData) -> dict[str, Any]:
         "name": data.name,
         "rows": len(data),
         "splits": {split: int((data.split == split).sum()) for split in SPLITS},
-        "inputs": {
-            "kind": "images" if data.inputs.are_images else "numbers",
-            "shape": list(data.inputs.shape),
-            "bounds": list(data.inputs.bounds),
-            "columns": list(data.inputs.columns),
-        },
+        "inputs": _inputs(data.inputs),
         "classes": dict(zip(data.classes, counts, strict=True)),
         "rows_without_class": unlabelled,
         "concepts": {c.name: _concept(c, data.concepts[:, c.columns]) for c in data.concept_set},
@@ -34,13 +30,10 @@ def summarise(data: ConceptData) -> dict[str, Any]:
 def describe(data: ConceptData) -> str:
     """The summary, for a person."""
     summary = summarise(data)
-    inputs, concepts = summary["inputs"], summary["concepts"]
-    low, high = inputs["bounds"]
-    columns = f" ({listed(inputs['columns'])})" if inputs["columns"] else ""
-    shape = " x ".join(map(str, inputs["shape"]))
+    concepts = summary["concepts"]
     lines = [
         f"{summary['name']}: {summary['rows']} rows ({_counts(summary['splits'])})",
-        f"Inputs: {inputs['kind']}, {shape}{columns}, from {low:g} to {high:g}",
+        f"Inputs: {_inputs_line(summary['inputs'])}",
         "",
         f"Classes ({len(data.classes)})",
         *_aligned({name: str(count) for name, count in summary["classes"].items()}),
@@ -51,6 +44,24 @@ def describe(data: ConceptData) -> str:
     if data.notes:
         lines += ["", "Notes", *(f"  {note}" for note in data.notes)]
     return "\n".join(lines)
+
+
+def _inputs(inputs: Inputs) -> dict[str, Any]:
+    return {
+        "kind": "text" if inputs.are_text else "images" if inputs.are_images else "numbers",
+        "shape": list(inputs.shape),
+        "bounds": None if inputs.are_text else list(inputs.bounds),
+        "columns": list(inputs.columns),
+    }
+
+
+def _inputs_line(inputs: dict[str, Any]) -> str:
+    if inputs["bounds"] is None:
+        return inputs["kind"]
+    low, high = inputs["bounds"]
+    columns = f" ({listed(inputs['columns'])})" if inputs["columns"] else ""
+    shape = " x ".join(map(str, inputs["shape"]))
+    return f"{inputs['kind']}, {shape}{columns}, from {low:g} to {high:g}"
 
 
 def _concept(concept: Concept, labels: Tensor) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """Makes `ConceptData` of a table whose rows are samples."""
 
 import os
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,32 +9,41 @@ import numpy as np
 import pandas as pd
 import torch
 
-from conceptlever.concepts import ConceptSet
-from conceptlever.data.coding import MERGED, MINUS_ONE, code_concept
+from conceptlever.data.coding import MERGED
 from conceptlever.data.columns import MOST_STEPS, Column, folded
+from conceptlever.data.concept_columns import read_concepts
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.images import ImageFiles
-from conceptlever.data.inputs import Inputs, TensorInputs
-from conceptlever.data.roles import COLUMN_OPTIONS, Roles, assign_roles
+from conceptlever.data.inputs import Inputs, TensorInputs, TextInputs
+from conceptlever.data.roles import COLUMN_OPTIONS, Roles, are_text, assign_roles
 from conceptlever.data.schema import Schema
 from conceptlever.data.sheets import Sheet, set_name, siblings_of, split_of
-from conceptlever.data.splits import SPELLINGS, SPLITS, settle_split
-from conceptlever.errors import LeverError, listed, unknown_name
+from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, SPELLINGS, SPLITS, first_leak, settle_split
+from conceptlever.errors import LeverError, listed
 
-TABLE_OPTIONS = (*COLUMN_OPTIONS, "minus_one")
+TABLE_OPTIONS = (*COLUMN_OPTIONS, "minus_one", "blank", "sheet")
 
 
-def load_tables(paths: Sequence[Path], options: dict[str, Any], like: Schema | None) -> ConceptData:
+def load_tables(
+    paths: Sequence[Path],
+    options: dict[str, Any],
+    like: Schema | None,
+    *,
+    partial: bool = False,
+    classless: bool = False,
+) -> ConceptData:
     """Read tables with the same columns, as `load_data` describes.
 
     Args:
         like: The schema of a model that the data is meant for.
+        partial: Image files may be missing.
+        classless: The table may lack a column of classes.
     """
-    sheet = Sheet.read(paths)
+    sheet = Sheet.read(paths, options.get("sheet"))
     roles = assign_roles(sheet, options, like)
-    classes, labels, label_notes = _labels(sheet, roles)
-    inputs = _inputs(sheet, roles, like)
-    concept_set, concepts, concept_notes = _concepts(roles, len(labels), options, like)
+    classes, labels, label_notes = _labels(sheet, roles, classless)
+    inputs, input_notes = _inputs(sheet, roles, like, partial)
+    concept_set, concepts, concept_notes = read_concepts(roles.concepts, len(labels), options, like)
     split, split_notes = _split(sheet, roles, inputs, labels)
     first = paths[0].absolute()
     return ConceptData(
@@ -47,17 +54,21 @@ def load_tables(paths: Sequence[Path], options: dict[str, Any], like: Schema | N
         concept_set,
         classes,
         name=first.stem if len(paths) == 1 else set_name(first) or first.parent.name,
-        notes=(*label_notes, *roles.notes, *concept_notes, *split_notes),
+        notes=(*label_notes, *roles.notes, *input_notes, *concept_notes, *split_notes),
     )
 
 
 def load_table_inputs(paths: Sequence[Path], like: Schema) -> Inputs:
     """The inputs alone, from tables that need no other column."""
-    sheet = Sheet.read(paths)
-    return _inputs(sheet, assign_roles(sheet, like.options, like), like)
+    sheet = Sheet.read(paths, like.options.get("sheet"))
+    return _inputs(sheet, assign_roles(sheet, like.options, like), like)[0]
 
 
-def _labels(sheet: Sheet, roles: Roles) -> tuple[tuple[str, ...], np.ndarray, list[str]]:
+def _labels(
+    sheet: Sheet, roles: Roles, classless: bool
+) -> tuple[tuple[str, ...], np.ndarray, list[str]]:
+    if classless and not roles.labels:
+        return (), np.full(len(sheet.files), -1), []
     if len(roles.labels) != 1:
         names = listed((c.name for c in roles.labels or sheet.columns.values()), 20)
         raise LeverError(
@@ -81,44 +92,28 @@ def _labels(sheet: Sheet, roles: Roles) -> tuple[tuple[str, ...], np.ndarray, li
     return classes, labels, notes
 
 
-def _inputs(sheet: Sheet, roles: Roles, like: Schema | None) -> Inputs:
+def _inputs(
+    sheet: Sheet, roles: Roles, like: Schema | None, partial: bool = False
+) -> tuple[Inputs, list[str]]:
     for column in roles.inputs:
         column.require_filled("inputs")
-    if len(roles.inputs) == 1 and (column := roles.inputs[0]).holds_images:
-        paths = [sheet.image_path(column, row) for row in range(len(column.codes))]
-        return ImageFiles.checked(paths, column.words[column.codes].tolist())
+    first = roles.inputs[0]
+    if len(roles.inputs) == 1 and first.holds_images:
+        names, notes = tuple(first.as_words("inputs")), []
+        if moved := sheet.moved_images(first):
+            start, paths = moved
+            notes = [f"In the paths, {start!r} is taken for the folder of the table."]
+        else:
+            paths = [sheet.image_path(first, row) for row in range(len(names))]
+        if partial:
+            return ImageFiles(tuple(path.absolute() for path in paths), names), notes
+        return ImageFiles.checked(paths, names), notes
+    if are_text(roles.inputs, like):
+        return TextInputs(tuple(first.as_words("inputs"))), []
     values = np.stack([column.as_numbers() for column in roles.inputs], axis=1)
     spelt = {folded(name): name for name in like.input_columns} if like else {}
     names = tuple(spelt.get(folded(column.name), column.name) for column in roles.inputs)
-    return TensorInputs(torch.from_numpy(values).float(), columns=names)
-
-
-def _concepts(
-    roles: Roles, rows: int, options: dict[str, Any], like: Schema | None
-) -> tuple[ConceptSet, np.ndarray, list[str]]:
-    minus_one = options.get("minus_one")
-    if minus_one not in (None, *MINUS_ONE):
-        raise unknown_name("value of --minus-one (in Python, minus_one=):", minus_one, MINUS_ONE)
-    theirs = {folded(concept.name): concept for concept in like.concepts} if like else {}
-    coded, remarks = {}, defaultdict(list)
-    for column in sorted(roles.concepts, key=_reading_order):
-        known = theirs.get(folded(column.name))
-        name = known.name if known else column.name
-        coded[name] = code_concept(column, minus_one, "concepts" in options, known)
-        remarks[coded[name].remark].append(name)
-    notes = [f"{remark}: {listed(names, 20)}." for remark, names in remarks.items() if remark]
-    parts = [np.empty((0, rows), dtype=np.float32), *(c.labels.T for c in coded.values())]
-    return (
-        ConceptSet.from_values((name, concept.values) for name, concept in coded.items()),
-        # Stacking whole columns and transposing once is far faster than writing them strided.
-        np.ascontiguousarray(np.concatenate(parts).T),
-        notes if coded else ["No column holds a concept."],
-    )
-
-
-def _reading_order(column: Column) -> str:
-    """Sorts by name, with c2 before c10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), folded(column.name))
+    return TensorInputs(torch.from_numpy(values).float(), columns=names), []
 
 
 def _split(
@@ -143,6 +138,10 @@ def _split(
         files = np.array([os.path.normpath(path) for path in inputs.paths], dtype=object)
         keys.append((roles.inputs[0], pd.factorize(files, sort=True)[0]))
     split = settle_split(given, labels, keys[0][1] if keys else _ranks(inputs, labels))
+    # Two people may well write the same words, so that is worth a note but no refusal.
+    if isinstance(inputs, TextInputs) and (leak := first_leak(roles.inputs[0].codes, split)):
+        places = " and ".join(map(roles.inputs[0].place, leak))
+        notes.append(f"Some texts are in two splits, as in {places}.")
     for column, key in keys:
         # Blame the table's own split where it is at fault, not the validation rows cut from it.
         _refuse_leak(column, key, split if given is None else given)
@@ -172,7 +171,7 @@ def _given_split(sheet: Sheet, column: Column | None) -> tuple[np.ndarray | None
     if all(by_file):
         names = listed(path.name for path in sheet.paths)
         return np.array(by_file)[sheet.files], f"Each file is a split: {names}."
-    return None, "No split was given, so each class was divided 60/20/20 (train/val/test)."
+    return None, DEFAULT_SPLIT_NOTE
 
 
 def _owner_keys(column: Column) -> np.ndarray:
@@ -183,17 +182,18 @@ def _owner_keys(column: Column) -> np.ndarray:
 
 def _ranks(inputs: Inputs, labels: np.ndarray) -> np.ndarray:
     """A number for each row that follows its content, so that its place does not pick its split."""
+    if isinstance(inputs, TextInputs):
+        return pd.factorize(np.array(inputs.texts, dtype=object), sort=True)[0]
     values = inputs.take(torch.arange(len(inputs))).numpy()[:, np.argsort(inputs.columns)]
     digests = pd.util.hash_pandas_object(pd.DataFrame(values), index=False)
     return np.lexsort((labels, digests)).argsort()
 
 
 def _refuse_leak(column: Column, keys: np.ndarray, split: np.ndarray) -> None:
-    first = np.unique(keys, return_index=True)[1][keys]
-    if (leaked := split != split[first]).any():
-        row = int(leaked.argmax())
+    if leak := first_leak(keys, split):
+        first, row = leak
         raise LeverError(
             f"{column.words[column.codes[row]]!r} of column {column.name!r} is in two splits: "
-            f"{split[first[row]]} ({column.place(first[row])}) and {split[row]} "
+            f"{split[first]} ({column.place(first)}) and {split[row]} "
             f"({column.place(row)}). That would flatter the test figures; keep it in one."
         )

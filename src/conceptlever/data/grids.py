@@ -1,0 +1,183 @@
+"""Reads each file format into a grid of strings, without looking for the header."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+from python_calamine import CalamineWorkbook
+
+from conceptlever.data.limits import MOST_BYTES, MOST_SHEET_CELLS, check_limit, check_table_size
+from conceptlever.errors import LeverError, listed, unknown_name
+
+# Columns of equal length, each from the file's first row on. An empty cell is "".
+Grid = list[pd.Categorical]
+
+# In a tie the earlier wins: a comma is the likeliest to stand inside a value.
+SEPARATORS = "\t;|,"
+SAMPLE_ROWS = 100
+# The name given to the nameless first column in which pandas and R save their row numbers.
+ROW_NUMBERS = "(row numbers)"
+
+
+def read_delimited(path: Path) -> Grid:
+    text = read_text(path)
+    try:
+        samples = {separator: _sample(text, separator) for separator in SEPARATORS}
+        separator = max(SEPARATORS, key=lambda separator: _regularity(samples[separator]))
+        width = max(map(len, samples[separator]), default=0)
+        check_table_size(path, text.count("\n"), width)
+        frame = pd.read_csv(
+            io.BytesIO(text.encode()),
+            sep=separator,
+            # One column more than any line of the sample has makes sure that none is cut off.
+            names=range(width + 1),
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except (csv.Error, pd.errors.ParserError) as error:
+        cause = str(error).rpartition("error: ")[2].strip()
+        raise LeverError(
+            f"{path} is not a regular table ({cause}). Look for a stray quote or separator."
+        ) from error
+    return [_categorical(frame[place].to_numpy()) for place in frame]
+
+
+def read_workbook(path: Path, sheet: str | None) -> Grid:
+    try:
+        _check_workbook_size(path)
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+    except LeverError:
+        raise
+    except Exception as error:  # the library has an error class for each part of the format
+        raise LeverError(f"Cannot read {path} as an xlsx workbook: {error}.") from error
+    filled = [name for name in sheets if sheets[name].start is not None]
+    if sheet not in (None, *sheets):
+        raise unknown_name(f"sheet of {path.name}:", sheet, sheets)
+    if sheet is None and len(filled) > 1:
+        raise LeverError(
+            f"{path} has several sheets: {listed(filled)}. Keep only one, or, where it is the "
+            "data, choose one with --sheet (in Python, sheet=)."
+        )
+    if not filled:
+        return []
+    chosen = sheets[sheet or filled[0]]
+    rows = [list(map(_spelt, row)) for row in chosen.to_python(skip_empty_area=False)]
+    # A cell merged downwards holds for all its rows; one merged across is a title.
+    for (top, left), (bottom, right) in chosen.merged_cell_ranges or ():
+        if left == right and top < len(rows) and left < len(rows[top]):
+            for row in rows[top : bottom + 1]:
+                row[left] = rows[top][left]
+    return [_categorical(column) for column in zip(*rows, strict=True)]
+
+
+def read_parquet(path: Path) -> Grid:
+    try:
+        with pq.ParquetFile(path) as file:
+            check_table_size(path, file.metadata.num_rows, file.metadata.num_columns)
+            table = file.read()
+        grid = []
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            # Numbers are spelt by their own type, which keeps 0.1 in single precision 0.1.
+            numeric = column.type.num_fields == 0 and column.type in ("float32", "float64")
+            cells = column.cast("string") if numeric else column
+            if cells.type.num_fields:
+                words, codes = cells.to_pylist(), np.arange(len(cells))
+            else:
+                coded = cells.combine_chunks().dictionary_encode()
+                words, codes = coded.dictionary.to_pylist(), coded.indices.fill_null(-2).to_numpy()
+            title = ROW_NUMBERS if name == "__index_level_0__" else name
+            grid.append(_categorical([*map(_spelt, words), "", title])[np.append(-1, codes)])
+    except LeverError:
+        raise
+    except (OSError, ValueError, NotImplementedError) as error:
+        raise LeverError(f"Cannot read {path} as Parquet: {error}") from error
+    return grid
+
+
+def read_json_lines(path: Path) -> Grid:
+    """The first row holds the keys, and row n the file's line n. A missing key is a blank."""
+    records: list[dict[str, Any]] = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        try:
+            # Numbers stay as they are written, so that a long id keeps its digits.
+            record = json.loads(line.strip() or "{}", parse_int=str, parse_float=str)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", error)
+            raise LeverError(f"Line {number} of {path} is not a JSON object: {cause}.") from error
+        if not isinstance(record, dict):
+            raise LeverError(f"Line {number} of {path} is not a JSON object.")
+        records.append(record)
+    keys = dict.fromkeys(key for record in records for key in record)
+    check_table_size(path, len(records), len(keys))
+    return [_categorical([key, *(_spelt(r.get(key)) for r in records)]) for key in keys]
+
+
+def read_text(path: Path) -> str:
+    advice = f"{path} is not UTF-8 text. Save it with the UTF-8 encoding."
+    try:
+        check_limit(path, path.stat().st_size, "bytes", MOST_BYTES)
+        with (gzip.open if path.suffix == ".gz" else open)(
+            path, "rt", encoding="utf-8-sig"
+        ) as file:
+            text = file.read()
+    except UnicodeDecodeError as error:
+        raise LeverError(advice) from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise LeverError(
+            f"Cannot read {path}: {getattr(error, 'strerror', '') or error}."
+        ) from error
+    if "\0" in text:
+        raise LeverError(advice)
+    return text
+
+
+def _sample(text: str, separator: str) -> list[list[str]]:
+    lines: Iterator[str] = (match.group() for match in re.finditer(r".*\n|.+", text))
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return list(islice(rows, SAMPLE_ROWS))
+
+
+def _regularity(rows: list[list[str]]) -> int:
+    """How many rows a separator splits at all, plus how many of them to the same width."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return widths.total() + max(widths.values(), default=0)
+
+
+def _check_workbook_size(path: Path) -> None:
+    """A sheet is read as one rectangle, which a single far-off cell can make huge."""
+    with zipfile.ZipFile(path) as archive:
+        check_limit(path, sum(p.file_size for p in archive.infolist()), "bytes", MOST_BYTES)
+        for name in (name for name in archive.namelist() if "worksheets/" in name):
+            with archive.open(name) as part:
+                corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', part.read(4096))
+            if corner:
+                width = sum((code - 64) * 26**k for k, code in enumerate(corner[1][::-1]))
+                subject = f"{path}, up to its cell {corner[1].decode()}{corner[2].decode()},"
+                check_limit(subject, int(corner[2]) * width, "cells", MOST_SHEET_CELLS)
+
+
+def _spelt(value: object) -> str:
+    """A typed cell as a CSV file would have it."""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
+def _categorical(cells: Sequence[str] | np.ndarray) -> pd.Categorical:
+    codes, words = pd.factorize(np.asarray(cells, dtype=object))
+    return pd.Categorical.from_codes(codes, pd.Index(words, dtype=object))

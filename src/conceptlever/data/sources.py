@@ -1,0 +1,127 @@
+"""Recognises what kind of source a path is."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from conceptlever.data.awa import awa_root, load_awa
+from conceptlever.data.cebab import cebab_root, load_cebab
+from conceptlever.data.cells import TABLE_SUFFIXES
+from conceptlever.data.chest import (
+    CHEST_OPTIONS,
+    chexpert_root,
+    load_chexpert,
+    load_mimic,
+    mimic_root,
+)
+from conceptlever.data.cifar import cifar_root, load_cifar
+from conceptlever.data.class_folders import CLASS_OPTIONS, class_folders_root, load_class_folders
+from conceptlever.data.cub import cub_root, load_cub
+from conceptlever.data.dataset import ConceptData
+from conceptlever.data.digits import load_digits
+from conceptlever.data.imagenet import imagenet_root, load_imagenet
+from conceptlever.data.images import IMAGE_SUFFIXES, ImageFiles, images_in
+from conceptlever.data.schema import Schema
+from conceptlever.data.sheets import set_name, split_of, tables_in
+from conceptlever.data.tables import TABLE_OPTIONS, load_tables
+from conceptlever.data.wbcatt import load_wbcatt, wbcatt_root
+from conceptlever.errors import LeverError, listed
+
+Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Options = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A kind of source: its name in messages, how to read it, and the options that it takes."""
+
+    what: str
+    read: Callable[[list[Path], Options, Schema | None], ConceptData]
+    options: tuple[str, ...] = ()
+
+
+def _fixed(what: str, load: Callable[..., ConceptData], *options: str) -> Reader:
+    """A folder whose layout settles its concepts."""
+    return Reader(what, lambda paths, given, like: load(paths[0], **given), options)
+
+
+def _open(what: str, load: Callable[..., ConceptData], *options: str) -> Reader:
+    """A folder whose concepts come from a table, so that a model's schema helps to read them."""
+    return Reader(what, lambda paths, given, like: load(paths[0], like, **given), options)
+
+
+DIGITS = Reader("the digits", lambda paths, options, like: load_digits())
+TABLES = Reader("a table", load_tables, TABLE_OPTIONS)
+CLASS_FOLDERS = _open("a folder for each class", load_class_folders, *CLASS_OPTIONS)
+# The data sets that are known by their folder, each after the function that finds its root.
+DATA_SETS: list[tuple[Callable[[Path], Path | None], Reader]] = [
+    (cub_root, _fixed("CUB", load_cub, "species", "class_level")),
+    (awa_root, _fixed("AwA2", load_awa)),
+    (cifar_root, _fixed("CIFAR-10", load_cifar)),
+    (cebab_root, _fixed("CEBaB", load_cebab, "training_set")),
+    (chexpert_root, _fixed("CheXpert", load_chexpert, *CHEST_OPTIONS)),
+    (mimic_root, _fixed("MIMIC-CXR", load_mimic, *CHEST_OPTIONS)),
+    (wbcatt_root, _open("WBCAtt", load_wbcatt, *TABLE_OPTIONS)),
+    (imagenet_root, _open("ImageNet", load_imagenet, *CLASS_OPTIONS)),
+]
+
+
+def recognise(source: Source, options: Options) -> tuple[Reader, list[Path]]:
+    paths = _paths(source)
+    if source in ("digits", ["digits"], ("digits",)):
+        return DIGITS, []
+    if len(paths) == 1 and paths[0].is_dir():
+        if known := _data_set(paths[0]):
+            return known
+        if "class_table" in options or class_folders_root(paths[0]):
+            return CLASS_FOLDERS, paths
+        return TABLES, _table_set(paths[0])
+    for path in paths:
+        if not path.exists():
+            raise LeverError(f"{path} does not exist. Give a table, a folder, or 'digits'.")
+        if path.suffix.lower() not in TABLE_SUFFIXES:
+            raise LeverError(f"{path} is not a table: one of {listed(TABLE_SUFFIXES)} is needed.")
+    return TABLES, paths
+
+
+def loose_images(source: Source) -> ImageFiles | None:
+    """The source's images, if it consists of images that no table or data set lists."""
+    paths = _paths(source)
+    if all(path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
+        return ImageFiles.checked(paths, [str(path) for path in paths])
+    folder = paths[0]
+    if source == "digits" or len(paths) > 1 or not folder.is_dir():
+        return None
+    if _data_set(folder) or tables_in(folder):
+        return None
+    if not (images := images_in(folder)):
+        raise LeverError(f"{folder} has neither images nor a table.")
+    return ImageFiles.checked(images, [path.relative_to(folder).as_posix() for path in images])
+
+
+def _paths(source: Source) -> list[Path]:
+    names = [source] if isinstance(source, str | os.PathLike) else list(source)
+    if not names or "" in names:
+        raise LeverError("No data was named.")
+    return [Path(name).expanduser() for name in names]
+
+
+def _data_set(folder: Path) -> tuple[Reader, list[Path]] | None:
+    return next(((reader, [root]) for find, reader in DATA_SETS if (root := find(folder))), None)
+
+
+def _table_set(folder: Path) -> list[Path]:
+    tables = tables_in(folder)
+    if not tables:
+        raise LeverError(
+            f"{folder} is not a known data set, and has neither a table nor a folder of images "
+            "for each class."
+        )
+    if len(set(map(set_name, tables))) > 1 or len(set(map(split_of, tables))) < len(tables):
+        raise LeverError(
+            f"The tables in {folder} are not one for each split: "
+            f"{listed(path.name for path in tables)}. Name the ones to read."
+        )
+    return tables

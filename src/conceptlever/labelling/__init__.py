@@ -1,0 +1,1 @@
+"""Concept labels from a vision-language model."""

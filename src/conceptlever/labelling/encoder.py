@@ -1,0 +1,99 @@
+"""A CLIP or SigLIP model, which puts images and phrases into one space."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from conceptlever.data.images import Images
+from conceptlever.errors import LeverError
+from conceptlever.files import staged
+from conceptlever.models.features import cache_folder
+from conceptlever.models.runtime import work_device
+from conceptlever.progress import track
+
+DEFAULT_MODEL = "google/siglip-base-patch16-224"
+KINDS = ("clip", "siglip")
+IMAGES_AT_ONCE = 16
+PHRASES_AT_ONCE = 64
+
+
+class Encoder:
+    """Gives embeddings of length 1, on the CPU.
+
+    Args:
+        name: A Hugging Face model's name, or its folder. No code that it holds is run.
+    """
+
+    def __init__(self, name: str) -> None:
+        try:
+            from transformers import AutoConfig, AutoModel, AutoProcessor
+        except ImportError as error:
+            raise LeverError("Labelling needs: pip install 'conceptlever[transformers]'") from error
+        try:
+            kind = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
+            if kind not in KINDS:
+                raise ValueError(f"it is a {kind} model, not CLIP or SigLIP.")
+            processor = AutoProcessor.from_pretrained(name, trust_remote_code=False)
+            model = AutoModel.from_pretrained(name, trust_remote_code=False)
+        except Exception as error:  # transformers and the hub have many kinds of error
+            raise LeverError(f"Cannot load the model {name!r}: {error}") from error
+        self._model = model.to(work_device(), torch.float32).eval()
+        self._tokenizer, pixels = processor.tokenizer, processor.image_processor
+        self._statistics = torch.tensor([pixels.image_mean, pixels.image_std])[..., None, None]
+
+    @torch.no_grad()
+    def phrases(self, phrases: Sequence[str]) -> Tensor:
+        most = self._model.config.text_config.max_position_embeddings
+        # SigLIP reads the last token, and was trained with every text padded to full length.
+        padding = "max_length" if self._model.config.model_type == "siglip" else "longest"
+        for phrase in phrases:
+            if len(self._tokenizer(phrase)["input_ids"]) > most:
+                raise LeverError(f"The model reads {most} tokens, and this has more: {phrase!r}.")
+        parts = []
+        for start in track(range(0, len(phrases), PHRASES_AT_ONCE), "Reading phrases"):
+            tokens = self._tokenizer(
+                list(phrases[start : start + PHRASES_AT_ONCE]),
+                padding=padding,
+                max_length=most if padding == "max_length" else None,
+                return_tensors="pt",
+            )
+            parts.append(_unit(self._model.get_text_features(**tokens.to(work_device()))))
+        return torch.cat(parts)
+
+    def images(self, images: Images) -> Tensor:
+        """Each batch is kept on disk, so a run that was stopped goes on from there."""
+        side = self._model.config.vision_config.image_size
+        images, (mean, deviation) = images.fitted_to((3, side, side), ()), self._statistics
+        batches = track(torch.arange(len(images)).split(IMAGES_AT_ONCE), "Reading images")
+        return torch.cat([self._batch((images.take(at) - mean) / deviation) for at in batches])
+
+    @torch.no_grad()
+    def _batch(self, pixels: Tensor) -> Tensor:
+        key = hashlib.sha256(self._digest + pixels.numpy().tobytes()).hexdigest()[:32]
+        path = cache_folder() / "embeddings" / f"{key}.npy"
+        try:
+            return torch.from_numpy(np.load(path))
+        except (OSError, ValueError, EOFError):
+            embedded = _unit(self._model.get_image_features(pixel_values=pixels.to(work_device())))
+        with staged(path) as new:
+            np.save(new, embedded.numpy())
+        return embedded
+
+    @cached_property
+    def _digest(self) -> bytes:
+        config = self._model.config.vision_config
+        digest = hashlib.sha256(f"{config.hidden_act} {config.num_attention_heads}".encode())
+        for weight in self._model.parameters():
+            digest.update(weight.detach().cpu().contiguous().numpy().data)
+        return digest.digest()
+
+
+def _unit(output: Any) -> Tensor:
+    # From version 5, transformers wraps the embeddings in an object.
+    return F.normalize(getattr(output, "pooler_output", output), dim=1).cpu()

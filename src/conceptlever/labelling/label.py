@@ -1,0 +1,138 @@
+"""`label`: writes a table of concept labels for images that have none."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from conceptlever.data.csv_text import csv_text
+from conceptlever.data.dataset import ConceptData
+from conceptlever.data.images import ImageFiles
+from conceptlever.data.inputs import Inputs
+from conceptlever.data.load import load_unlabelled
+from conceptlever.data.roles import LABELLED_BY
+from conceptlever.data.sources import Source
+from conceptlever.errors import LeverError, unknown_name
+from conceptlever.files import refuse_existing, staged, write_text
+from conceptlever.labelling.encoder import DEFAULT_MODEL, Encoder
+from conceptlever.labelling.phrases import PATH, Phrases, read_phrases
+from conceptlever.labelling.rules import FEWEST_COMPARED, RULES
+from conceptlever.progress import track
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """What `label` wrote.
+
+    Attributes:
+        shares: For each phrase, the share of the rows that got a yes.
+    """
+
+    path: Path
+    rows: int
+    has_classes: bool
+    shares: dict[str, float]
+
+
+def label(
+    data: Source | ConceptData,
+    phrases: Phrases,
+    out: str | os.PathLike[str],
+    *,
+    model: str = DEFAULT_MODEL,
+    rule: str = "relative",
+    sample: int | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Labelled:
+    """Label images with a vision-language model. A run that was stopped goes on when repeated.
+
+    Args:
+        data: Whatever `load_data` reads or returns, or images, or a folder of them.
+        phrases: A list, or a text file with one on each line. Each becomes a yes/no concept.
+        out: The CSV file to write, with the data's classes and splits. Images that have no files
+            of their own are written to a folder beside it.
+        model: A CLIP or SigLIP model: its Hugging Face name, or its folder.
+        rule: "relative", yes where a phrase fits an image much better than it fits the training
+            images; or "negation", yes where it fits at least as well as "not" and the phrase.
+        sample: Label only so many rows, drawn at random.
+        options: Arguments of `load_data`.
+    """
+    out, wording = Path(out).expanduser(), read_phrases(phrases)
+    if rule not in RULES:
+        raise unknown_name("rule", rule, RULES)
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise LeverError(f"The labels are written to a .csv file, which {out} is not.")
+    refuse_existing(out, overwrite)
+    source = data if isinstance(data, ConceptData) else load_unlabelled(data, **options)
+    inputs = source.inputs if isinstance(source, ConceptData) else source
+    if not inputs.are_images:
+        raise LeverError("Only images can be labelled, as floats in [0, 1]; these are not.")
+    rows = drawn(len(inputs), sample)
+    columns = _classes_and_splits(source, rows) if isinstance(source, ConceptData) else {}
+    compared = torch.tensor([s != "test" for s in columns.get("split", [""] * len(rows))])
+    if rule == "relative" and compared.sum() < FEWEST_COMPARED:
+        raise LeverError(
+            f"The relative rule compares each image with those that are not test rows, and needs "
+            f"{FEWEST_COMPARED} of them, not {compared.sum()}. Give more, or use --rule negation."
+        )
+
+    encoder = Encoder(model)
+    files = _files(inputs, rows, out)
+    present = RULES[rule](encoder, files, wording, compared)
+    maker = Path(model).resolve().name if Path(model).is_dir() else model
+    columns = {
+        PATH: [_seen_from(out, path) for path in files.paths],
+        **columns,
+        **dict(zip(wording, present.int().T.tolist(), strict=True)),
+        LABELLED_BY: [f"model-labelled by {maker} with the {rule} rule"] * len(rows),
+    }
+    write_text(out, csv_text([columns, *zip(*columns.values(), strict=True)]))
+    shares = dict(zip(wording, present.double().mean(0).tolist(), strict=True))
+    return Labelled(out, len(rows), "label" in columns, shares)
+
+
+def drawn(count: int, sample: int | None) -> Tensor:
+    """So many of the rows, in their order, and the same ones each time."""
+    if sample is not None and sample < 1:
+        raise LeverError(f"--sample (in Python, sample=) must be at least 1, not {sample}.")
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:sample].sort().values
+
+
+def _classes_and_splits(data: ConceptData, rows: Tensor) -> dict[str, list[str]]:
+    splits = {"split": data.split[rows.numpy()].tolist()}
+    classes = [(*data.classes, "")[index] for index in data.labels[rows].tolist()]
+    return {"label": classes} | splits if any(classes) else splits
+
+
+def _files(inputs: Inputs, rows: Tensor, out: Path) -> ImageFiles:
+    if isinstance(inputs, ImageFiles):
+        paths = tuple(inputs.paths[row] for row in rows.tolist())
+    else:
+        paths = tuple(_written(inputs, rows, out.with_name(f"{out.stem}_images")))
+    return ImageFiles(paths, tuple(map(str, paths)))
+
+
+def _written(inputs: Inputs, rows: Tensor, folder: Path) -> Iterator[Path]:
+    for row in track(rows.tolist(), "Writing images"):
+        pixels = (inputs.take(torch.tensor([row]))[0] * 255).round().byte().permute(1, 2, 0).numpy()
+        # With the content in its name, a file that is there already is the right one.
+        path = folder / f"{row:06d}-{hashlib.sha256(pixels.tobytes()).hexdigest()[:8]}.png"
+        if not path.is_file():
+            with staged(path) as new:
+                Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]).save(new)
+        yield path
+
+
+def _seen_from(table: Path, image: Path) -> str:
+    image = image.parent.resolve() / image.name
+    try:
+        return Path(os.path.relpath(image, table.parent.resolve())).as_posix()
+    except ValueError:  # on another drive
+        return image.as_posix()
