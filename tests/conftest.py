@@ -3,11 +3,25 @@ from toys import toy_data, toy_network
 
 import conceptlever as cl
 
+
+def attached(data):
+    return cl.attach(toy_network(), "1", data)
+
+
 # Every kind of model. The contract tests run over all of them.
 MAKERS = {
     "cbm": lambda data: cl.train(data, epochs=30),
     "blackbox": lambda data: cl.train(data, "blackbox", epochs=10),
-    "attached": lambda data: cl.attach(toy_network(), "1", data),
+    "attached": attached,
+    "sequential": lambda data: cl.train(data, "cbm-sequential", head="mlp", epochs=20),
+    "hard": lambda data: cl.train(data, "cbm-independent", hard=True, epochs=20),
+    "cem": lambda data: cl.train(data, "cem", epochs=15),
+    "tuned": lambda data: cl.tune(attached(data), data),
+    "tuned-cbm": lambda data: cl.tune(cl.train(data, epochs=10), data),
+    "finetune-i": lambda data: cl.tune(attached(data), data, "finetune-i", epochs=20),
+    "finetune-mt": lambda data: cl.tune(attached(data), data, "finetune-mt", epochs=30),
+    "finetune-a": lambda data: cl.tune(attached(data), data, "finetune-a"),
+    "posthoc": lambda data: cl.tune(attached(data), data, "posthoc-cbm-residual", epochs=40),
 }
 
 

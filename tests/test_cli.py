@@ -9,7 +9,6 @@ import torch
 from toys import toy_network, toy_tensors, write_image_table
 
 from conceptlever.cli import main
-from conceptlever.measure.predictions import as_text
 
 INPUTS = [f"x{i}" for i in range(8)]
 
@@ -123,10 +122,3 @@ def test_a_mistake_gives_one_message_and_no_output(command, spoil, cause, run, f
     assert cause in message
     assert not out
     assert set(tmp_path.iterdir()) - {tmp_path / "cache"} == before
-
-
-@pytest.mark.parametrize(
-    ("cell", "written"), [("=1+1", "'=1+1"), ("@a", "'@a"), ("-a", "'-a"), ("-1", "-1"), ("a", "a")]
-)
-def test_text_never_opens_as_a_formula(cell, written):
-    assert as_text(cell) == written

@@ -7,26 +7,38 @@ from conceptlever.errors import LeverError as LeverError
 
 if TYPE_CHECKING:
     from conceptlever.auditing.audit import audit as audit
+    from conceptlever.auditing.curves import correction_curve as correction_curve
+    from conceptlever.auditing.curves import label_curve as label_curve
     from conceptlever.data.dataset import ConceptData as ConceptData
     from conceptlever.data.load import load_data as load_data
+    from conceptlever.measure.input_change import smallest_input_change as smallest_input_change
     from conceptlever.models.base import LeverModel as LeverModel
     from conceptlever.models.loading import load as load
     from conceptlever.solvers.edit import edit_representation as edit_representation
     from conceptlever.solvers.flip import smallest_flip as smallest_flip
     from conceptlever.training.attach import attach as attach
+    from conceptlever.training.harden import harden as harden
+    from conceptlever.training.spectra import Spectra as Spectra
     from conceptlever.training.train import train as train
+    from conceptlever.training.tune import tune as tune
 
 # The public names. Each is imported on first use, so that `conceptlever --help` needs no torch.
 _HOMES = {
     "ConceptData": "data.dataset",
     "LeverModel": "models.base",
+    "Spectra": "training.spectra",
     "attach": "training.attach",
     "audit": "auditing.audit",
+    "correction_curve": "auditing.curves",
     "edit_representation": "solvers.edit",
+    "harden": "training.harden",
+    "label_curve": "auditing.curves",
     "load": "models.loading",
     "load_data": "data.load",
     "smallest_flip": "solvers.flip",
+    "smallest_input_change": "measure.input_change",
     "train": "training.train",
+    "tune": "training.tune",
 }
 __all__ = ["LeverError"]
 __all__ += _HOMES

@@ -200,6 +200,16 @@ class ConceptSet:
         owner = self.layout(scores.device).answer_concept
         return scores.new_zeros(len(scores), len(self)).index_add(1, owner, scores)
 
+    def normalise(self, odds: Tensor) -> Tensor:
+        """Scale scores of answers (N x A) so that each concept's sum to 1."""
+        return odds / self.sum_answers(odds)[:, self.layout(odds.device).answer_concept]
+
+    def from_odds(self, odds: Tensor) -> Tensor:
+        """Positive scores of answers (N x A) to concept probabilities (N x K)."""
+        layout = self.layout(odds.device)
+        own = self.normalise(odds) * ~layout.answer_negated
+        return odds.new_zeros(len(odds), self.width).index_add(1, layout.answer_column, own)
+
     def known(self, concepts: Tensor) -> Tensor:
         """Which concepts are set (N x Q)."""
         return ~concepts[:, self.layout(concepts.device).first_column].isnan()

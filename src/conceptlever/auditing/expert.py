@@ -1,13 +1,17 @@
 """The audit's first question: how much does an expert gain?"""
 
-from dataclasses import asdict
+import math
 
+import torch
 from torch import Tensor
 
+from conceptlever.auditing import questions, readings
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.section import Finding, Section, Trial
-from conceptlever.measure.corrections import correction_curve
-from conceptlever.measure.estimates import gain_in_share, share_of
+from conceptlever.measure.estimates import gain_in_share, jackknifed, mean_of, share_of
+from conceptlever.measure.policies import SHARES, Interview, interview
+from conceptlever.measure.scores import gap_closed, intervenability
+from conceptlever.training.ceiling import ceiling_logits
 
 TERMS = {
     "accuracy": Term("Accuracy", "share", "exact", "Test rows classified correctly, unedited."),
@@ -20,12 +24,39 @@ TERMS = {
     "correction_gain": Term(
         "Gain from corrections", "points", "exact", "The difference of the two, row by row."
     ),
+    "ceiling_accuracy": Term(
+        "Ceiling",
+        "share",
+        "estimate",
+        "The accuracy of a new head, given the model's representation and all true concepts.",
+    ),
+    "gap_closed": Term(
+        "Gap to the ceiling closed",
+        "share",
+        "estimate",
+        "The gain, as a share of the way from accuracy to ceiling. It can pass 100%.",
+    ),
+    "correction_area": Term(
+        "Area under the correction curve",
+        "share",
+        "exact",
+        "Mean accuracy from none to all of the concepts corrected, in random order.",
+    ),
+    "intervenability": Term(
+        "Intervenability",
+        "nats",
+        "exact",
+        "The mean fall in cross-entropy when a random half of the concepts is corrected.",
+    ),
+    **questions.TERMS,
+    **readings.TERMS,
 }
 
 
 def audit_corrections(trial: Trial) -> Section:
     section = Section({"accuracy": share_of(trial.correct)})
     section.findings += _accuracy_findings(trial)
+    readings.add_class_scores(section, trial)
     labelled = trial.model.concept_set.known(trial.truth).any(1)
     if not labelled.all():
         section.findings.append(
@@ -39,16 +70,44 @@ def audit_corrections(trial: Trial) -> Section:
         )
     if not labelled.any():
         return section
-    curve = correction_curve(trial.model, trial.state, trial.truth)
-    right = curve.logits.argmax(2) == trial.labels
-    section.figures["corrected_accuracy"] = share_of(right[-1])
-    section.figures["correction_gain"] = gain_in_share(trial.correct, right[-1])
-    section.details["correction_curve"] = [
-        {"share": share, **asdict(share_of(hits))}
-        for share, hits in zip(curve.shares, right, strict=True)
-    ]
+    logits = interview(trial.model, trial.state, trial.truth, trial.labels, Interview())
+    right = logits.argmax(2) == trial.labels
+    shares = torch.tensor(SHARES, device=right.device)
+    section.figures |= {
+        "corrected_accuracy": share_of(right[-1]),
+        "correction_gain": gain_in_share(trial.correct, right[-1]),
+        "correction_area": mean_of(torch.trapezoid(right.T.float(), shares), bounds=(0, 1)),
+        "intervenability": mean_of(
+            intervenability(trial.logits, logits[SHARES.index(0.5)], trial.labels)
+        ),
+    }
+    section.details["correction_curve"] = questions.points(right)
     section.findings.append(_lever_finding(trial.correct, right[-1]))
+    _add_ceiling(section, trial, right[-1])
+    readings.add_corrected_calibration(section, trial, logits[-1])
+    worth = questions.add_policies(section, trial, right)
+    readings.add_concept_quality(section, trial, worth)
     return section
+
+
+def _add_ceiling(section: Section, trial: Trial, after: Tensor) -> None:
+    if (logits := ceiling_logits(trial.model, trial.data, trial.rows)) is None:
+        return
+    before, top = trial.correct, logits.argmax(1) == trial.labels
+    ceiling = section.figures["ceiling_accuracy"] = share_of(top)
+    # A share of a gap that may not exist would be noise.
+    if (gain_in_share(before, top).low or 0) <= 0:
+        return
+    closed = section.figures["gap_closed"] = jackknifed(
+        lambda rows: gap_closed(before[rows], after[rows], top[rows]), top, (-math.inf, math.inf)
+    )
+    if (gain_in_share(after, top).low or 0) > 0 and (closed.value or 0) < 0.75:
+        text = (
+            f"Corrections close {closed.value:.0%} of the gap to the ceiling: a head that is given "
+            f"the true concepts reaches {ceiling.value:.1%}."
+        )
+        advice = "Tune the model, so that corrections count for more."
+        section.findings.append(Finding("below-ceiling", "warning", text, advice))
 
 
 def _accuracy_findings(trial: Trial) -> list[Finding]:

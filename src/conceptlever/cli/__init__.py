@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from conceptlever.cli import building, demo, using
+from conceptlever.cli import building, demo, improving, labelling, studying, using
 from conceptlever.errors import LeverError
 from conceptlever.progress import showing_progress
 
@@ -21,11 +21,16 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     using.inspect,
     building.train,
     building.attach,
+    improving.tune,
+    improving.harden,
     using.audit,
     using.predict,
+    studying.curve,
+    labelling.label,
 )
 for place, command in enumerate(COMMANDS):
     app.command(command, sort_key=place)
+app.command(studying.reproduce)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

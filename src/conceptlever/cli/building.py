@@ -1,6 +1,7 @@
 """Commands that write a model folder."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +21,33 @@ from conceptlever.errors import LeverError
 Out = Annotated[Path, Parameter(help="The model folder to write.")]
 
 
+@Parameter(name="*", group="Options of --method spectra")
+@dataclass(frozen=True, kw_only=True)
+class SpectraOptions:
+    """SPECTRA's settings, where they are not to be the published ones.
+
+    Args:
+        strength: The weight of the stability loss; 0.083 by default.
+        variant: Take the distance at the true concepts, as published, or at the predicted ones.
+        sparsity: The weight of an L1 penalty on the head; 0 by default.
+        accuracy_budget: Lower the strength whenever validation accuracy falls by more than this.
+    """
+
+    strength: float | None = None
+    variant: str | None = None
+    sparsity: float | None = None
+    accuracy_budget: float | None = None
+
+    def applied_to(self, method: str) -> "str | cl.Spectra":
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if given and method != "spectra":
+            raise LeverError(f"--{next(iter(given)).replace('_', '-')} needs --method spectra.")
+        return cl.Spectra(**given) if given else method
+
+
+DEFAULT_SPECTRA_OPTIONS = SpectraOptions()
+
+
 def train(
     data: Data,
     *,
@@ -27,25 +55,36 @@ def train(
     method: str = "cbm",
     backbone: str | None = None,
     train_backbone: Annotated[bool | None, Parameter(negative="--freeze-backbone")] = None,
+    head: str = "linear",
+    hard: bool = False,
+    corrections: Annotated[bool, Parameter(negative="--no-corrections")] = True,
     epochs: int | None = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    spectra: SpectraOptions = DEFAULT_SPECTRA_OPTIONS,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
     """Train a model that has a lever.
 
     Args:
-        method: cbm, a concept bottleneck model; or blackbox, a plain classifier with a probe.
+        method: cbm, a concept bottleneck model; cbm-sequential; cbm-independent; cem, a concept
+            embedding model; blackbox, a plain classifier with a probe; or spectra.
         backbone: small, mlp, or a timm model. By default ResNet-18 for photographs, else small.
         train_backbone: By default a pretrained backbone is frozen, and its features are cached.
+        head: linear or mlp.
+        hard: For a bottleneck, round each concept, so that nothing else reaches the head.
+        corrections: Set random concepts to the truth in training, as an expert will later.
         epochs: By default chosen from the number of rows.
     """
-    _write(
+    write_model(
         lambda: cl.train(
             options.load(data),
-            method,
+            spectra.applied_to(method),
             backbone=backbone,
             train_backbone=train_backbone,
+            head=head,
+            hard=hard,
+            corrections=corrections,
             epochs=epochs,
             seed=seed,
         ),
@@ -63,6 +102,8 @@ def attach(
     weights: Path | None = None,
     mean: str | None = None,
     std: str | None = None,
+    probe: str = "linear",
+    distance: str = "euclidean",
     seed: Seed = 0,
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
@@ -75,14 +116,18 @@ def attach(
         weights: Its state dict, as safetensors or from torch.save. No code in it is run.
         mean: The channel means that the network expects to be taken off its inputs, as r,g,b.
         std: The deviations that go with --mean. For timm:NAME, both default to timm's.
+        probe: linear or nonlinear.
+        distance: What an edit keeps small: euclidean or cosine.
     """
-    _write(
+    write_model(
         lambda: cl.attach(
             network if network.startswith("timm:") else build_network(network),
             layer,
             options.load(data),
             weights=weights,
             normalise=_normalisation(mean, std),
+            probe=probe,
+            distance=distance,
             seed=seed,
         ),
         out,
@@ -102,7 +147,7 @@ def _normalisation(mean: str | None, std: str | None) -> tuple[list[float], list
     return means, deviations
 
 
-def _write(make: Callable[[], "cl.LeverModel"], out: Path, overwrite: bool) -> None:
+def write_model(make: Callable[[], "cl.LeverModel"], out: Path, overwrite: bool) -> None:
     """Check the place first, so that no training is wasted."""
     from conceptlever.models.folder import check_writable
 

@@ -1,6 +1,4 @@
-"""What an expert gains by setting concepts to their true values."""
-
-from dataclasses import dataclass
+"""Corrections as an expert would give them, and the logits that follow."""
 
 import torch
 from torch import Tensor
@@ -8,17 +6,6 @@ from torch import Tensor
 from conceptlever.concepts import ConceptSet
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, chunk_size, take
-from conceptlever.progress import track
-
-SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
-
-
-@dataclass(frozen=True)
-class Curve:
-    """Logits (S x N x C) after each of S shares of a row's labelled concepts has been set."""
-
-    shares: tuple[float, ...]
-    logits: Tensor
 
 
 def corrected_logits(model: LeverModel, state: State, edits: Tensor) -> Tensor:
@@ -48,13 +35,11 @@ def revealed(concepts: ConceptSet, truth: Tensor, order: Tensor, share: float) -
     return concepts.reveal(truth, order < count)
 
 
-@torch.no_grad()
-def correction_curve(
-    model: LeverModel, state: State, truth: Tensor, shares: tuple[float, ...] = SHARES
-) -> Curve:
-    order = random_order(model.concept_set, truth)
-    logits = [
-        corrected_logits(model, state, revealed(model.concept_set, truth, order, share))
-        for share in track(shares, "Correcting concepts")
-    ]
-    return Curve(shares, torch.stack(logits))
+def mistaken(concepts: ConceptSet, truth: Tensor, rate: float | Tensor) -> Tensor:
+    """A fallible expert's answers: each is, with probability `rate`, another value at random."""
+    chances = concepts.to_answers(truth).nan_to_num()
+    _, right = concepts.best_answers(chances)
+    _, wrong = concepts.best_answers(torch.rand_like(chances).scatter(1, right, -1))
+    errs = concepts.known(truth) & (torch.rand_like(right, dtype=truth.dtype) < rate)
+    errors = concepts.reveal(concepts.from_answers(wrong).to(truth), errs)
+    return torch.where(errors.isnan(), truth, errors)

@@ -1,12 +1,15 @@
 """Figures with their sample size and a 95% interval."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from scipy import stats
 from torch import Tensor
 
 Z = 1.959964
+JACKKNIFE_GROUPS = 12
 
 
 @dataclass(frozen=True)
@@ -41,13 +44,35 @@ def gain_in_share(before: Tensor, after: Tensor) -> Estimate:
     return Estimate((won - lost) / n, max(-1, centre - reach), min(1, centre + reach), n)
 
 
-def mean_of(values: Tensor) -> Estimate:
+def mean_of(values: Tensor, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Estimate:
     """The mean, with Student's interval."""
     if (n := len(values)) < 2:
         return Estimate(float(values[0]) if n else None, n=n)
     mean = float(values.double().mean())
     reach = float(stats.t.ppf(0.975, n - 1) * values.double().std() / math.sqrt(n))
-    return Estimate(mean, mean - reach, mean + reach, n)
+    return Estimate(mean, max(bounds[0], mean - reach), min(bounds[1], mean + reach), n)
+
+
+def jackknifed(
+    statistic: Callable[[Tensor], float], like: Tensor, bounds: tuple[float, float] = (0, 1)
+) -> Estimate:
+    """Any smooth statistic of a mask of rows, with an interval from leaving out groups of them.
+
+    Args:
+        like: Has the number of rows, and their device.
+    """
+    n = len(like)
+    groups = min(n, JACKKNIFE_GROUPS)
+    group = torch.randperm(n, generator=torch.Generator().manual_seed(0)).to(like.device) % groups
+    if not math.isfinite(value := statistic(group >= 0)):
+        return Estimate(None, n=n)
+    rest = [statistic(group != g) for g in range(groups)] if groups > 2 else [math.nan]
+    error = float(torch.tensor(rest).double().std(correction=0)) * math.sqrt(groups - 1)
+    # No spread at all, as when every row is right, would claim a certainty that n rows cannot give.
+    if not error > 1e-12:
+        return Estimate(value, n=n)
+    reach = float(stats.t.ppf(0.975, groups - 1)) * error
+    return Estimate(value, max(bounds[0], value - reach), min(bounds[1], value + reach), n)
 
 
 def median_of(values: Tensor) -> Estimate:

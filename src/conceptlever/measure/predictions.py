@@ -1,12 +1,9 @@
 """A model's predictions for a whole data set, as a table."""
 
-import csv
-import io
-import re
-
 import torch
 from torch import Tensor
 
+from conceptlever.data.csv_text import csv_text
 from conceptlever.data.edit_table import KEY
 from conceptlever.data.inputs import Inputs
 from conceptlever.models.base import LeverModel
@@ -20,21 +17,18 @@ ROWS_AT_ONCE = 512
 @torch.no_grad()
 def predictions_csv(model: LeverModel, inputs: Inputs, edits: Tensor) -> str:
     """For each input: its class, each class's probability, and the concepts after `edits`."""
-    model, text = working_copy(model), io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    model = working_copy(model)
     titles = [KEY, "prediction", *(f"p({name})" for name in model.classes), *model.concept_names]
-    writer.writerow(map(as_text, titles))
+    parts = [csv_text([titles])]
     for rows in track(torch.arange(len(inputs)).split(ROWS_AT_ONCE), "Predicting"):
         state = model.edit(model.lift(features_of(model.backbone, inputs, rows)), edits[rows])
         logits = model.decide(state)
         numbers = torch.cat([logits.softmax(1), model.read(state)], dim=1).tolist()
-        for row, best, values in zip(rows.tolist(), logits.argmax(1), numbers, strict=True):
-            names = map(as_text, (inputs.name(row), model.classes[best]))
-            writer.writerow([*names, *(f"{value:.5g}" for value in values)])
-    return text.getvalue()
-
-
-def as_text(cell: str) -> str:
-    """Keep a spreadsheet from running the cell as a formula."""
-    risky = cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if risky and not re.fullmatch(r"[+-]\d+(\.\d+)?", cell) else cell
+        lines = zip(rows.tolist(), logits.argmax(1).tolist(), numbers, strict=True)
+        parts.append(
+            csv_text(
+                [inputs.name(row), model.classes[best], *(f"{value:.5g}" for value in values)]
+                for row, best, values in lines
+            )
+        )
+    return "".join(parts)

@@ -19,6 +19,9 @@ from conceptlever.models.folder import check_writable, write_folder
 from conceptlever.models.runtime import evaluating, sample_weight
 from conceptlever.models.state import State
 
+# Each kind of model by its name. A kind enters when its class is defined.
+KINDS: dict[str, type["LeverModel"]] = {}
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -39,6 +42,15 @@ class LeverModel(nn.Module, ABC):
     kind: ClassVar[str]
     # True if `edit` hands the concepts straight to the head, so that they have a distance to flip.
     head_takes_concepts: ClassVar[bool] = False
+    # True if `edit` moves the backbone's activation "z", and the network's own tail decides.
+    edits_activation: ClassVar[bool] = False
+    # False if `read` tells nothing of the input, and only gives back what was set.
+    reads_concepts = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "kind" in vars(cls):
+            KINDS.setdefault(cls.kind, cls)
 
     def __init__(self, schema: Schema, backbone: Backbone, **settings: Any) -> None:
         """`settings` are the subclass's other arguments, as plain values, to be saved."""
@@ -57,6 +69,11 @@ class LeverModel(nn.Module, ABC):
     @property
     def classes(self) -> tuple[str, ...]:
         return self.schema.classes
+
+    @property
+    def untuned(self) -> "LeverModel":
+        """The model as it was before `tune` gave it a new way to take edits; else itself."""
+        return self
 
     def forward(self, x: Tensor) -> Tensor:
         return self.decide(self.encode(x))
@@ -87,6 +104,10 @@ class LeverModel(nn.Module, ABC):
     @abstractmethod
     def decide(self, state: State) -> Tensor:
         """Class logits, N x C."""
+
+    def concept_logits(self, state: State) -> Tensor:
+        """The logits behind an unedited state's readings, for a loss that does not saturate."""
+        return state["concept_logits"]
 
     def affine_head(self, state: State) -> tuple[Tensor, Tensor] | None:
         """Weight (C x K) and bias (C, or N x C) if the logits are affine in the concepts."""

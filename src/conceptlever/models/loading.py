@@ -12,14 +12,11 @@ from torch import Tensor, nn
 
 from conceptlever.data.schema import Schema
 from conceptlever.errors import LeverError, listed
+from conceptlever.models import appended, bottleneck, embedding, probed, tuned  # noqa: F401
 from conceptlever.models.backbone import Backbone
-from conceptlever.models.base import LeverModel
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.base import KINDS, LeverModel
 from conceptlever.models.folder import read_folder
-from conceptlever.models.probed import ProbedModel
 from conceptlever.models.runtime import isolated
-
-KINDS: dict[str, type[LeverModel]] = {model.kind: model for model in (BottleneckModel, ProbedModel)}
 
 
 def load(folder: str | Path, *, network: nn.Module | None = None) -> LeverModel:

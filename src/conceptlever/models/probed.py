@@ -1,15 +1,15 @@
 """A black box with a probe (Laguna et al., 2024): an edit moves the activation."""
 
-from typing import cast
-
 from torch import Tensor, nn
 
 from conceptlever.data.schema import Schema
+from conceptlever.errors import unknown_name
 from conceptlever.models.backbone import Backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.layers import Probe
 from conceptlever.models.state import State
 from conceptlever.solvers.edit import edit_representation
+from conceptlever.solvers.edit_general import DISTANCES, edit_through
 
 
 class ProbedModel(LeverModel):
@@ -21,24 +21,42 @@ class ProbedModel(LeverModel):
 
     Args:
         strength: How much matching the edit counts, against staying near the activation.
+        probe: "linear" or "nonlinear".
+        distance: "euclidean" or "cosine".
     """
 
     kind = "probed"
+    edits_activation = True
 
-    def __init__(self, schema: Schema, backbone: Backbone, strength: float = 1.0) -> None:
-        super().__init__(schema, backbone, strength=strength)
-        self.probe = Probe(backbone.width, schema.concepts.width)
+    def __init__(
+        self,
+        schema: Schema,
+        backbone: Backbone,
+        strength: float = 1.0,
+        probe: str = "linear",
+        distance: str = "euclidean",
+    ) -> None:
+        if distance not in DISTANCES:
+            raise unknown_name("distance", distance, DISTANCES)
+        super().__init__(schema, backbone, strength=strength, probe=probe, distance=distance)
+        self.probe = Probe(backbone.width, schema.concepts.width, probe)
 
     def lift(self, features: State) -> State:
         return features
 
+    def concept_logits(self, state: State) -> Tensor:
+        return self.probe(state["z"])
+
     def read(self, state: State) -> Tensor:
-        return self.concept_set.activate(self.probe(state["z"]))
+        return self.concept_set.activate(self.concept_logits(state))
 
     def _edit(self, state: State, edits: Tensor) -> State:
-        start, net = self.probe.standardise(state["z"]), cast(nn.Linear, self.probe.net)
+        start, net = self.probe.standardise(state["z"]), self.probe.net
         strength, groups = self.settings["strength"], self.concept_set.groups
-        end = edit_representation(start, net.weight, net.bias, edits, strength, groups).z
+        if isinstance(net, nn.Linear) and self.settings["distance"] == "euclidean":
+            end = edit_representation(start, net.weight, net.bias, edits, strength, groups).z
+        else:
+            end = edit_through(start, net, edits, strength, groups, self.settings["distance"]).z
         return {**state, "z": state["z"] + (end - start) * self.probe.standardise.scale}
 
     def decide(self, state: State) -> Tensor:

@@ -26,6 +26,8 @@ def attach(
     *,
     weights: str | Path | None = None,
     normalise: tuple[Sequence[float], Sequence[float]] | None = None,
+    probe: str = "linear",
+    distance: str = "euclidean",
     seed: int = 0,
 ) -> ProbedModel:
     """Put a concept probe on one layer of a copy of a trained network.
@@ -40,6 +42,8 @@ def attach(
         weights: A state dict to load first, as safetensors or saved by `torch.save`.
         normalise: The channel means and deviations that the network expects to have been applied
             to its inputs. For "timm:NAME" the default is timm's; else there is none.
+        probe: "linear", or "nonlinear", which has two hidden layers and is slower to edit through.
+        distance: What an edit keeps small: "euclidean" or "cosine".
     """
     with isolated(seed):
         blueprint = None
@@ -57,7 +61,8 @@ def attach(
                 f"The network gives {count} logits, but the data has {len(data.classes)} classes: "
                 f"{listed(data.classes)}. List the network's classes in order with --classes."
             )
-        model = ProbedModel(data.schema, backbone).to(sample_weight(ours))
+        model = ProbedModel(data.schema, backbone, probe=probe, distance=distance)
+        model.to(sample_weight(ours))
         fit_lever(model.eval().requires_grad_(False), Feed(data, backbone, frozen=True))
         return model.to(sample_weight(network))
 

@@ -46,17 +46,35 @@ class Feed:
 
     def features(self, at: Tensor) -> State:
         """The backbone's output. Unless it is frozen, gradients reach it."""
-        return take(self._cached, at) if self.frozen else self.backbone(self.inputs(at))
+        return take(self._cached, at) if self.frozen else self.run(self.inputs(at))
+
+    def run(self, x: Tensor, backbone: Backbone | None = None) -> State:
+        """A pass for training. On a GPU, photographs go through in bfloat16."""
+        backbone = backbone or self.backbone
+        if not (self._are_photographs and x.is_cuda and torch.cuda.is_bf16_supported(False)):
+            return backbone(x)
+        # A user's own class may call `view`, which channels-last breaks.
+        x = x.contiguous(memory_format=torch.channels_last) if backbone.blueprint else x
+        with torch.autocast("cuda", torch.bfloat16):
+            return {key: value.to(x.dtype) for key, value in backbone(x).items()}
+
+    def labelled(self, at: Tensor | None = None) -> Tensor:
+        """Those of these positions, or of all, that have a concept label."""
+        at = torch.arange(len(self.rows)) if at is None else at
+        return at[self.has_concepts[at]]
 
     def freeze(self) -> None:
         """From here on, treat the backbone as it now is as fixed."""
         self.frozen = True
         self.backbone.eval()
+        vars(self).pop("_cached", None)
 
     def inputs(self, at: Tensor) -> Tensor:
         """Raw inputs on the device, cropped at random while the backbone is in training mode."""
-        x = self.data.inputs.take(self.rows[at]) if self._resident is None else self._resident[at]
-        x = x.to(self.labels.device)
+        if self._resident is None:
+            x = self.data.inputs.take(self.rows[at.cpu()]).to(self.labels.device)
+        else:
+            x = self._resident[at]
         if self.backbone.training and self._are_photographs:
             return _random_crops(x)
         return x

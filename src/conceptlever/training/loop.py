@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -36,6 +36,12 @@ class Schedule:
         if self.epochs < 1:
             raise LeverError(f"Training needs at least one epoch, not {self.epochs}.")
 
+    def lasting(self, epochs: int | None) -> "Schedule":
+        """The same shape over another number of epochs, if one is given."""
+        if epochs is None:
+            return self
+        return replace(self, epochs=epochs, warmup=self.warmup * epochs / self.epochs)
+
     def rate_at(self, epoch: float) -> float:
         if epoch < self.warmup:
             return self.rate * epoch / self.warmup
@@ -68,7 +74,9 @@ def fit(
     # Batches of nearly equal size, as a last batch of one row would break batch norm.
     count = math.ceil(len(rows) / schedule.batch_size)
     for epoch in track(range(schedule.epochs), title):
-        for step, batch in enumerate(rows[torch.randperm(len(rows))].tensor_split(count)):
+        # On the device, so that no step has to wait for its indices.
+        order = rows[torch.randperm(len(rows))].to(trained[0].device)
+        for step, batch in enumerate(order.tensor_split(count)):
             now = epoch + (step + 0.5) / count
             optimiser.param_groups[0]["lr"] = schedule.rate_at(now)
             value = loss(batch, now)

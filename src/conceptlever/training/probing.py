@@ -33,7 +33,7 @@ class Fold:
 
 def concept_folds(feed: Feed) -> list[Fold]:
     """Training against validation rows if both have enough labels, else cross-validation."""
-    train, val = (rows[feed.has_concepts[rows]] for rows in (feed.train, feed.val))
+    train, val = feed.labelled(feed.train), feed.labelled(feed.val)
     if min(len(train), len(val)) >= FEWEST_ROWS:
         return [Fold(train, val)]
     rows = torch.cat([train, val])
@@ -53,17 +53,22 @@ def fit_probe(probe: Probe, feed: Feed, folds: list[Fold]) -> list[Probe]:
     probe.standardise.fit(z)
     u, truth = probe.standardise(z), feed.concepts
     weights = concepts.balancing_weights(truth)
-    nn.init.zeros_(probe.net.get_parameter("weight"))
+    linear = isinstance(probe.net, nn.Linear)
+    if linear:
+        nn.init.zeros_(probe.net.get_parameter("weight"))
     best, least = [], torch.inf
     trials = [copy.deepcopy(probe) for _ in folds]
     for penalty in track(PENALTIES, "Fitting the probe"):
         loss = 0.0
+        # A convex fit goes on from the last one. Hidden units that a penalty killed stay dead.
+        trials = trials if linear else [copy.deepcopy(probe) for _ in folds]
         for trial, fold in zip(trials, folds, strict=True):
             _fit(trial.net, u[fold.fit], truth[fold.fit], concepts, weights, penalty)
             loss += float(concepts.loss(trial.net(u[fold.check]), truth[fold.check], weights))
-        if loss >= least:
+        if loss < least:
+            best, least, chosen = copy.deepcopy(trials), loss, penalty
+        elif linear:
             break
-        best, least, chosen = copy.deepcopy(trials), loss, penalty
     probe.load_state_dict(best[0].state_dict())
     if len(folds) > 1:
         rows = torch.cat([fold.check for fold in folds])
@@ -84,13 +89,16 @@ def _fit(
 @torch.no_grad()
 def choose_strength(model: ProbedModel, feed: Feed, folds: list[Fold], probes: list[Probe]) -> None:
     """Keep the strength with the best Brier score when half, and when all, concepts are set."""
-    final, scores = model.probe, dict.fromkeys(STRENGTHS, 0.0)
+    # A shift of length s turns a standardised activation by a cosine distance of about s² / 2d.
+    unit = 1.0 if model.settings["distance"] == "euclidean" else 1 / model.backbone.width
+    strengths = [strength * unit for strength in STRENGTHS]
+    final, scores = model.probe, dict.fromkeys(strengths, 0.0)
     for fold, probe in zip(folds, probes, strict=True):
         rows = fold.check[torch.randperm(len(fold.check))[: STRENGTH_ROWS // len(folds)]]
         state, truth = feed.features(rows), feed.concepts[rows]
         half = revealed(model.concept_set, truth, random_order(model.concept_set, truth), 0.5)
         model.probe = probe
-        for strength in track(STRENGTHS, "Choosing the strength"):
+        for strength in track(strengths, "Choosing the strength"):
             model.settings["strength"] = strength
             for edits in (half, truth):
                 logits = corrected_logits(model, state, edits)

@@ -9,9 +9,15 @@ from torch import Tensor, nn
 
 from conceptlever.concepts import ConceptSet
 from conceptlever.models.base import LeverModel
+from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.probed import ProbedModel
+from conceptlever.models.state import State
 from conceptlever.training.feed import Feed
-from conceptlever.training.loop import Schedule, fit
+from conceptlever.training.loop import Schedule, epochs_for, fit
+
+# The weight of the mean concept loss, beside the class loss.
+CONCEPT_WEIGHT = 5.0
+HEAD_STEPS, HEAD_RATE = 600, 2e-2
 
 
 def random_corrections(concepts: ConceptSet, truth: Tensor, share: float | None = None) -> Tensor:
@@ -30,28 +36,64 @@ def training(model: LeverModel, feed: Feed) -> Iterator[list[nn.Parameter]]:
     model.eval()
 
 
-def fit_jointly(
-    model: LeverModel, feed: Feed, schedule: Schedule, concept_weight: float, corrections: bool
-) -> None:
-    """Class and concept loss together, for a model whose state has "concept_logits".
+def class_loss(
+    model: LeverModel, state: State, labels: Tensor, truth: Tensor, corrections: bool
+) -> Tensor:
+    """With `corrections`, half of the loss is taken after random true concepts are set, so that
+    the head learns to read 0 and 1 as an expert means them."""
+    loss = F.cross_entropy(model.decide(state), labels)
+    if not corrections:
+        return loss
+    edited = model.edit(state, random_corrections(model.concept_set, truth))
+    return (loss + F.cross_entropy(model.decide(edited), labels)) / 2
 
-    With `corrections`, half of the class loss is taken after random true concepts are set, so
-    that the head learns to read 0 and 1 as an expert means them.
-    """
-    concepts = model.concept_set
-    rows = learning_rows(feed)
-    weights = concepts.balancing_weights(feed.concepts[rows])
+
+def fit_jointly(
+    model: LeverModel,
+    feed: Feed,
+    schedule: Schedule,
+    concept_weight: float,
+    corrections: bool,
+    balanced: bool = True,
+) -> None:
+    """The class loss and the mean concept loss together."""
+    concepts, rows = model.concept_set, learning_rows(feed)
+    weights = concepts.balancing_weights(feed.concepts[rows]) if balanced else None
 
     def loss(at: Tensor, epoch: float) -> Tensor:
-        state, labels, truth = model.lift(feed.features(at)), feed.labels[at], feed.concepts[at]
-        total = F.cross_entropy(model.decide(state), labels)
-        if corrections:
-            edited = model.edit(state, random_corrections(concepts, truth))
-            total = (total + F.cross_entropy(model.decide(edited), labels)) / 2
-        return total + concept_weight * concepts.loss(state["concept_logits"], truth, weights)
+        state, truth = model.lift(feed.features(at)), feed.concepts[at]
+        misread = concepts.loss(model.concept_logits(state), truth, weights)
+        return (
+            class_loss(model, state, feed.labels[at], truth, corrections) + concept_weight * misread
+        )
 
     with training(model, feed) as parameters:
         fit(parameters, loss, rows, schedule)
+
+
+def fit_in_stages(
+    model: BottleneckModel, feed: Feed, schedule: Schedule, independent: bool, corrections: bool
+) -> None:
+    """The concept predictor first, then the head: on its readings, or if `independent` on the true
+    concepts wherever they are known."""
+    concepts, rows = model.concept_set, learning_rows(feed)
+    weights = concepts.balancing_weights(feed.concepts[rows])
+
+    def concept_loss(at: Tensor, epoch: float) -> Tensor:
+        logits = model.concept_logits(model.lift(feed.features(at)))
+        return concepts.loss(logits, feed.concepts[at], weights)
+
+    with training(model, feed) as parameters:
+        fit(parameters, concept_loss, feed.labelled(rows), schedule, title="Learning concepts")
+    feed.freeze()
+
+    def head_loss(at: Tensor, epoch: float) -> Tensor:
+        state, truth = model.lift(feed.features(at)), feed.concepts[at]
+        state = model.edit(state, truth) if independent else state
+        return class_loss(model, state, feed.labels[at], truth, corrections and not independent)
+
+    by_itself = Schedule(epochs_for(HEAD_STEPS, len(rows)), HEAD_RATE, weight_decay=0.01)
+    fit(model.head.parameters(), head_loss, rows, by_itself, title="Learning the head")
 
 
 def learning_rows(feed: Feed) -> Tensor:

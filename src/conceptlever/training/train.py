@@ -11,61 +11,87 @@ from conceptlever.models.architectures import Blueprint, timm_normalisation
 from conceptlever.models.backbone import Backbone, make_backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.embedding import EmbeddingModel
 from conceptlever.models.layers import Standardise
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.runtime import isolated, work_device
 from conceptlever.training.feed import SMALLEST_CROPPED, Feed
 from conceptlever.training.loop import Schedule, epochs_for
 from conceptlever.training.probing import fit_lever
-from conceptlever.training.recipes import fit_black_box, fit_jointly
+from conceptlever.training.recipes import CONCEPT_WEIGHT, fit_black_box, fit_in_stages, fit_jointly
+from conceptlever.training.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
 
-METHODS = ("cbm", "blackbox")
+METHODS = ("cbm", "cbm-sequential", "cbm-independent", "cem", "blackbox", "spectra")
 PRETRAINED = "resnet18.a1_in1k"
-CONCEPT_WEIGHT = 5.0
 
 
 def train(
     data: ConceptData,
-    method: str = "cbm",
+    method: str | Spectra = "cbm",
     *,
     backbone: str | None = None,
     train_backbone: bool | None = None,
+    head: str = "linear",
+    hard: bool = False,
+    corrections: bool = True,
     epochs: int | None = None,
     seed: int = 0,
 ) -> LeverModel:
     """Train a model on the training rows. It comes back on the CPU, in eval mode.
 
     Args:
-        method: "cbm", a concept bottleneck model; or "blackbox", a plain classifier that is
-            probed afterwards.
+        method: "cbm", a concept bottleneck model trained jointly; "cbm-sequential", whose head
+            learns afterwards from the predicted concepts; "cbm-independent", whose head learns
+            from the true ones; "cem", a concept embedding model; "blackbox", a plain classifier
+            that is probed afterwards; or "spectra", a bottleneck model trained as that paper says,
+            for which a `Spectra` gives other settings.
         backbone: "small", "mlp", or the name of a timm model, which starts from its pretrained
             weights. By default ResNet-18 for images of 64 pixels or more, else "small".
         train_backbone: By default a pretrained backbone is frozen and its features are cached.
-        epochs: By default, enough for a few thousand steps.
+        head: "linear" or "mlp".
+        hard: For a bottleneck, round each concept, so that nothing else reaches the head.
+        corrections: Set random concepts to the truth in training, as an expert will later.
+        epochs: By default, enough for about a thousand steps.
     """
+    spectra = method if isinstance(method, Spectra) else Spectra()
+    method = "spectra" if isinstance(method, Spectra) else method
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
+    if hard and not method.startswith("cbm"):
+        raise LeverError(f"Hard concepts need a bottleneck model, which {method!r} does not make.")
     if len(data.classes) < 2:
         raise LeverError("Training needs at least two classes.")
     with isolated(seed):
-        body = new_backbone(data, backbone, head="linear" if method == "blackbox" else None)
+        body = new_backbone(data, backbone, head if method == "blackbox" else None)
         pretrained = body.blueprint is not None and not body.blueprint.is_built_in
         frozen = pretrained if train_backbone is None else not train_backbone
         feed = Feed(data, body, frozen)
-        schedule = _default_schedule(len(feed.train), pretrained, frozen, epochs)
-        model: LeverModel
+        schedule = default_schedule(len(feed.train), pretrained, frozen, epochs)
         if method == "blackbox":
-            model = ProbedModel(data.schema, body).to(work_device()).requires_grad_(False)
-            _standardise(cast(Standardise, body.network.get_submodule("head.0")), feed)
-            fit_black_box(model, feed, schedule)
-            feed.freeze()
-            fit_lever(model, feed)
+            return _black_box(feed, schedule).cpu()
+        model: BottleneckModel | EmbeddingModel
+        if method == "cem":
+            model = EmbeddingModel(data.schema, body, head)
         else:
-            model = BottleneckModel(data.schema, body).to(work_device()).requires_grad_(False)
-            _standardise(model.probe.standardise, feed)
-            torch.nn.init.zeros_(model.head.get_parameter("weight"))
-            fit_jointly(model, feed, schedule, CONCEPT_WEIGHT, corrections=True)
+            model = BottleneckModel(data.schema, body, head, hard=hard)
+        model.to(work_device()).requires_grad_(False)
+        _standardise(model.probe.standardise, feed)
+        if method == "spectra":
+            fit_spectra(model, feed, PAPER_SCHEDULE.lasting(epochs), spectra)
+        elif isinstance(model, BottleneckModel) and method != "cbm":
+            fit_in_stages(model, feed, schedule, method == "cbm-independent", corrections)
+        else:
+            fit_jointly(model, feed, schedule, CONCEPT_WEIGHT, corrections)
         return model.cpu()
+
+
+def _black_box(feed: Feed, schedule: Schedule) -> ProbedModel:
+    model = ProbedModel(feed.data.schema, feed.backbone).to(work_device()).requires_grad_(False)
+    _standardise(cast(Standardise, feed.backbone.network.get_submodule("head.0")), feed)
+    fit_black_box(model, feed, schedule)
+    feed.freeze()
+    fit_lever(model, feed)
+    return model
 
 
 def new_backbone(data: ConceptData, name: str | None, head: str | None = None) -> Backbone:
@@ -97,7 +123,7 @@ def _standardise(layer: Standardise, feed: Feed) -> None:
         layer.fit(feed.features(feed.train)["z"])
 
 
-def _default_schedule(rows: int, pretrained: bool, frozen: bool, epochs: int | None) -> Schedule:
+def default_schedule(rows: int, pretrained: bool, frozen: bool, epochs: int | None) -> Schedule:
     if frozen:
         steps, rate, batch_size, decay = 1500, 3e-3, 64, 0.3
     elif pretrained:

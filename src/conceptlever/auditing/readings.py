@@ -1,0 +1,108 @@
+"""The part of the audit that scores probabilities, of the class and of each concept."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from conceptlever.auditing.glossary import Term
+from conceptlever.auditing.section import Finding, Section, Trial
+from conceptlever.errors import listed
+from conceptlever.measure.concept_quality import READABLE_AUROC, Quality, concept_quality
+from conceptlever.measure.estimates import jackknifed, mean_of
+from conceptlever.measure.scores import Calibration, ClassRanking, brier
+
+MEAN = "The mean over concepts that vary on the test rows."
+TERMS = {
+    "auroc": Term(
+        "AUROC", "0 to 1", "exact", "Each class against the rest, weighted by frequency."
+    ),
+    "aupr": Term("AUPR", "0 to 1", "exact", "Average precision, likewise."),
+    "brier": Term("Brier score", "squared error", "exact", "Of the class probabilities."),
+    "calibration_error": Term(
+        "Calibration error",
+        "share",
+        "exact",
+        "The mean gap between stated confidence and what came true, in ten equal bins.",
+    ),
+    "concept_accuracy": Term("Concept accuracy", "share", "exact", "The mean over concepts."),
+    "concept_auroc": Term("Concept AUROC", "0 to 1", "exact", MEAN),
+    "concept_aupr": Term("Concept AUPR", "0 to 1", "exact", MEAN),
+    "concept_brier": Term(
+        "Concept Brier score", "squared error", "exact", "The mean over concepts."
+    ),
+    "concept_calibration_error": Term(
+        "Concept calibration error", "share", "exact", "Over all labelled concept values together."
+    ),
+}
+
+
+def add_class_scores(section: Section, trial: Trial) -> None:
+    logits, labels = trial.logits, trial.labels
+    ranking = ClassRanking(logits, labels)
+    section.figures |= {
+        "auroc": jackknifed(lambda rows: ranking.means(rows)[0], labels),
+        "aupr": jackknifed(lambda rows: ranking.means(rows)[1], labels),
+        "brier": mean_of(brier(logits.softmax(1), labels), bounds=(0, 2)),
+        "calibration_error": jackknifed(
+            lambda rows: Calibration.of_classes(logits[rows], labels[rows]).error, labels
+        ),
+    }
+    section.details["calibration"] = {"unedited": asdict(Calibration.of_classes(logits, labels))}
+
+
+def add_corrected_calibration(section: Section, trial: Trial, logits: Tensor) -> None:
+    curve = Calibration.of_classes(logits, trial.labels)
+    section.details["calibration"]["corrected"] = asdict(curve)
+
+
+def add_concept_quality(section: Section, trial: Trial, worth: Tensor) -> None:
+    """One entry for each concept, with its `worth` to the expert."""
+    concepts = trial.model.concept_set
+    entries = [{"name": c.name, "worth": worth[q]} for q, c in enumerate(concepts)]
+    section.details["concept_quality"] = entries
+    if not trial.model.reads_concepts:
+        return
+    readings, truth = trial.model.read(trial.state), trial.truth
+
+    @cache
+    def quality_of(rows: tuple[bool, ...]) -> Quality:
+        return concept_quality(concepts, readings[list(rows)], truth[list(rows)])
+
+    def mean(score: str) -> Callable[[Tensor], float]:
+        return lambda rows: float(getattr(quality_of(tuple(rows.tolist())), score).nanmean())
+
+    def calibration(rows: Tensor) -> Calibration:
+        known = ~truth.isnan() & rows[:, None]
+        return Calibration.of(readings[known], truth[known])
+
+    for score in ("accuracy", "auroc", "aupr", "brier"):
+        section.figures[f"concept_{score}"] = jackknifed(mean(score), truth)
+    everywhere = torch.ones_like(trial.labels, dtype=torch.bool)
+    error = jackknifed(lambda rows: calibration(rows).error, truth)
+    section.figures["concept_calibration_error"] = error
+    section.details["calibration"]["concepts"] = asdict(calibration(everywhere))
+    quality = quality_of(tuple(everywhere.tolist()))
+    for q, entry in enumerate(entries):
+        entry |= {score: values[q] for score, values in vars(quality).items()}
+    section.findings += _quality_findings([concept.name for concept in concepts], quality)
+
+
+def _quality_findings(names: list[str], quality: Quality) -> list[Finding]:
+    findings = []
+    if unread := [names[q] for q in quality.auroc.argsort().tolist() if quality.unreadable[q]]:
+        text = (
+            f"The model can hardly read {len(unread)} of the {len(names)} concepts (AUROC below "
+            f"{READABLE_AUROC}): {listed(unread, 4)}."
+        )
+        advice = "Do not trust what it shows for them. Check their labels, or probe another layer."
+        findings.append(Finding("unreadable-concepts", "warning", text, advice))
+    if constant := [name for q, name in enumerate(names) if quality.auroc[q].isnan()]:
+        text = (
+            f"{len(constant)} concepts are constant or unlabelled on the test rows, and are left "
+            f"out of the concept AUROC and AUPR: {listed(constant, 4)}."
+        )
+        findings.append(Finding("constant-concepts", "note", text))
+    return findings

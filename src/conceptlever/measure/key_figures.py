@@ -1,0 +1,96 @@
+"""The four figures by which a defence is judged: two for the expert, and two for the attacker."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from conceptlever.data.dataset import ConceptData
+from conceptlever.errors import LeverError
+from conceptlever.measure.concept_distance import concept_distance
+from conceptlever.measure.corrections import corrected_logits
+from conceptlever.measure.estimates import Estimate, median_of, share_of
+from conceptlever.measure.input_change import smallest_input_change
+from conceptlever.models.base import LeverModel
+from conceptlever.models.features import features_of
+from conceptlever.models.runtime import isolated, working_copy
+from conceptlever.models.state import take
+
+ATTACKED_ROWS, EFFORT = 48, 60
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Row by row. The distances are of rows that the model gets right; inf if none was found."""
+
+    right: Tensor
+    right_corrected: Tensor
+    concept_distance: Tensor
+    input_distance: Tensor
+
+
+def outcome_of(
+    model: LeverModel,
+    data: ConceptData,
+    split: str,
+    norm: float = 2,
+    attacked: int = ATTACKED_ROWS,
+    effort: int = EFFORT,
+) -> Outcome:
+    """The inputs of a random few of the split's rows are attacked, the same for every model."""
+    if not len(rows := data.rows(split)):
+        raise LeverError(f"The data has no {split} rows with a class to measure on.")
+    with isolated(), torch.no_grad():
+        model, order = working_copy(model), torch.randperm(len(rows))
+        state = model.lift(features_of(model.backbone, data.inputs, rows))
+        logits = corrected_logits(model, state, data.concepts[rows])
+        labels = data.labels[rows]
+        right = model.decide(state).argmax(1).cpu() == labels
+        in_concepts = in_inputs = torch.empty(0)
+        if right.any() and (flip := concept_distance(model, take(state, right))) is not None:
+            in_concepts = flip.distance.cpu()
+        picks = order[right[order]][:attacked]
+        x = data.inputs.take(rows[picks])
+        if len(picks) and not data.inputs.are_text and x.is_floating_point():
+            change = smallest_input_change(
+                model, x, labels[picks], norm, data.inputs.bounds, effort=effort
+            )
+            in_inputs = change.distance.cpu()
+    return Outcome(right, logits.argmax(1).cpu() == labels, in_concepts, in_inputs)
+
+
+def key_figures(
+    model: LeverModel, data: ConceptData, split: str, norm: float
+) -> dict[str, Estimate]:
+    outcome = outcome_of(model, data, split, norm)
+    return {
+        "accuracy": share_of(outcome.right),
+        "corrected_accuracy": share_of(outcome.right_corrected),
+        "concept_distance": median_of(
+            outcome.concept_distance[outcome.concept_distance < math.inf]
+        ),
+        "input_distance": median_of(outcome.input_distance[outcome.input_distance < math.inf]),
+    }
+
+
+def comparison(title: str, **columns: dict[str, Estimate]) -> str:
+    """Key figures side by side, as text, each with its 95% interval and n."""
+    labels = {
+        "accuracy": "accuracy",
+        "corrected_accuracy": "corrected accuracy",
+        "concept_distance": "concept distance, median",
+        "input_distance": "input distance, median (upper bound)",
+    }
+
+    def cell(figure: Estimate, form: str) -> str:
+        if figure.value is None:
+            return "–"
+        reach = "" if figure.low is None else f"{figure.low:{form}} to {figure.high:{form}}, "
+        return f"{figure.value:{form}} ({reach}n = {figure.n})"
+
+    lines = [[title, *columns]]
+    for key, label in labels.items():
+        form = ".1%" if "accuracy" in key else ".3g"
+        lines.append([label, *(cell(figures[key], form) for figures in columns.values())])
+    return "\n".join("".join(f"{text:<38}" for text in line).rstrip() for line in lines)

@@ -1,0 +1,115 @@
+"""What `tune` makes by default: a model that weighs an expert's answers as evidence."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from conceptlever.data.schema import Schema
+from conceptlever.models.backbone import Backbone
+from conceptlever.models.base import KINDS, LeverModel
+from conceptlever.models.layers import perceptron
+from conceptlever.models.state import State
+
+HIDDEN = 128
+TERMS = 5
+KNOTS = 4
+
+
+class TunedModel(LeverModel):
+    """Another model, untouched, plus the evidence in whatever concepts were set.
+
+    The logits are a weighted sum of the terms that `terms` lists. The weights depend on how many
+    concepts are set. With none set, the base model's logits are only scaled, so its classes stay.
+
+    Attributes:
+        rates: C x A. How often each answer is given for each class.
+        witness: Guesses the class from answers alone; an unset concept enters as zeros.
+        mix: The terms' weights at each knot of `knots`. The first is kept as its logarithm.
+    """
+
+    kind = "tuned"
+    rates: Tensor
+
+    def __init__(
+        self, schema: Schema, backbone: Backbone, base: str, base_settings: dict[str, Any]
+    ) -> None:
+        super().__init__(schema, backbone, base=base, base_settings=base_settings)
+        self.base = KINDS[base](schema, backbone, **base_settings)
+        self.reads_concepts = self.base.reads_concepts
+        # The base holds the backbone too. Registered twice, its weights would be saved twice.
+        vars(self)["backbone"] = self._modules.pop("backbone")
+        answers, classes = len(schema.concepts.answers), len(schema.classes)
+        self.register_buffer("rates", torch.ones(classes, answers))
+        self.witness = perceptron([answers, HIDDEN, HIDDEN, classes])
+        self.mix = nn.Parameter(torch.zeros(KNOTS, TERMS))
+
+    @classmethod
+    def around(cls, base: LeverModel) -> "TunedModel":
+        model = cls(base.schema, base.backbone, base.kind, base.settings)
+        model.base = base
+        return model
+
+    @property
+    def untuned(self) -> LeverModel:
+        return self.base
+
+    def lift(self, features: State) -> State:
+        state = self.base.lift(features)
+        readings = self.base.read(state)
+        return {
+            "logits": self.base.decide(state),
+            "concept_logits": self.base.concept_logits(state),
+            "readings": readings,
+            "answers": torch.full_like(readings, torch.nan),
+        }
+
+    def _edit(self, state: State, edits: Tensor) -> State:
+        return {**state, "answers": torch.where(edits.isnan(), state["answers"], edits)}
+
+    def decide(self, state: State) -> Tensor:
+        if state["answers"].isnan().all():
+            return state["logits"] * self.mix[0, 0].exp()
+        return self.weigh(self.terms(state), self.knots(state))
+
+    def terms(self, state: State) -> Tensor:
+        """N x TERMS x C: the base logits, then each of two opinions in two forms.
+
+        The opinions are naive Bayes, which needs few rows, and the witness, which learns how
+        concepts interact. Each is taken against knowing nothing, and against the base model's own
+        readings, which leaves out what its logits have counted already.
+        """
+        readings = self.concept_set.to_answers(state["readings"])
+        answers = self.concept_set.to_answers(state["answers"])
+        given, filled = answers.nan_to_num(), torch.where(answers.isnan(), readings, answers)
+        log_rates = self.rates.log() - self.rates.log().mean(0)
+        evidence = [
+            given @ log_rates.T,
+            (filled - readings) @ log_rates.T,
+            self.witness(given) - self.witness(torch.zeros_like(given[:1])),
+            self.witness(filled) - self.witness(readings),
+        ]
+        edited = ~answers.isnan().all(1, keepdim=True)
+        return torch.stack([state["logits"], *(term * edited for term in evidence)], dim=1)
+
+    def knots(self, state: State) -> Tensor:
+        """N x KNOTS: interpolates between even steps in the root of the share of concepts set."""
+        share = self.concept_set.known(state["answers"]).to(self.mix.dtype).mean(1, keepdim=True)
+        steps = torch.arange(KNOTS, device=share.device)
+        return (1 - (share.sqrt() * (KNOTS - 1) - steps).abs()).clamp(min=0)
+
+    def weigh(self, terms: Tensor, knots: Tensor) -> Tensor:
+        weights = knots @ self.mix
+        weights = torch.cat([weights[:, :1].exp(), weights[:, 1:]], dim=1)
+        return (weights[..., None] * terms).sum(1)
+
+    def read(self, state: State) -> Tensor:
+        """What was set; and for the rest, the readings, moved as far as the classes have moved."""
+        readings, answers, concepts = state["readings"], state["answers"], self.concept_set
+        if answers.isnan().all():
+            return readings
+        before = (state["logits"] * self.mix[0, 0].exp()).softmax(1) @ self.rates
+        after = self.decide(state).softmax(1) @ self.rates
+        moved = concepts.from_odds(concepts.to_answers(readings) * after / before)
+        moved = torch.where(answers.isnan().all(1, keepdim=True), readings, moved)
+        return torch.where(answers.isnan(), moved, answers)

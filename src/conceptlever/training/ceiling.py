@@ -1,0 +1,72 @@
+"""The ceiling: what a head can do with a model's representation and all the true concepts."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from conceptlever.data.dataset import ConceptData
+from conceptlever.measure.scores import brier
+from conceptlever.models.base import LeverModel
+from conceptlever.models.features import features_of
+from conceptlever.models.layers import Standardise, make_head
+from conceptlever.training.loop import Schedule, epochs_for, fit, minimise
+from conceptlever.training.probing import FEWEST_ROWS
+
+MOST_ROWS = 10_000
+# Scales of the representation and of the concepts. Under one penalty on all weights, a block that
+# is scaled down counts for less. That matters: a network has memorised its training rows.
+SCALES = ((0.0, 3.0), (0.03, 3.0), (0.1, 1.0), (0.1, 0.3))
+
+
+def ceiling_logits(model: LeverModel, data: ConceptData, rows: Tensor) -> Tensor | None:
+    """The logits, for these rows, of the head that does best on validation rows.
+
+    It is an estimate, not a bound: a better head may exist. None if labelled rows are too few.
+    """
+    labelled = data.concept_set.known(data.concepts).any(1)
+    train, val = (at[labelled[at]] for at in (data.rows("train"), data.rows("val")))
+    if min(len(train), len(val)) < FEWEST_ROWS:
+        pool = torch.cat([train, val])
+        if len(pool) < 2 * FEWEST_ROWS:
+            return None
+        val, train = pool[torch.randperm(len(pool))].tensor_split([len(pool) // 4])
+    train, val = (at[torch.randperm(len(at))[:MOST_ROWS]] for at in (train, val))
+    every, sizes = torch.cat([train, val, rows]), [len(train), len(val), len(rows)]
+    z = torch.cat([features_of(model.backbone, data.inputs, at)["z"] for at in every.split(2048)])
+    standardise = Standardise(z.shape[1]).to(z)
+    standardise.fit(z[: len(train)])
+    z, answers = standardise(z), data.concept_set.to_answers(data.concepts[every].to(z))
+    answers = (answers - answers[: len(train)].nanmean(0)).nan_to_num()
+    fit_labels, val_labels, _ = data.labels[every].to(z.device).split(sizes)
+
+    def trial(scales: tuple[float, float], kind: str) -> tuple[float, Tensor]:
+        x = torch.cat([z * scales[0], answers * scales[1]], dim=1) if scales[0] else answers * 3
+        x_fit, x_val, x_rows = x.split(sizes)
+        head = _fitted_head(x_fit, fit_labels, len(data.classes), kind)
+        return float(brier(head(x_val).softmax(1), val_labels).mean()), head(x_rows)
+
+    linear = {scales: trial(scales, "linear") for scales in SCALES}
+    best = min(linear, key=lambda scales: linear[scales][0])
+    return min(linear[best], trial(best, "mlp"), key=lambda outcome: outcome[0])[1]
+
+
+def _fitted_head(x: Tensor, labels: Tensor, classes: int, kind: str) -> nn.Module:
+    head = make_head(x.shape[1], classes, kind).to(x)
+    if isinstance(head, nn.Linear):
+        weight = nn.init.zeros_(head.weight)
+        penalty = 1 / (2 * len(x))
+        minimise(
+            head.parameters(),
+            lambda: F.cross_entropy(head(x), labels) + penalty * weight.square().sum(),
+            steps=40,
+        )
+        return head
+    schedule = Schedule(epochs_for(200, len(x), 128, least=12), 5e-3, 128, weight_decay=0.1)
+    fit(
+        head.parameters(),
+        lambda at, _: F.cross_entropy(head(x[at]), labels[at]),
+        torch.arange(len(x)),
+        schedule,
+        title="Fitting the ceiling",
+    )
+    return head

@@ -1,0 +1,99 @@
+"""`harden`: makes a model harder to attack, and keeps it correctable."""
+
+import math
+from typing import cast
+
+from conceptlever.data.dataset import ConceptData
+from conceptlever.errors import LeverError, unknown_name
+from conceptlever.measure.key_figures import comparison, key_figures
+from conceptlever.models.base import LeverModel
+from conceptlever.models.probed import ProbedModel
+from conceptlever.models.runtime import isolated, sample_weight, working_copy
+from conceptlever.training.adversarial import Defence, fit_robustly
+from conceptlever.training.evidence import fit_evidence
+from conceptlever.training.feed import Feed
+from conceptlever.training.loop import Schedule, epochs_for
+from conceptlever.training.probing import fit_lever
+from conceptlever.training.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
+from conceptlever.training.tune import check_model
+
+DEFENCES = {
+    "combined": Defence(on_concepts=True, corrections=True, margin=0.3),
+    "adversarial": Defence(),
+    "jacobian": Defence(steps=0, corrections=True, jacobian=1.0),
+}
+# The default budget, as a multiple of the median input distance before hardening.
+EPSILON_MULTIPLE = 1.5
+# A network with more weights than this is taken to be pretrained, and is moved more gently.
+LARGE = 10**6
+
+
+def harden(
+    model: LeverModel,
+    data: ConceptData,
+    epsilon: float | None = None,
+    method: str | Spectra = "combined",
+    *,
+    norm: float = 2,
+    epochs: int | None = None,
+    seed: int = 0,
+    show: bool = True,
+) -> LeverModel:
+    """A new model that takes a larger change to flip. The whole network is trained further.
+
+    Args:
+        epsilon: The size of the input changes to train against, in the inputs' own units. By
+            default 1.5 times the model's median input distance on validation rows.
+        method: "combined" is adversarial training on class and concepts, with a concept margin
+            and corrections. "adversarial" is that on the class alone; "jacobian" penalises the
+            concepts' slope in the input; "spectra", or a `Spectra`, is SPECTRA as published.
+        norm: 2 or `math.inf`.
+        show: End by printing the key figures before and after, on validation rows.
+    """
+    check_model(model)
+    recipe = _recipe(method, data, epsilon, norm)
+    data = data.fitted_to(model.schema)
+    needs_epsilon = epsilon is None and isinstance(recipe, Defence)
+    before = key_figures(model, data, "val", norm) if show or needs_epsilon else {}
+    if needs_epsilon:
+        if (median := before["input_distance"].value) is None:
+            raise LeverError("No validation row could be flipped, so give an epsilon.")
+        epsilon = float(f"{EPSILON_MULTIPLE * median:.2g}")
+    with isolated(seed):
+        ours = working_copy(model.untuned)
+        feed = Feed(data, ours.backbone, frozen=False)
+        if isinstance(recipe, Spectra):
+            fit_spectra(ours, feed, PAPER_SCHEDULE.lasting(epochs), recipe)
+        else:
+            fit_robustly(ours, feed, _schedule(ours, feed, epochs), recipe, epsilon or 0, norm)
+        feed.freeze()
+        if ours.edits_activation:
+            fit_lever(cast(ProbedModel, ours), feed)
+        hardened = ours if model.untuned is model else fit_evidence(ours, feed)
+    if show:
+        title = "Validation rows" + (f", epsilon {epsilon:g}" if epsilon else "")
+        print(comparison(title, before=before, after=key_figures(hardened, data, "val", norm)))
+    return hardened.to(sample_weight(model))
+
+
+def _recipe(
+    method: str | Spectra, data: ConceptData, epsilon: float | None, norm: float
+) -> Defence | Spectra:
+    if norm not in (2, math.inf):
+        raise LeverError(f"The norm must be 2 or inf, not {norm}.")
+    if epsilon is not None and not 0 < epsilon < math.inf:
+        raise LeverError(f"epsilon must be a number above 0, not {epsilon}.")
+    if isinstance(method, Spectra) or method == "spectra":
+        return method if isinstance(method, Spectra) else Spectra()
+    if method not in DEFENCES:
+        raise unknown_name("method", method, [*DEFENCES, "spectra"])
+    if data.inputs.are_text or not data.inputs.take(data.rows("train")[:1]).is_floating_point():
+        raise LeverError(f"{method!r} changes inputs by small amounts, so it needs real numbers.")
+    return DEFENCES[method]
+
+
+def _schedule(model: LeverModel, feed: Feed, epochs: int | None) -> Schedule:
+    large = sum(parameter.numel() for parameter in model.backbone.parameters()) > LARGE
+    steps, rate, batch_size = (600, 3e-4, 32) if large else (350, 5e-3, 64)
+    epochs = epochs_for(steps, len(feed.train), batch_size) if epochs is None else epochs
+    return Schedule(epochs, rate, batch_size, weight_decay=0.05, warmup=epochs / 10)
