@@ -2,17 +2,25 @@
 
 import math
 
-from conceptlever.auditing.examples import flip_examples
+import torch
+from torch import Tensor
+
+from conceptlever.auditing.examples import attack_in_words, flip_examples
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.section import Finding, Section, Trial
+from conceptlever.auditing.weak_points import add_class_matrix, add_collapse, add_concept_worth
+from conceptlever.measure import robustness
 from conceptlever.measure.concept_distance import concept_distance
-from conceptlever.measure.estimates import median_of, share_of
+from conceptlever.measure.estimates import mean_of, median_of, share_of
 from conceptlever.measure.wrong_answers import WrongAnswers, fewest_wrong_answers
-from conceptlever.solvers.flip import Flip
+from conceptlever.solvers.flip_result import Flip
 from conceptlever.solvers.status import Status
 
 # The search for wrong answers tries every answer on every row; this caps their product.
-ANSWER_TRIALS = 300_000
+ANSWER_TRIALS = 200_000
+# A head that is not linear is attacked row by row.
+NONLINEAR_ROWS = 200
+BUDGETS = 21
 
 TERMS = {
     "concept_distance_median": Term(
@@ -21,6 +29,20 @@ TERMS = {
         "exact",
         "The smallest change of the concepts, within 0 to 1, that flips a correct prediction. "
         "Only for models whose head takes concepts.",
+    ),
+    "attackability": Term(
+        "Attackability, mean",
+        "1 / concept distance",
+        "exact",
+        "The mean of 1 / concept distance over correct predictions; a row that cannot be flipped "
+        "counts as 0. The few rows that lie next to a boundary dominate it.",
+    ),
+    "targeted_distance_median": Term(
+        "Distance to a chosen class, median",
+        "L2 over concept probabilities",
+        "exact",
+        "The concept distance when the attacker wants one class, drawn at random, over the rows "
+        "where it can be reached.",
     ),
     "flippable_share": Term(
         "Rows that wrong answers flip",
@@ -34,51 +56,96 @@ TERMS = {
         "upper bound",
         "The fewest concepts that someone must set to flip one of those rows.",
     ),
+    "steerable_share": Term(
+        "Rows steered to a chosen class",
+        "share",
+        "lower bound",
+        "Correct predictions that the search could turn into one other class, drawn at random, "
+        "by setting concepts.",
+    ),
+    "targeted_answers_median": Term(
+        "Answers to a chosen class, median",
+        "concepts",
+        "upper bound",
+        "The fewest concepts that someone must set to steer one of those rows.",
+    ),
 }
 
 
+@torch.no_grad()
 def audit_concept_attacks(trial: Trial) -> Section:
     """Attacks the rows that the model gets right; the others need no attacker."""
     section = Section(details={"wrong_already": int((~trial.correct).sum())})
-    trial = trial.subset(trial.correct)
+    add_collapse(section, trial)
+    accuracy, trial = float(trial.correct.double().mean()), trial.subset(trial.correct)
     if not len(trial.rows):
         return section
-    if (flip := concept_distance(trial.model, trial.state)) is not None:
-        _add_distance(section, trial, flip)
+    flip = _add_distances(section, trial, accuracy)
     trial = trial.sample(max(200, ANSWER_TRIALS // len(trial.model.concept_set.answers)))
     answers = fewest_wrong_answers(trial.model, trial.state)
-    _add_wrong_answers(section, trial, answers)
+    _add_wrong_answers(section, trial, answers, accuracy)
+    _add_steering(section, trial.sample(max(100, len(trial.rows) // 3)))
+    add_concept_worth(section, trial.model.concept_set, flip, answers)
     section.details["examples"] = flip_examples(trial, answers)
+    if (text := attack_in_words(trial, answers)) is not None:
+        section.findings.append(Finding("attack-example", "note", text))
     return section
 
 
-def _add_distance(section: Section, trial: Trial, flip: Flip) -> None:
-    found = flip.distance.isfinite()
+def _add_distances(section: Section, trial: Trial, accuracy: float) -> Flip | None:
+    head = trial.model.affine_head(trial.state)
+    trial = trial.sample(NONLINEAR_ROWS) if head is None else trial
+    if (flip := concept_distance(trial.model, trial.state)) is None:
+        return None
+    found, concepts = flip.distance.isfinite(), trial.model.read(trial.state)
+    scores, classes = robustness.attackability(flip.distance), len(trial.model.classes)
     median = section.figures["concept_distance_median"] = median_of(flip.distance[found])
-    unreachable = int((flip.status == Status.UNREACHABLE).sum())
+    section.figures["attackability"] = mean_of(scores)
+    budgets = torch.linspace(0, float(flip.distance.nan_to_num(0, 0).max()), BUDGETS)
     section.details["concept_distance"] = {
         "rows": trial.rows,
         "values": flip.distance,
-        "unreachable": unreachable,
+        "unreachable": int((flip.status == Status.UNREACHABLE).sum()),
+        "not_found": int((flip.status == Status.NOT_FOUND).sum()),
+        "spread": vars(robustness.spread_of(flip.distance)),
+        "relative": vars(robustness.spread_of(flip.distance / concepts.norm(dim=1))),
+        "attackability": vars(robustness.spread_of(scores)),
+        "attackability_by_class": robustness.class_means(scores, trial.labels, classes),
+        "accuracy": _accuracy_left(flip.distance, budgets, accuracy),
     }
+    aimed = trial.sample(NONLINEAR_ROWS // 2) if head is None else trial
+    if (targeted := concept_distance(aimed.model, aimed.state, _other_classes(aimed))) is not None:
+        section.figures["targeted_distance_median"] = median_of(targeted.distance[targeted.reached])
+    if head is None:
+        section.bounds["concept_distance_median"] = "upper bound"
+        section.bounds["targeted_distance_median"] = "upper bound"
+        section.bounds["attackability"] = "lower bound"
+    else:
+        add_class_matrix(section, trial, flip)
     if median.value is not None:
+        which = "that the search flipped" if head is None else "that can be flipped"
         text = (
             f"A change of {median.value:.3g} in the concept probabilities flips half of the "
-            f"correct predictions that can be flipped ({median.n} of {len(found)}). Turning one "
+            f"correct predictions {which} ({median.n} of {len(found)}). Turning one "
             "yes/no concept fully round is a change of 1, and turning all is at most "
-            f"{math.sqrt(trial.model.concept_set.width):.3g}."
+            f"{math.sqrt(sum(1 + c.is_group for c in trial.model.concept_set)):.3g}."
         )
         section.findings.append(Finding("concept-distance", "note", text))
+    return flip
 
 
-def _add_wrong_answers(section: Section, trial: Trial, answers: WrongAnswers) -> None:
+def _add_wrong_answers(
+    section: Section, trial: Trial, answers: WrongAnswers, accuracy: float
+) -> None:
     found = answers.count.isfinite()
     section.figures["flippable_share"] = share_of(found)
     median = section.figures["wrong_answers_median"] = median_of(answers.count[found])
+    budgets = torch.cat([answers.count.new_zeros(1), answers.count[found].unique()])
     section.details["wrong_answers"] = {
         "rows": trial.rows,
         "values": answers.count,
         "not_found": int((~found).sum()),
+        "accuracy": _accuracy_left(answers.count, budgets, accuracy),
     }
     if median.value is None:
         text = (
@@ -98,3 +165,19 @@ def _add_wrong_answers(section: Section, trial: Trial, answers: WrongAnswers) ->
     else:
         advice = "Limit who may edit concepts, and have edits that change the class reviewed."
         section.findings.append(Finding("wrong-answers", "warning", text, advice))
+
+
+def _add_steering(section: Section, trial: Trial) -> None:
+    count = fewest_wrong_answers(trial.model, trial.state, _other_classes(trial)).count
+    section.figures["steerable_share"] = share_of(count.isfinite())
+    section.figures["targeted_answers_median"] = median_of(count[count.isfinite()])
+
+
+def _other_classes(trial: Trial) -> Tensor:
+    classes = len(trial.model.classes)
+    return (trial.labels + torch.randint(1, classes, trial.labels.shape).to(trial.labels)) % classes
+
+
+def _accuracy_left(costs: Tensor, budgets: Tensor, accuracy: float) -> dict[str, Tensor]:
+    """The accuracy on all test rows under each budget, from attacks on correct ones."""
+    return {"budgets": budgets, "values": accuracy * robustness.survivors(costs, budgets.to(costs))}

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from conceptlever.auditing.section import Trial
-from conceptlever.concepts import ConceptSet
+from conceptlever.concepts import YES_NO, ConceptSet
 from conceptlever.measure.concept_distance import concept_distance
 from conceptlever.measure.wrong_answers import WrongAnswers
 
@@ -46,6 +46,25 @@ def flip_examples(trial: Trial, answers: WrongAnswers) -> list[dict[str, Any]]:
             }
         examples.append(example)
     return examples
+
+
+def attack_in_words(trial: Trial, answers: WrongAnswers) -> str | None:
+    """One attack of median size, led by the answer that goes most against the model's reading."""
+    order = answers.count.argsort(stable=True)[: int(answers.count.isfinite().sum())]
+    if not len(order):
+        return None
+    pick, model = order[(len(order) - 1) // 2], trial.model
+    given = _answers(model.concept_set, model.read(trial.state)[pick], answers.edits[pick])
+    first = min(given, key=lambda answer: answer["was"])
+    name = first["concept"].replace("::", ": ").replace("_", " ")
+    action = f"Setting “{name}” to “{first['value']}”"
+    if model.concept_set.by_name[first["concept"]].values == YES_NO:
+        action = f"Turning {'on' if first['value'] == 'yes' else 'off'} “{name}”"
+    if others := len(given) - 1:
+        action += f" and setting {others} other concept{'s' if others > 1 else ''}"
+    before, after = (model.classes[c] for c in (trial.labels[pick], answers.target[pick]))
+    row = trial.data.inputs.name(int(trial.rows[int(pick)]))
+    return f"{action} makes the model call {row} “{after}” instead of “{before}”."
 
 
 def _answers(concepts: ConceptSet, readings: Tensor, edits: Tensor) -> list[dict[str, Any]]:

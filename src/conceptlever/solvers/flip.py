@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from conceptlever.solvers.flip_checks import checked_problem, with_rules
 from conceptlever.solvers.flip_cpu import solve_l2
-from conceptlever.solvers.flip_problem import FlipProblem, Proposal, checked_problem
+from conceptlever.solvers.flip_linear import solve_linear
+from conceptlever.solvers.flip_printed import printed_flip
+from conceptlever.solvers.flip_problem import FlipProblem
+from conceptlever.solvers.flip_result import Flip, Proposal
 from conceptlever.solvers.status import Status
 
 # Takes a problem, each row's class to reach or leave, its logits, and a cushion against rounding.
@@ -22,26 +25,6 @@ CHUNK_ENTRIES = 2**22  # a chunk's concepts and logits together
 CUSHIONS = (1.0, 8.0, 512.0, 0.125, 0.0)
 
 
-@dataclass(frozen=True)
-class Flip:
-    """The smallest flip of each of N rows.
-
-    Attributes:
-        delta: N x K. The change to add to the concepts; zero where there is none.
-        distance: N. The norm of `delta`; 0 if the row is there already, inf if it has no flip.
-        lower_bound: N. No shorter change flips the row, even with margin 0.
-        target: N. The class that was asked for, or else the one reached, or -1 if none was.
-        status: N `Status` strings. "not_found" is left for a row whose best lead is a tie to
-            within rounding, so that neither a flip nor its absence can be shown.
-    """
-
-    delta: Tensor
-    distance: Tensor
-    lower_bound: Tensor
-    target: Tensor
-    status: np.ndarray
-
-
 def smallest_flip(
     weight: Tensor | ArrayLike,
     bias: Tensor | ArrayLike | None,
@@ -50,8 +33,14 @@ def smallest_flip(
     margin: float | None = None,
     bounds: tuple[float, float] | None = (0.0, 1.0),
     groups: Sequence[Sequence[int]] | None = None,
+    norm: float = 2,
+    method: str = "exact",
+    *,
+    locked: Sequence[int] | None = None,
+    costs: Tensor | ArrayLike | None = None,
+    exhaustive: bool = False,
 ) -> Flip:
-    """Find, for each row, the shortest change (L2) of its concepts that changes its class.
+    """Find, for each row, the shortest change of its concepts that changes its class.
 
     The logits are `concepts @ weight.T + bias`. Every change returned has been checked by working
     out `concepts + delta` and its logits in the inputs' dtype. No gradient flows to the result.
@@ -65,24 +54,33 @@ def smallest_flip(
             one. With 0 a tie counts. None asks only that the argmax changes in spite of rounding.
         bounds: The range in which every concept stays. None lifts it.
         groups: Lists of columns that sum to 1, before the change and after it.
+        norm: 2, 1, `math.inf`, or 0, which counts the concepts changed. A group counts once.
+        method: "exact"; or "single" or "pinv", the closed forms of Sridhar's SPECTRA paper. Those
+            ignore bounds and groups, and may miss: see `reached` and `in_range` in the result.
+        locked: Columns that must not change.
+        costs: K positive factors on each column's change; in norm 0, its price.
+        exhaustive: For a target in norm 0, solve the integer program to the end however many
+            concepts there are, which can take long. Otherwise a row whose count is not proven
+            least has the status "step_limit".
 
     Raises:
         LeverError: If an argument has the wrong shape, dtype or values.
     """
     problem = checked_problem(weight, bias, concepts, target, margin, bounds, groups)
+    return flip_of(with_rules(problem, norm, locked, costs, exhaustive), method)
+
+
+def flip_of(problem: FlipProblem, method: str = "exact") -> Flip:
+    """`smallest_flip`, for a problem that has been checked."""
+    if method != "exact":
+        return printed_flip(problem, method)
     n, concepts = len(problem), problem.concepts
-    flip = Flip(
-        delta=concepts.new_zeros(concepts.shape),
-        distance=concepts.new_full((n,), math.inf),
-        lower_bound=concepts.new_zeros(n),
-        target=concepts.new_full((n,), -1, dtype=torch.long),
-        status=np.full(n, Status.NOT_FOUND, dtype=f"U{max(map(len, Status))}"),
-    )
+    flip = Flip.none(concepts)
     size = max(1, CHUNK_ENTRIES // sum(problem.weight.shape))
     with torch.autocast(concepts.device.type, enabled=False):
         for start in range(0, n, size):
             rows = torch.arange(start, min(start + size, n), device=concepts.device)
-            _settle(problem.rows(slice(start, start + size)), solve_l2, flip, rows)
+            _settle(problem.rows(slice(start, start + size)), _solve, flip, rows)
     return flip
 
 
@@ -99,9 +97,12 @@ def _settle(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> No
         anchor, done = problem.target, _outcome(problem, problem.target, logits)[0]
         flip.target[rows] = anchor
         flip.distance[rows[done]] = 0
+        flip.reached[rows] = done
         mark(done, Status.ALREADY)
 
-    for multiple in CUSHIONS:
+    # A count jumps: a cushion on a margin that is met exactly would cost a whole concept.
+    bare_first = problem.norm == 0 and problem.margin is not None
+    for multiple in (0.0, *CUSHIONS[:-1]) if bare_first else CUSHIONS:
         if done.all():
             break
         if done.any():
@@ -112,12 +113,12 @@ def _settle(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> No
                 anchor[left],
                 logits[left],
             )
-        proposal = solve(problem, anchor, logits, multiple * _cushion(problem))
+        proposal = solve(problem, anchor, logits, multiple * problem.cushion())
         delta, moved = _rounded(problem, proposal.delta)
         flipped, reached = _outcome(problem, anchor, problem.logits(moved))
-        distance = delta.norm(dim=1).masked_fill_(~flipped, math.inf)
+        distance = problem.length(delta).masked_fill_(~flipped, math.inf)
         flip.delta[rows] = delta.index_fill_(0, (~flipped).nonzero()[:, 0], 0)
-        flip.distance[rows] = distance
+        flip.distance[rows], flip.reached[rows] = distance, flipped
         flip.lower_bound[rows] = _rounded_down(proposal.lower_bound, delta.dtype).minimum(distance)
         flip.target[rows[flipped]] = reached[flipped]
         mark(proposal.unreachable, Status.UNREACHABLE)
@@ -127,15 +128,16 @@ def _settle(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> No
         done = flipped | proposal.unreachable
 
 
-def _cushion(problem: FlipProblem) -> float:
-    """The rounding error to allow for in a logit, relative to the largest sum on the way to it.
-
-    The K roundings of a sum add up like a random walk. This is several standard deviations of
-    that, so that the flip also holds when a logit is summed in another order than in the check.
-    The floor is the solver's own accuracy.
-    """
-    eps = torch.finfo(problem.concepts.dtype).eps
-    return max(eps * (1 + 0.25 * math.sqrt(problem.concepts.shape[1])), 1e-13)
+def _solve(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: float) -> Proposal:
+    """Hand the problem, without its locks and costs, to its norm's solver."""
+    solve: Solver = solve_l2 if problem.norm == 2 else solve_linear
+    if not problem.locked and problem.costs is None:
+        return solve(problem, anchor, logits, cushion)
+    plain, unit = problem.reduced()
+    proposal = solve(plain, anchor, plain.logits(plain.concepts), cushion)
+    start = problem.concepts.double()
+    delta = (proposal.delta * unit).clamp(problem.lower - start, problem.upper - start)
+    return replace(proposal, delta=delta)
 
 
 def _rounded(problem: FlipProblem, delta: Tensor) -> tuple[Tensor, Tensor]:

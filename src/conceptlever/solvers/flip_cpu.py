@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from conceptlever.solvers.flip_dual import INFEASIBLE, OPTIMAL, ROUNDING, STALLED, empty_dual
-from conceptlever.solvers.flip_problem import FlipProblem, Proposal
+from conceptlever.solvers.flip_problem import FlipProblem
 from conceptlever.solvers.flip_region import Region
+from conceptlever.solvers.flip_result import Proposal
 from conceptlever.solvers.flip_rows import Batch
 from conceptlever.solvers.flip_targeted import reach_targets
 from conceptlever.solvers.flip_untargeted import leave_anchors

@@ -1,16 +1,11 @@
 """A flip problem whose inputs have been checked, so that no solver needs to check them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
-
-from conceptlever.errors import LeverError
 
 # Wide enough for probabilities that were stored with four decimals, or came from a float32 softmax.
 GROUP_SUM_TOLERANCE = 1e-3
@@ -28,6 +23,10 @@ class FlipProblem:
     lower: Tensor  # K, in the concepts' dtype; -inf where there is no bound
     upper: Tensor  # K
     groups: tuple[tuple[int, ...], ...]
+    norm: float = 2
+    locked: tuple[int, ...] = ()
+    costs: Tensor | None = None  # K, float64, positive, and equal within a group
+    exhaustive: bool = False
 
     def __len__(self) -> int:
         return len(self.concepts)
@@ -45,148 +44,55 @@ class FlipProblem:
         """The head's output as the caller would compute it, rounding included."""
         return (concepts.to(self.weight.dtype) @ self.weight.T).add_(self.bias)
 
+    def cushion(self) -> float:
+        """The rounding error to allow for in a logit, relative to the largest sum on the way.
 
-@dataclass(frozen=True)
-class Proposal:
-    """What a solver hands in for N rows. Its changes are yet to be verified."""
+        The K roundings of a sum add up like a random walk. This is several standard deviations of
+        that, so that the flip also holds when a logit is summed in another order than in the
+        check. The floor is the solver's own accuracy.
+        """
+        eps = torch.finfo(self.concepts.dtype).eps
+        return max(eps * (1 + 0.25 * math.sqrt(self.concepts.shape[1])), 1e-13)
 
-    delta: Tensor  # N x K, float64; zero where nothing was found
-    lower_bound: Tensor  # N, float64, for margin 0
-    optimal: Tensor  # N, bool: the search ran to its end
-    unreachable: Tensor  # N, bool: proven
+    def length(self, delta: Tensor) -> Tensor:
+        """What each change costs. In norm 0, a group counts once."""
+        if self.norm == 0:
+            changed = delta != 0
+            for group in self.groups:
+                changed[:, group[0]] = changed[:, group].any(dim=1)
+                changed[:, group[1:]] = False
+            delta = changed.to(delta.dtype)
+        weighted = delta if self.costs is None else delta * self.costs.to(delta.dtype)
+        return weighted.norm(self.norm or 1, dim=1)
 
+    def in_range(self, concepts: Tensor) -> Tensor:
+        """Which rows are within the bounds, with groups that sum to 1."""
+        inside = ((concepts >= self.lower) & (concepts <= self.upper)).all(dim=1)
+        for group in self.groups:
+            inside &= (concepts[:, group].sum(dim=1) - 1).abs() <= GROUP_SUM_TOLERANCE
+        return inside
 
-def checked_problem(
-    weight: Tensor | ArrayLike,
-    bias: Tensor | ArrayLike | None,
-    concepts: Tensor | ArrayLike,
-    target: Tensor | ArrayLike | None,
-    margin: float | None,
-    bounds: tuple[float, float] | None,
-    groups: Sequence[Sequence[int]] | None,
-) -> FlipProblem:
-    """Bring the arguments of `smallest_flip` into one form, or say what is wrong with them."""
-    weight, concepts = _tensor("weight", weight), _tensor("concepts", concepts)
-    if not concepts.is_floating_point():
-        concepts = concepts.to(torch.promote_types(weight.dtype, torch.float32))
-    if concepts.dtype not in (torch.float32, torch.float64):
-        raise LeverError(
-            f"concepts are {concepts.dtype}, whose rounding would swamp the smallest flip. "
-            "Convert the concepts and the head to float32."
+    def reduced(self) -> tuple[Self, Tensor]:
+        """The same problem in float64 without locks, and the unit of each column's change.
+
+        A locked column's share of the logits moves into the bias. Costs become a change of units,
+        except in norm 0, which has no units.
+        """
+        weight, concepts = self.weight.double().clone(), self.concepts.double()
+        locked = list(self.locked)
+        bias = self.bias.double() + concepts[:, locked] @ weight[:, locked].T
+        weight[:, locked] = 0
+        groups = (tuple(k for k in group if k not in self.locked) for group in self.groups)
+        scale = torch.ones_like(weight[0]) if self.costs is None or not self.norm else self.costs
+        problem = replace(
+            self,
+            weight=weight / scale,
+            bias=bias,
+            concepts=concepts * scale,
+            lower=self.lower * scale,
+            upper=self.upper * scale,
+            groups=tuple(group for group in groups if group),
+            locked=(),
+            costs=None if self.norm else self.costs,
         )
-    if concepts.ndim != 2 or concepts.shape[1] == 0:
-        raise LeverError(f"concepts must have shape N x K, not {tuple(concepts.shape)}.")
-    if margin is not None and not 0 <= margin < math.inf:
-        raise LeverError(f"margin must be None, or finite and at least 0, not {margin}.")
-    weight, bias = _head(weight, bias, concepts)
-    lower, upper = _box(bounds, concepts)
-    return FlipProblem(
-        weight=weight,
-        bias=bias,
-        concepts=concepts,
-        target=None if target is None else _targets(target, len(weight), concepts),
-        margin=None if margin is None else float(margin),
-        lower=lower,
-        upper=upper,
-        groups=() if groups is None else _groups(groups, concepts),
-    )
-
-
-def _tensor(name: str, value: Tensor | ArrayLike) -> Tensor:
-    if not isinstance(value, Tensor):
-        try:
-            # Torch takes neither read-only arrays nor negative strides.
-            value = torch.from_numpy(np.require(value, requirements=["C", "W", "E"]))
-        except (TypeError, ValueError) as error:
-            raise LeverError(f"{name} must be a tensor or an array of numbers.") from error
-    value = value.detach()
-    # The extremes show any NaN or infinity, without a mask as large as the input.
-    if value.numel() and not torch.stack(value.aminmax()).isfinite().all():
-        where = tuple((~value.isfinite()).nonzero()[0].tolist())
-        raise LeverError(f"{name} holds NaN or an infinite value, first at index {where}.")
-    return value
-
-
-def _head(
-    weight: Tensor, bias: Tensor | ArrayLike | None, concepts: Tensor
-) -> tuple[Tensor, Tensor]:
-    n, k = concepts.shape
-    if weight.ndim not in (1, 2) or weight.shape[-1] != k or weight.numel() == 0:
-        raise LeverError(
-            f"weight must have shape C x {k} for {k} concepts, not {tuple(weight.shape)}."
-        )
-    dtype = torch.promote_types(weight.dtype, concepts.dtype)
-    weight = weight.reshape(-1, k).to(concepts.device, dtype)
-    c = len(weight)
-    bias = weight.new_zeros(c) if bias is None else _tensor("bias", bias).to(weight)
-    if c == 1 and bias.shape in ((), (n,)):
-        bias = bias.reshape(-1, 1)
-    if bias.shape not in ((c,), (1, c), (n, c)):
-        raise LeverError(f"bias must have shape ({c},) or ({n}, {c}), not {tuple(bias.shape)}.")
-    bias = bias.reshape(-1, c)
-    if c == 1:  # a single logit is class 1's lead over a class 0 whose logit is 0
-        weight = torch.cat([torch.zeros_like(weight), weight])
-        bias = torch.cat([torch.zeros_like(bias), bias], dim=1)
-    return weight, bias
-
-
-def _targets(target: Tensor | ArrayLike, classes: int, concepts: Tensor) -> Tensor:
-    target = _tensor("target", target).to(concepts.device)
-    if target.shape not in ((), (len(concepts),)):
-        raise LeverError(
-            f"target must be one class, or one for each of the {len(concepts)} rows, "
-            f"not shape {tuple(target.shape)}."
-        )
-    whole = target.long()
-    wrong = (whole != target) | (whole < 0) | (whole >= classes)
-    if wrong.any():
-        raise LeverError(
-            f"target {target[wrong][0].item()} is out of range: "
-            f"the classes are the whole numbers from 0 to {classes - 1}."
-        )
-    return whole.expand(len(concepts))
-
-
-def _box(bounds: tuple[float, float] | None, concepts: Tensor) -> tuple[Tensor, Tensor]:
-    try:
-        low, high = (-math.inf, math.inf) if bounds is None else map(float, bounds)
-    except (TypeError, ValueError) as error:
-        raise LeverError(f"bounds must be None or two numbers, not {bounds!r}.") from error
-    if not low <= high:
-        raise LeverError(f"bounds must be (lower, upper) with lower ≤ upper, not {bounds!r}.")
-    lower, upper = (concepts.new_full(concepts.shape[1:], bound) for bound in (low, high))
-    if len(concepts):
-        least, most = concepts.aminmax()
-        if least < lower[0] or most > upper[0]:
-            raise LeverError(
-                f"concepts range from {least.item()} to {most.item()}, outside the bounds "
-                f"({low}, {high}). Pass probabilities, other bounds, or bounds=None."
-            )
-    return lower, upper
-
-
-def _groups(groups: Sequence[Sequence[int]], concepts: Tensor) -> tuple[tuple[int, ...], ...]:
-    k = concepts.shape[1]
-    seen: set[int] = set()
-    checked = []
-    for group in groups:
-        index = _tensor("groups", group)
-        if index.ndim != 1 or not len(index) or index.is_floating_point():
-            raise LeverError(f"groups must be lists of column numbers, but one is {group!r}.")
-        columns = index.long().tolist()
-        for column in columns:
-            if not 0 <= column < k:
-                raise LeverError(f"groups name column {column}, but columns run from 0 to {k - 1}.")
-            if column in seen:
-                raise LeverError(f"groups overlap: column {column} is named twice.")
-            seen.add(column)
-        total = concepts[:, columns].sum(dim=1)
-        wrong = ((total - 1).abs() > GROUP_SUM_TOLERANCE).nonzero()
-        if len(wrong):
-            row = int(wrong[0])
-            raise LeverError(
-                f"The group of columns {columns} must sum to 1, "
-                f"but sums to {total[row]:.6g} in row {row}."
-            )
-        checked.append(tuple(columns))
-    return tuple(checked)
+        return problem, 1 / scale

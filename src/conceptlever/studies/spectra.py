@@ -1,0 +1,74 @@
+"""The experiments of Sridhar's "When Interpretability Becomes a Liability", run again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from conceptlever.data.cub import cub_root
+from conceptlever.data.dataset import ConceptData
+from conceptlever.data.images import IMAGE_SIZE
+from conceptlever.data.load import load_data
+from conceptlever.errors import LeverError
+from conceptlever.studies.spectra_tables import write_results
+from conceptlever.studies.spectra_transfer import study_transfer
+from conceptlever.training.bench import Bench
+from conceptlever.training.feed import SMALLEST_CROPPED
+from conceptlever.training.loop import epochs_for
+from conceptlever.training.spectra import PAPER_SCHEDULE, VARIANTS
+from conceptlever.training.sweep import PAPER_STRENGTHS, sweep
+
+SPECIES = 15
+# The sweep's backbone, and the one that its attacks are tried on.
+FOR_PHOTOGRAPHS, FOR_OTHERS = ("resnet18.a1_in1k", "resnet50.a1_in1k"), ("small", "mlp")
+QUICK_STEPS, QUICK_IMAGE_SIZE = 300, 64
+
+
+def reproduce(
+    source: ConceptData | str | Path | None,
+    out: str | Path,
+    *,
+    quick: bool = False,
+    seeds: Sequence[int] | None = None,
+    strengths: Sequence[float] = PAPER_STRENGTHS,
+    variants: Sequence[str] = VARIANTS,
+    frozen: bool = False,
+    transfer: bool = True,
+    accuracy_budget: float = 0.022,
+) -> str:
+    """Run what `out` lacks, then write the tables and the figure of all that it holds.
+
+    Returns the text of results.md. Processes with other seeds, strengths or variants can share
+    `out`. Once they have all ended, a call with the same arguments only writes the results.
+
+    Args:
+        source: What `load_data` takes; by default the digits. Of CUB, the first 15 species.
+        quick: One seed, short runs, and for photographs frozen features at 64 pixels.
+        seeds: By default 0, 1 and 2.
+        frozen: Leave a pretrained backbone as it is. The transfer study always does.
+        accuracy_budget: The validation accuracy that the recommended strength may cost.
+    """
+    seeds = ((0,) if quick else (0, 1, 2)) if seeds is None else seeds
+    if not (seeds and strengths and variants):
+        raise LeverError("A sweep needs at least one seed, one strength and one variant.")
+    data, out, schedule = _data(source, quick), Path(out), PAPER_SCHEDULE
+    pretrained = data.inputs.are_images and min(data.inputs.shape[1:]) >= SMALLEST_CROPPED
+    backbones = FOR_PHOTOGRAPHS if pretrained else FOR_OTHERS
+    if quick:
+        epochs = epochs_for(QUICK_STEPS, max(1, len(data.rows("train"))), schedule.batch_size, 1)
+        schedule = replace(schedule, epochs=min(epochs, schedule.epochs))
+        schedule = replace(schedule, warmup=schedule.epochs / 10)
+    bench = Bench(data, backbones[0], pretrained and (frozen or quick), schedule)
+    sweep(bench, out / "runs", strengths, variants, seeds)
+    if transfer:
+        first, second = (Bench(data, name, pretrained, schedule) for name in backbones)
+        study_transfer(first, second, out / "runs", seeds)
+    return write_results(out, accuracy_budget)
+
+
+def _data(source: ConceptData | str | Path | None, quick: bool) -> ConceptData:
+    if isinstance(source, ConceptData):
+        return source
+    if source is None:
+        return load_data("digits")
+    species = SPECIES if cub_root(Path(source)) else None
+    return load_data(source, species=species, image_size=QUICK_IMAGE_SIZE if quick else IMAGE_SIZE)

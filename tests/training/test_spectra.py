@@ -1,0 +1,116 @@
+import json
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from conceptlever.errors import LeverError
+from conceptlever.measure.head_figures import head_figures
+from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.training import spectra
+from conceptlever.training.bench import Bench
+from conceptlever.training.loop import Schedule
+from conceptlever.training.operating_point import points, recommend, transition
+from conceptlever.training.spectra import Spectra, fit_spectra, stability_loss
+from conceptlever.training.sweep import Run, sweep
+
+SHORT = Schedule(6, 1e-2, 128, optimiser="adam", warmup=1)
+
+
+def batch():
+    random = torch.Generator().manual_seed(0)
+    parts = [torch.randn(*s, generator=random).double() for s in [(4, 5), (4,), (9, 5)]]
+    return *(part.requires_grad_() for part in parts), torch.arange(9) % 4
+
+
+def test_the_loss_is_equation_5_and_its_gradient_equation_7():
+    weight, bias, concepts, labels = batch()
+    loss = stability_loss(weight, bias, concepts, labels)
+    (gradient,) = torch.autograd.grad(loss, weight)
+    weight, bias, total, expected = weight.detach(), bias.detach(), 0, torch.zeros_like(weight)
+    for c, y in zip(concepts.detach(), labels.tolist(), strict=True):
+        beta, apart = (weight[y] - weight) @ c + bias[y] - bias, (weight - weight[y]).norm(dim=1)
+        rho, t = min((abs(beta[t]) / apart[t], t) for t in range(4) if t != y)
+        sign = (torch.eye(4)[y] - torch.eye(4)[t])[:, None]
+        d_beta, d_apart = sign * c, -sign * (weight[t] - weight[y]) / apart[t]
+        d_rho = (beta[t].sign() * d_beta - rho * d_apart) / apart[t]
+        total, expected = total - math.log(1 + rho**2), expected - 2 * rho / (1 + rho**2) * d_rho
+    assert loss.item() == pytest.approx(total / 9)
+    assert_close(gradient, expected / 9)
+
+
+def test_the_gradient_matches_finite_differences_and_survives_merged_classes():
+    *parts, labels = batch()
+    assert torch.autograd.gradcheck(lambda *p: stability_loss(*p, labels), parts)
+    weight = torch.ones(4, 5, requires_grad=True)
+    stability_loss(weight, torch.arange(4.0), parts[2].float(), labels).backward()
+    assert weight.grad.isfinite().all()
+
+
+def test_the_loss_widens_margins_and_the_l1_weight_shrinks_the_head(data):
+    bench = Bench(data, "small", schedule=SHORT)
+
+    def figures(settings):
+        model = bench.train(settings, seed=0)
+        return head_figures(model, *bench.seen(model, "val"))
+
+    plain = figures(Spectra(0))
+    assert figures(Spectra(1, "predicted"))["single_nearest"] > 1.05 * plain["single_nearest"]
+    at_truth = figures(Spectra(1, "true"))["single_at_truth_nearest"]
+    assert at_truth > 1.05 * plain["single_at_truth_nearest"]
+    assert figures(Spectra(0, sparsity=5))["mean_weight"] < 0.5 * plain["mean_weight"]
+    assert figures(Spectra(0)) == plain
+
+
+def test_the_strength_warms_up_and_backs_off_when_accuracy_falls(data, monkeypatch):
+    feed = Bench(data, "small").feed
+    model = BottleneckModel(data.schema, feed.backbone)
+    accuracies = iter([0.8, 0.9, 0.7, 0.7, 0.9, 0.9])
+    monkeypatch.setattr(spectra, "_validation_accuracy", lambda *_: next(accuracies))
+    history = fit_spectra(model, feed, SHORT, Spectra(1.0, warmup=2, accuracy_budget=0.05))
+    assert history == [0.5, 1, 1, 0.5, 0.25, 0.3125]
+
+
+def test_unknown_concepts_are_masked_and_mistakes_are_named(data):
+    gaps = data.concepts.masked_fill((torch.arange(len(data)) % 3 == 0)[:, None], torch.nan)
+    bench = Bench(replace(data, concepts=gaps), "small", schedule=replace(SHORT, epochs=20))
+    model = bench.train(Spectra(accuracy_budget=0.02), seed=0)
+    assert head_figures(model, *bench.seen(model, "test"))["accuracy"] > 0.6
+    curved = BottleneckModel(data.schema, bench.feed.backbone, head="mlp")
+    with pytest.raises(LeverError, match="linear head"):
+        fit_spectra(curved, bench.feed, SHORT, Spectra())
+    with pytest.raises(LeverError, match="strength"):
+        Spectra(math.nan)
+    with pytest.raises(LeverError, match="Nearest: 'predicted'"):
+        Spectra(variant="predict")
+
+
+def test_a_sweep_resumes_and_refuses_other_runs(data, tmp_path):
+    bench = Bench(data, "small", schedule=replace(SHORT, epochs=2))
+    first = sweep(bench, tmp_path, [0, 1])
+    assert [run.variant for run in first] == [None, "predicted", "true"]
+    (tmp_path / "run-true-1.0-0.json").unlink()
+    kept = tmp_path / "run-plain-0.0-0.json"
+    kept.write_text(json.dumps(json.loads(kept.read_text()) | {"seconds": -1}))
+    again = sweep(bench, tmp_path, [0, 1])
+    assert (again[0].seconds, again[2].test) == (-1, first[2].test)
+    with pytest.raises(LeverError, match="differ in schedule"):
+        sweep(Bench(data, "small", schedule=SHORT), tmp_path)
+
+
+def curve(*rows):
+    keys = ("accuracy", "boxed_median", "merged_pairs")
+    runs = [Run({}, "true", s, 0, dict(zip(keys, v, strict=True)), {}, 0) for s, *v in rows]
+    return points(runs, "true")
+
+
+def test_the_recommendation_keeps_the_budget_and_shuns_a_collapsed_head():
+    found = curve((0, 0.8, 1, 0), (0.1, 0.79, 1.5, 0), (0.2, 0.7, 2.5, 0), (0.3, 0.8, 9, 1))
+    assert recommend(found).strength == 0.1
+    assert recommend(found, accuracy_budget=0.5).strength == 0.2
+    assert recommend(curve((0, 0.8, 1, 0), (0.1, 0.8, 1.01, 0))).strength == 0
+    assert recommend(curve((0, 0.8, 1, 1))) is None
+    assert vars(transition(found)) == {"below": 0.2, "above": 0.3, "factor": 3.6, "collapsed": True}
+    assert transition(found[:3]) is None
