@@ -7,6 +7,10 @@ CLEAN = "name,size,colour\nant,1,light blue\nbee,,red\n"
 CELLS = {"name": ["ant", "bee"], "size": ["1", ""], "colour": ["light blue", "red"]}
 
 
+def cells(table):
+    return {name: column.tolist() for name, column in table.columns.items()}
+
+
 def read(tmp_path, content, **options):
     path = tmp_path / "table.csv"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -33,24 +37,24 @@ def read(tmp_path, content, **options):
     ],
 )
 def test_a_table_as_people_save_it_has_the_same_cells(tmp_path, text):
-    assert read(tmp_path, text).to_dict("list") == CELLS
+    assert cells(read(tmp_path, text)) == CELLS
 
 
 def test_decimal_commas_do_not_pass_for_the_separator(tmp_path):
-    frame = read(tmp_path, "a;b\n0,5;1,5\n2,5;3,5\n")
-    assert frame.to_dict("list") == {"a": ["0,5", "2,5"], "b": ["1,5", "3,5"]}
+    table = read(tmp_path, "a;b\n0,5;1,5\n2,5;3,5\n")
+    assert cells(table) == {"a": ["0,5", "2,5"], "b": ["1,5", "3,5"]}
 
 
 def test_rows_are_numbered_as_in_a_spreadsheet(tmp_path):
-    assert read(tmp_path, "Title\n\na,b,c\n1,2,3\n\n4,5,6\n").index.tolist() == [4, 6]
+    assert read(tmp_path, "Title\n\na,b,c\n1,2,3\n\n4,5,6\n").numbers.tolist() == [4, 6]
 
 
 def test_empty_rows_can_be_kept(tmp_path):
-    assert read(tmp_path, "a\nyes\n\nno\n", keep_empty_rows=True)["a"].tolist() == ["yes", "", "no"]
+    assert cells(read(tmp_path, "a\nyes\n\nno\n", keep_empty_rows=True))["a"] == ["yes", "", "no"]
 
 
 def test_a_header_above_row_numbers_is_not_a_title(tmp_path):
-    assert read(tmp_path, ",a\n0,yes\n1,no\n")["a"].tolist() == ["yes", "no"]
+    assert cells(read(tmp_path, ",a\n0,yes\n1,no\n"))["a"] == ["yes", "no"]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +64,7 @@ def test_a_header_above_row_numbers_is_not_a_title(tmp_path):
         ("a,b\n", "no rows"),
         ("a,b,A\n1,2,3\n", "repeats 'a', 'A'"),
         ("a,b\n1,2\n3,4,5\n", "Row 3 .* '5' in column 3"),
-        ("a,b\n" + "1,2\n" * 200 + "3,4,5,6\n", "line 202"),
+        ("a,b\n" + "1,2\n" * 200 + "3,4,5,6\n", "Row 202 .* column 3"),
         ('a,b\n1,"2\n3,4\n', "stray quote"),
         ("a,b\né,2\n".encode("latin-1"), "not UTF-8"),
         ("a,b\n1,2\n".encode("utf-16-le"), "not UTF-8"),

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from toys import CLASSES, NAMES, toy_data, toy_tensors
 
 import conceptlever as cl
+from conceptlever.data.inputs import TextInputs
 from conceptlever.data.splits import settle_split
 
 
@@ -64,3 +66,56 @@ def test_the_digits_strokes_tell_every_class_apart_and_say_who_made_them():
     assert len(digits.concepts.unique(dim=0)) == 10
     assert digits.inputs.are_images
     assert "model-labelled" in " ".join(digits.notes)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return zip(*toy_tensors(), strict=True)
+
+
+def test_a_torch_dataset_gives_the_same_data_as_its_tensors(data):
+    x, labels, concepts = toy_tensors()
+    for dataset, given in [
+        (torch.utils.data.TensorDataset(x, labels, concepts), None),
+        (torch.utils.data.TensorDataset(x, labels), concepts),
+        (Stream(), None),
+    ]:
+        made = cl.ConceptData.from_dataset(dataset, given, concept_names=NAMES, class_names=CLASSES)
+        assert (made.schema, made.inputs.bounds) == (data.schema, data.inputs.bounds)
+        assert torch.equal(made.inputs.take(torch.tensor([5, 2])), x[[5, 2]])
+        assert torch.equal(made.concepts, data.concepts)
+        assert made.split.tolist() == data.split.tolist()
+
+
+def test_a_dataset_may_give_pictures_or_text():
+    pictures = cl.ConceptData.from_dataset([(Image.new("L", (3, 2), 51), 0, [1])] * 2).inputs
+    assert pictures.are_images
+    torch.testing.assert_close(pictures.take(torch.tensor([1])), torch.full((1, 3, 2, 3), 0.2))
+    texts = cl.ConceptData.from_dataset([("good", 1, [1]), ("bad", 0, [0])]).inputs
+    assert (texts.are_text, texts.take(torch.tensor([1]))) == (True, ["bad"])
+    assert texts.fingerprint() != TextInputs(("goodb", "ad")).fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ({"x": 1}, r"Item 1 must be \(input, class, concepts\)"),
+        ((torch.zeros(3), 0), r"Item 1 has an input of shape \(3,\)"),
+        ((torch.zeros(2), "cat"), "Item 1 needs .* class index"),
+        ((torch.tensor([0, torch.nan]), 0), "row 1 holds NaN"),
+    ],
+)
+def test_a_bad_item_is_named(second, message):
+    with pytest.raises(cl.LeverError, match=message):
+        cl.ConceptData.from_dataset([(torch.zeros(2), 0), second])
+
+
+def test_corrections_replace_only_the_concepts_that_they_set():
+    nan, names = torch.nan, ["a", "hue=r", "hue=g", "hue=b"]
+    labels = torch.tensor([[1, 1, 0, 0], [nan, 1, 0, 0], [0, nan, nan, nan]])
+    data = cl.ConceptData.from_tensors(torch.zeros(3, 1), [0, 1, 0], labels, concept_names=names)
+    fixed = data.corrected(torch.tensor([[nan, nan, 1, nan], [0, nan, nan, nan], [nan] * 4]))
+    expected = torch.tensor([[1, 0, 1, 0], [0, 1, 0, 0], [0, nan, nan, nan]])
+    torch.testing.assert_close(fixed.concepts, expected, equal_nan=True)
+    torch.testing.assert_close(data.concepts, labels, equal_nan=True)
+    assert fixed.notes == ("Corrections replace 2 concept labels in 2 rows.",)

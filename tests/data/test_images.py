@@ -87,3 +87,10 @@ def test_missing_and_unreadable_files_are_named(tmp_path):
         images = files(tmp_path / name)
         with pytest.raises(LeverError, match=f"Cannot read the image .*{name}"):
             images.take(torch.tensor([0]))
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path):
+    (tmp_path / "huge.pgm").write_bytes(b"P5 13300 13300 255\n")
+    with pytest.raises(LeverError, match="176,890,000 pixels, and the limit is 175,000,000"):
+        pixels(tmp_path / "huge.pgm")

@@ -211,3 +211,53 @@ def test_the_summary_counts_by_column(table):
         "soft": {"kind": "probability", "counts": {"no": 1, "yes": 2}, "unknown": 1},
     }
     assert "  soft   probability  no: 1, yes: 2; unknown 1" in describe(data).splitlines()
+
+
+REVIEWS = "the soup was cold|we loved every bite|it was far too loud|the soup was cold|ok"
+
+
+def test_sentences_are_the_inputs_and_ratings_their_concepts(table):
+    data = load_data(table(x=None, review=REVIEWS, stars="1|3|2|1|2", id="a|b|c|d|e"))
+    assert data.inputs.are_text
+    assert data.inputs.take(torch.tensor([4, 1])) == ["ok", "we loved every bite"]
+    assert data.concept_names == ["stars=1", "stars=2", "stars=3"]
+    assert data.split[0] == data.split[3]
+    assert summarise(data)["inputs"] == {"kind": "text", "shape": [], "bounds": None, "columns": []}
+    new = table("new.csv", x=None, label=None, review="fine for me")
+    assert load_inputs(new, data.schema).texts == ("fine for me",)
+    with pytest.raises(LeverError, match=r"takes inputs of shape \(1, 8, 8\), not text"):
+        data.inputs.fitted_to((1, 8, 8), ())
+
+
+def test_sentences_beside_measurements_are_remarks_unless_named(table):
+    path = table(remark="seen by me|to be checked|a bad scan", c="1|0|1")
+    assert load_data(path).inputs.columns == ("x",)
+    assert load_data(path, inputs="remark", ignore="x").inputs.texts[2] == "a bad scan"
+    with pytest.raises(LeverError, match=r"Several columns hold text.*--inputs"):
+        load_data(table(x=REVIEWS, reply=REVIEWS))
+
+
+def test_a_text_in_two_given_splits_is_noted(table):
+    data = load_data(table(x=REVIEWS, split="train|train|val|test|test"))
+    assert "Some texts are in two splits, as in row 2 of table.csv and row 5" in data.notes[-1]
+
+
+def test_blank_and_minus_one_have_separate_rules(table):
+    data = load_data(table(c="1|0|-1||NA"), minus_one="unknown", blank="no")
+    same(data.concepts[:, 0], [1, 0, nan, 0, nan])
+    assert "A blank in a yes/no column is read as no." in data.notes
+
+
+def test_a_column_for_each_value_is_one_group_if_they_sum_to_one(table):
+    hues = {"hue=r": "0.5|0|", "hue=g": "0.25|1|", "hue=b": "0.25|0|"}
+    data = load_data(table(**hues, **{"tag=a": "1|1|0", "tag=b": "1|0|0"}))
+    assert [c.name for c in data.concept_set] == ["hue", "tag=a", "tag=b"]
+    assert data.concept_set.groups == [[0, 1, 2]]
+    same(data.concepts[:, :3], [[0.25, 0.25, 0.5], [0, 1, 0], [nan] * 3])
+
+
+def test_who_labelled_is_a_note_and_no_concept(table):
+    path = table(c="1|0|1", labelled_by="model-labelled by m|model-labelled by m|")
+    for data in (load_data(path), load_data(path, concepts="c", ignore="labelled_by")):
+        assert data.concept_names == ["c"]
+        assert any("model-labelled by m" in note for note in data.notes)

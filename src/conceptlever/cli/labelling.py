@@ -42,6 +42,4 @@ def label(
         **options.given,
     )
     print("Share of yes", *(f"  {share:4.0%}  {p}" for p, share in done.shares.items()), sep="\n")
-    print(f"Wrote {done.rows} model-labelled rows to {done.path}")
-    if not done.has_classes:
-        print("No classes were found. Name their column with --label, or add one to the table.")
+    print(f"Wrote {done.rows} model-labelled rows to {done.path}", *done.notes, sep="\n")

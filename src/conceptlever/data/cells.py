@@ -1,21 +1,20 @@
-"""Reads a table into a frame of strings, without asking what they mean."""
+"""Reads a table into columns of strings, without asking what they mean."""
 
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from conceptlever.data.csv_text import as_meant
+from conceptlever.data.delimited import SAMPLE_ROWS, read_delimited
 from conceptlever.data.grids import (
     ROW_NUMBERS,
-    SAMPLE_ROWS,
     Grid,
-    read_delimited,
     read_json_lines,
     read_parquet,
     read_workbook,
 )
+from conceptlever.data.strings import Strings
 from conceptlever.errors import LeverError, listed
 
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -24,12 +23,31 @@ RECORDS = {".parquet": read_parquet, ".jsonl": read_json_lines, ".ndjson": read_
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS, *RECORDS, ".tab")
 
 
+@dataclass(frozen=True)
+class Table:
+    """The cells under the header, stripped; an empty cell is "".
+
+    Attributes:
+        numbers: For each row, the number that a spreadsheet would show.
+    """
+
+    columns: dict[str, Strings]
+    numbers: np.ndarray
+
+    def without(self, row: list[str]) -> "Table":
+        """Drop the rows that equal this one."""
+        equal = np.ones(len(self.numbers), dtype=bool)
+        for cells, cell in zip(self.columns.values(), row, strict=True):
+            equal &= cells.equal(cell)
+            if not equal.any():
+                return self
+        return Table({name: c[~equal] for name, c in self.columns.items()}, self.numbers[~equal])
+
+
 def read_table(
     path: str | Path, sheet: str | None = None, *, keep_empty_rows: bool = False
-) -> pd.DataFrame:
-    """The cells under the header, as stripped strings; an empty cell is "".
-
-    The columns are categorical, and the index is the row number that a spreadsheet would show.
+) -> Table:
+    """Read a file of any of the `TABLE_SUFFIXES`.
 
     Args:
         sheet: Which sheet of a workbook, if it has several.
@@ -45,22 +63,21 @@ def read_table(
         first = top + 2
     if not grid:
         raise LeverError(f"{path} is empty.")
-    header = [" ".join(as_meant(column[top].strip()).split()) for column in grid]
-    frame = pd.DataFrame({k: _stripped(column[top + 1 :]) for k, column in enumerate(grid)})
-    frame.index += first
-    frame = _named(path, frame, header)
+    grid = [cells.stripped() for cells in grid]
+    numbers = first + np.arange(len(grid[0]) - top - 1)
+    table = Table(_named(path, grid, top, numbers), numbers)
     if not keep_empty_rows:
-        frame = _without(frame, [""] * frame.shape[1])
+        table = table.without([""] * len(table.columns))
     # Files that were joined end to end repeat their header.
-    frame = _without(frame, ["" if name == ROW_NUMBERS else name for name in frame.columns])
-    if frame.empty:
+    table = table.without(["" if name == ROW_NUMBERS else name for name in table.columns])
+    if not len(table.numbers):
         raise LeverError(f"{path} has a header, but no rows.")
-    return frame
+    return table
 
 
 def _header_row(path: Path, grid: Grid) -> int:
     """The first row that is more than half full. Titles and remarks fill a cell or two."""
-    rows = zip(*(column[:SAMPLE_ROWS] for column in grid), strict=True)
+    rows = zip(*(column[:SAMPLE_ROWS].tolist() for column in grid), strict=True)
     cells = [[bool(cell.strip()) for cell in row] for row in rows]
     # Above row numbers the header is empty, which must not count against it.
     width = max((k + 1 for row in cells for k, full in enumerate(row) if full), default=0)
@@ -70,39 +87,24 @@ def _header_row(path: Path, grid: Grid) -> int:
     return next(row for row, count in enumerate(filled) if 2 * count > max(filled))
 
 
-def _stripped(cells: pd.Categorical) -> pd.Categorical:
-    plain = [as_meant(word.strip()) for word in cells.categories.to_numpy()]
-    merged, words = pd.factorize(np.array(plain, dtype=object))
-    return pd.Categorical.from_codes(merged[cells.codes], pd.Index(words, dtype=object))
-
-
-def _named(path: Path, frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    names = {}
-    for place, name in enumerate(header):
+def _named(path: Path, grid: Grid, top: int, numbers: np.ndarray) -> dict[str, Strings]:
+    columns: list[tuple[str, Strings]] = []
+    for place, column in enumerate(grid, 1):
+        name, cells = " ".join(column.at(top).split()), column[top + 1 :]
         if name:
-            names[place] = name
-        elif len(used := frame[place][frame[place] != ""]):
-            if names:
+            columns.append((name, cells))
+        elif len(used := np.flatnonzero(~cells.equal(""))):
+            if columns:
                 raise LeverError(
-                    f"Row {used.index[0]} of {path} has {used.iloc[0]!r} in column {place + 1}, "
-                    f"which has no name in the header (row {frame.index[0] - 1}). Name the "
-                    "column, or put quotes around values that hold the separator."
+                    f"Row {numbers[used[0]]} of {path} has {cells.at(used[0])!r} in column "
+                    f"{place}, which has no name in the header (row {top + 1}). Name the column, "
+                    "or put quotes around values that hold the separator."
                 )
-            names[place] = ROW_NUMBERS
-    counts = Counter(name.casefold() for name in names.values())
-    if twice := [name for name in names.values() if counts[name.casefold()] > 1]:
+            columns.append((ROW_NUMBERS, cells))
+    counts = Counter(name.casefold() for name, _ in columns)
+    if twice := [name for name, _ in columns if counts[name.casefold()] > 1]:
         raise LeverError(
-            f"The header of {path} (row {frame.index[0] - 1 if len(frame) else 1}) repeats "
-            f"{listed(dict.fromkeys(twice))}. Each column needs a name of its own."
+            f"The header of {path} (row {top + 1}) repeats {listed(dict.fromkeys(twice))}. Each "
+            "column needs a name of its own."
         )
-    return frame[list(names)].rename(columns=names)
-
-
-def _without(frame: pd.DataFrame, row: list[str]) -> pd.DataFrame:
-    """Drop the rows that equal this one."""
-    equal = np.ones(len(frame), dtype=bool)
-    for name, cell in zip(frame, row, strict=True):
-        equal &= (frame[name] == cell).to_numpy()
-        if not equal.any():
-            return frame
-    return frame[~equal]
+    return dict(columns)

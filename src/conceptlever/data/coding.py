@@ -107,7 +107,7 @@ def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None, blank: s
         remark = f"-1 is read as {minus_one or 'no'}"
     labels = np.append(numbers, np.nan).astype(np.float32)[column.codes]
     # NA and the like say "unknown" in so many words; only an empty cell is left to the option.
-    if blank != "unknown" and (empty := (column.cells == "").to_numpy()).any():
+    if blank != "unknown" and (empty := column.cells.equal("")).any():
         labels[empty], numbers = BLANK[blank], np.append(numbers, BLANK[blank])
     distinct = np.unique(numbers[~np.isnan(numbers)])
     if len(distinct) < 2:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from conceptlever.data.images import IMAGE_SUFFIXES
+from conceptlever.data.strings import Strings
 from conceptlever.errors import LeverError
 
 # "none" and "nil" are not here: they are answers, as in "granules: none".
@@ -43,16 +44,16 @@ class Column:
     """
 
     def __init__(
-        self, name: str, cells: pd.Series, place: Callable[[int], str], values: Collection[str] = ()
+        self, name: str, cells: Strings, place: Callable[[int], str], values: Collection[str] = ()
     ) -> None:
         self.name, self.cells, self.place = name, cells, place
-        codes, distinct = pd.factorize(cells)
-        words = np.asarray(distinct, dtype=object)
         # Beside "+", a dash means "negative".
-        blanks = {*BLANKS, *(() if "+" in words else DASHES)} - {v.lower() for v in values if v}
-        filled = np.array([word.lower() not in blanks for word in words], dtype=bool)
-        self.words: np.ndarray = words[filled]
-        self.codes: np.ndarray = np.where(filled, filled.cumsum() - 1, -1).astype(np.int32)[codes]
+        blanks = {*BLANKS, *(() if cells.equal("+").any() else DASHES)}
+        filled = ~cells.words_among(blanks - {value.lower() for value in values if value})
+        filled &= np.bincount(cells.codes, minlength=len(filled)) > 0
+        self.words: np.ndarray = cells.words.filter(filled).to_numpy(zero_copy_only=False)
+        index = np.where(filled, filled.cumsum() - 1, -1).astype(np.int32)
+        self.codes: np.ndarray = index[cells.codes]
 
     def cell(self, words: np.ndarray) -> str:
         """The first cell that has one of these words (a mask), and where it stands."""
@@ -155,7 +156,8 @@ class Column:
         Spellings that differ in case, spacing or a full stop, or like 2 and 2.0, are one value,
         which is named as most rows spell it.
         """
-        if self.is_numeric:
+        # As floats, longer numbers would lose their last digits and merge.
+        if self.is_numeric and np.abs(self.numbers).max() < 2**53:
             keys, spellings = self.numbers, [_plain_number(word) for word in self.words]
         else:
             keys = np.array([folded(word).rstrip(".") for word in self.words], dtype=object)

@@ -57,7 +57,7 @@ def _grouped(coded: dict[str, Coded], theirs: dict[str, Any]) -> dict[str, Coded
     for name, concept in coded.items():
         alone = concept.values != YES_NO or folded(name) in theirs
         stems[name if alone else name.partition("=")[0]].append(name)
-    grouped = {}
+    grouped: dict[str, Coded] = {}
     for stem, names in stems.items():
         parts = {name: coded[name] for name in names}
         if len(names) > 1 and stem not in coded:

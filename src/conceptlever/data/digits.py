@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import torch
-from sklearn.datasets import load_digits as load_sklearn_digits
 
 from conceptlever.data.dataset import ConceptData
 
@@ -32,6 +31,9 @@ NOTES = (
 
 
 def load_digits() -> ConceptData:
+    # Imported here, as it would add a second or two to the reading of any other data.
+    from sklearn.datasets import load_digits as load_sklearn_digits
+
     digits = load_sklearn_digits()
     labels = torch.tensor(digits.target)
     by_class = torch.tensor([[str(d) in have for have in STROKES.values()] for d in range(10)])

@@ -20,7 +20,7 @@ def without_missing_images(data: ConceptData) -> ConceptData:
         raise LeverError(f"None of the images of {data.name} was found, such as {files.paths[0]}.")
     if found.all():
         return data
-    paths, names = (tuple(compress(part, found)) for part in (files.paths, files.names))
+    paths, names = tuple(compress(files.paths, found)), tuple(compress(files.names, found))
     note = f"Left out {(~found).sum()} of {len(found)} rows, whose images are missing."
     return replace(
         data,

@@ -25,34 +25,35 @@ def read_edits(path: Path, concepts: ConceptSet, inputs: Inputs) -> Tensor:
     Each column is a concept, but for one that names the inputs: `input`, or a column of image
     paths. Without that, the table needs a row for every input, in their order.
     """
-    frame = read_table(path, keep_empty_rows=True).drop(columns=ROW_NUMBERS, errors="ignore")
+    table = read_table(path, keep_empty_rows=True)
+    count = len(table.numbers)
     names = {folded(name): name for name in [*concepts.column_names, *concepts.by_name]}
     edits, key = {}, None
 
     def place(row: int) -> str:
-        return f"row {frame.index[row]} of {path.name}"
+        return f"row {table.numbers[row]} of {path.name}"
 
-    for title in map(str, frame):
+    for title in (title for title in table.columns if title != ROW_NUMBERS):
         name = names.get(folded(title))
         values = concepts.by_name[name].values if name in concepts.by_name else ()
-        column = Column(title, frame[title], place, values)
+        column = Column(title, table.columns[title], place, values)
         if name is not None:
             edits[name] = _edits(column, name, values, concepts)
         elif key is None and (folded(title) == KEY or column.holds_images):
             key = column
         else:
             raise unknown_name(f"concept in {path.name}:", title, concepts.by_name)
-    lines = as_edit_tensor(edits, concepts, len(frame))
+    lines = as_edit_tensor(edits, concepts, count)
     tensor = torch.full((len(inputs), concepts.width), torch.nan)
     given = (~lines.isnan()).any(1).nonzero()[:, 0]
     if key is not None:
         line_of = _lines_by_row(key, given.tolist(), inputs)
         tensor[list(line_of)] = lines[list(line_of.values())]
-    elif len(frame) >= len(inputs) and not (given >= len(inputs)).any():
+    elif count >= len(inputs) and not (given >= len(inputs)).any():
         tensor[given] = lines[given]
     else:
         raise LeverError(
-            f"{path} has {len(frame)} rows for {len(inputs)} inputs. Give it a row for each, or "
+            f"{path} has {count} rows for {len(inputs)} inputs. Give it a row for each, or "
             f"a column {KEY!r} that names the inputs as the predictions do."
         )
     return tensor
@@ -82,7 +83,7 @@ def _lines_by_row(key: Column, lines: list[int], inputs: Inputs) -> dict[int, in
         rows[_plain(inputs.name(row))].append(row)
     line_of: dict[int, int] = {}
     for line in lines:
-        name = _plain(key.cells.iloc[line])
+        name = _plain(key.cells.at(line))
         if name not in rows:
             raise unknown_name(f"input in {key.place(line)}:", name, rows)
         if rows[name][0] in line_of:

@@ -1,59 +1,26 @@
-"""Reads each file format into a grid of strings, without looking for the header."""
+"""Reads workbooks, Parquet and JSON Lines into a grid of strings, without looking for the header."""
 
-import csv
 import gzip
-import io
 import json
 import re
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import pyarrow.parquet as pq
+import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from python_calamine import CalamineWorkbook
 
 from conceptlever.data.limits import MOST_BYTES, MOST_SHEET_CELLS, check_limit, check_table_size
+from conceptlever.data.strings import Strings
 from conceptlever.errors import LeverError, listed, unknown_name
 
 # Columns of equal length, each from the file's first row on. An empty cell is "".
-Grid = list[pd.Categorical]
+Grid = list[Strings]
 
-# In a tie the earlier wins: a comma is the likeliest to stand inside a value.
-SEPARATORS = "\t;|,"
-SAMPLE_ROWS = 100
 # The name given to the nameless first column in which pandas and R save their row numbers.
 ROW_NUMBERS = "(row numbers)"
-
-
-def read_delimited(path: Path) -> Grid:
-    text = read_text(path)
-    try:
-        samples = {separator: _sample(text, separator) for separator in SEPARATORS}
-        separator = max(SEPARATORS, key=lambda separator: _regularity(samples[separator]))
-        width = max(map(len, samples[separator]), default=0)
-        check_table_size(path, text.count("\n"), width)
-        frame = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=separator,
-            # One column more than any line of the sample has makes sure that none is cut off.
-            names=range(width + 1),
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except (csv.Error, pd.errors.ParserError) as error:
-        cause = str(error).rpartition("error: ")[2].strip()
-        raise LeverError(
-            f"{path} is not a regular table ({cause}). Look for a stray quote or separator."
-        ) from error
-    return [_categorical(frame[place].to_numpy()) for place in frame]
 
 
 def read_workbook(path: Path, sheet: str | None) -> Grid:
@@ -82,7 +49,7 @@ def read_workbook(path: Path, sheet: str | None) -> Grid:
         if left == right and top < len(rows) and left < len(rows[top]):
             for row in rows[top : bottom + 1]:
                 row[left] = rows[top][left]
-    return [_categorical(column) for column in zip(*rows, strict=True)]
+    return [Strings.of(column) for column in zip(*rows, strict=True)]
 
 
 def read_parquet(path: Path) -> Grid:
@@ -90,23 +57,20 @@ def read_parquet(path: Path) -> Grid:
         with pq.ParquetFile(path) as file:
             check_table_size(path, file.metadata.num_rows, file.metadata.num_columns)
             table = file.read()
-        grid = []
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            # Numbers are spelt by their own type, which keeps 0.1 in single precision 0.1.
-            numeric = column.type.num_fields == 0 and column.type in ("float32", "float64")
-            cells = column.cast("string") if numeric else column
-            if cells.type.num_fields:
-                words, codes = cells.to_pylist(), np.arange(len(cells))
-            else:
-                coded = cells.combine_chunks().dictionary_encode()
-                words, codes = coded.dictionary.to_pylist(), coded.indices.fill_null(-2).to_numpy()
-            title = ROW_NUMBERS if name == "__index_level_0__" else name
-            grid.append(_categorical([*map(_spelt, words), "", title])[np.append(-1, codes)])
+        names = [ROW_NUMBERS if n == "__index_level_0__" else n for n in table.column_names]
+        return [_titled(name, cells) for name, cells in zip(names, table.columns, strict=True)]
     except LeverError:
         raise
     except (OSError, ValueError, NotImplementedError) as error:
         raise LeverError(f"Cannot read {path} as Parquet: {error}") from error
-    return grid
+
+
+def _titled(name: str, cells: pa.ChunkedArray) -> Strings:
+    if pa.types.is_nested(cells.type) or "binary" in str(cells.type):
+        # Lists, records and bytes are of no use, but the column may be one to leave out.
+        cells = pa.chunked_array([[str(cell)[:200] for cell in cells.to_pylist()]], pa.string())
+    text = pa.large_string()
+    return Strings.of(pa.chunked_array([[name], *cells.cast(text).chunks], text))
 
 
 def read_json_lines(path: Path) -> Grid:
@@ -124,7 +88,10 @@ def read_json_lines(path: Path) -> Grid:
         records.append(record)
     keys = dict.fromkeys(key for record in records for key in record)
     check_table_size(path, len(records), len(keys))
-    return [_categorical([key, *(_spelt(r.get(key)) for r in records)]) for key in keys]
+    try:
+        return [Strings.of([key, *(_spelt(r.get(key)) for r in records)]) for key in keys]
+    except UnicodeEncodeError as error:
+        raise LeverError(f"{path} has half of a character in {error.object[:80]!r}.") from error
 
 
 def read_text(path: Path) -> str:
@@ -146,18 +113,6 @@ def read_text(path: Path) -> str:
     return text
 
 
-def _sample(text: str, separator: str) -> list[list[str]]:
-    lines: Iterator[str] = (match.group() for match in re.finditer(r".*\n|.+", text))
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return list(islice(rows, SAMPLE_ROWS))
-
-
-def _regularity(rows: list[list[str]]) -> int:
-    """How many rows a separator splits at all, plus how many of them to the same width."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return widths.total() + max(widths.values(), default=0)
-
-
 def _check_workbook_size(path: Path) -> None:
     """A sheet is read as one rectangle, which a single far-off cell can make huge."""
     with zipfile.ZipFile(path) as archive:
@@ -176,8 +131,3 @@ def _spelt(value: object) -> str:
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return "" if value is None else str(value)
-
-
-def _categorical(cells: Sequence[str] | np.ndarray) -> pd.Categorical:
-    codes, words = pd.factorize(np.asarray(cells, dtype=object))
-    return pd.Categorical.from_codes(codes, pd.Index(words, dtype=object))

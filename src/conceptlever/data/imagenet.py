@@ -4,8 +4,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from scipy.io import loadmat
-
 from conceptlever.data.class_folders import Listed, class_folders, from_listing, list_images
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.grids import read_text
@@ -68,6 +66,8 @@ def _validation_classes(root: Path) -> dict[str, str]:
             f"The images in val/ are not in a folder for each class, so {root} needs their "
             f"labels: {SOLUTION}, or the unpacked {Path(DEVKIT).parent}."
         )
+    from scipy.io import loadmat  # slow to import, and seldom needed
+
     numbers = read_text(root / DEVKIT / "ILSVRC2012_validation_ground_truth.txt").split()
     try:
         synsets = loadmat(str(root / DEVKIT / "meta.mat"), squeeze_me=True)["synsets"]

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from conceptlever.data.cells import TABLE_SUFFIXES, read_table
 from conceptlever.data.columns import Column, folded
 from conceptlever.data.images import is_file
 from conceptlever.data.splits import SPELLINGS, SPLITS
+from conceptlever.data.strings import Strings
 from conceptlever.errors import LeverError, listed, unknown_name
 
 ABSOLUTE = re.compile(r"([A-Za-z]:|~)?/")
@@ -66,23 +66,22 @@ class Sheet:
 
     @classmethod
     def read(cls, paths: Sequence[Path], sheet: str | None = None) -> "Sheet":
-        frames = [read_table(path, sheet) for path in paths]
-        names = {folded(name): name for name in frames[0].columns}
-        frames = [frame.rename(columns=folded) for frame in frames]
-        for path, frame in zip(paths, frames, strict=True):
-            if differing := sorted(set(frame.columns) ^ set(names)):
+        tables = [read_table(path, sheet) for path in paths]
+        names = {folded(name): name for name in tables[0].columns}
+        parts = [{folded(name): cells for name, cells in t.columns.items()} for t in tables]
+        for path, part in zip(paths, parts, strict=True):
+            if differing := sorted(part.keys() ^ names.keys()):
                 raise LeverError(
                     f"The columns of {paths[0]} and {path} differ in {listed(differing)}."
                 )
-        files = np.repeat(np.arange(len(frames)), [len(frame) for frame in frames])
-        numbers = np.concatenate([frame.index for frame in frames])
+        files = np.repeat(np.arange(len(tables)), [len(table.numbers) for table in tables])
+        numbers = np.concatenate([table.numbers for table in tables])
 
         def place(row: int) -> str:
             return f"row {numbers[row]} of {paths[files[row]].name}"
 
-        stack = pd.api.types.union_categoricals
         columns = {
-            key: Column(name, pd.Series(stack([frame[key] for frame in frames])), place)
+            key: Column(name, Strings.stacked([part[key] for part in parts]), place)
             for key, name in names.items()
         }
         return cls(tuple(paths), files, columns)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from conceptlever.concepts import YES_NO, Concept
 from conceptlever.data.dataset import ConceptData
@@ -15,6 +15,8 @@ from conceptlever.errors import listed
 def summarise(data: ConceptData) -> dict[str, Any]:
     """Counts of everything in the data, in types that strict JSON can hold."""
     unlabelled, *counts = torch.bincount(data.labels + 1, minlength=len(data.classes) + 1).tolist()
+    # Columns are far quicker to count once each lies in one piece.
+    columns = data.concepts.T.contiguous().numpy()
     return {
         "name": data.name,
         "rows": len(data),
@@ -22,7 +24,7 @@ def summarise(data: ConceptData) -> dict[str, Any]:
         "inputs": _inputs(data.inputs),
         "classes": dict(zip(data.classes, counts, strict=True)),
         "rows_without_class": unlabelled,
-        "concepts": {c.name: _concept(c, data.concepts[:, c.columns]) for c in data.concept_set},
+        "concepts": {c.name: _concept(c, columns[list(c.columns)]) for c in data.concept_set},
         "notes": list(data.notes),
     }
 
@@ -64,21 +66,23 @@ def _inputs_line(inputs: dict[str, Any]) -> str:
     return f"{inputs['kind']}, {shape}{columns}, from {low:g} to {high:g}"
 
 
-def _concept(concept: Concept, labels: Tensor) -> dict[str, Any]:
+def _concept(concept: Concept, columns: np.ndarray) -> dict[str, Any]:
     """A soft label counts towards its likeliest value."""
-    known = labels[~labels[:, 0].isnan()]
-    chosen = known.argmax(1) if concept.is_group else (known[:, 0] >= 0.5).long()
-    counts = torch.bincount(chosen, minlength=len(concept.values)).tolist()
+    known = ~np.isnan(columns[0])
+    if concept.is_group:
+        counts = np.bincount(columns.argmax(0)[known], minlength=len(columns)).tolist()
+    else:
+        counts = [int((columns < 0.5).sum()), int((columns >= 0.5).sum())]
     if concept.is_group:
         kind = "categorical"
-    elif ((known > 0) & (known < 1)).any():
+    elif ((columns > 0) & (columns < 1)).any():
         kind = "probability"
     else:
         kind = "yes/no" if concept.values == YES_NO else "two-valued"
     return {
         "kind": kind,
         "counts": dict(zip(concept.values, counts, strict=True)),
-        "unknown": len(labels) - len(known),
+        "unknown": int((~known).sum()),
     }
 
 

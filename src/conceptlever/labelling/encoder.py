@@ -46,21 +46,23 @@ class Encoder:
         self._model = model.to(work_device(), torch.float32).eval()
         self._tokenizer, pixels = processor.tokenizer, processor.image_processor
         self._statistics = torch.tensor([pixels.image_mean, pixels.image_std])[..., None, None]
+        self._most_tokens = model.config.text_config.max_position_embeddings
+
+    def check_lengths(self, phrases: Sequence[str]) -> None:
+        for phrase in phrases:
+            if len(self._tokenizer(phrase, verbose=False)["input_ids"]) > self._most_tokens:
+                raise LeverError(f"{phrase!r} is beyond the model's {self._most_tokens} tokens.")
 
     @torch.no_grad()
     def phrases(self, phrases: Sequence[str]) -> Tensor:
-        most = self._model.config.text_config.max_position_embeddings
         # SigLIP reads the last token, and was trained with every text padded to full length.
         padding = "max_length" if self._model.config.model_type == "siglip" else "longest"
-        for phrase in phrases:
-            if len(self._tokenizer(phrase)["input_ids"]) > most:
-                raise LeverError(f"The model reads {most} tokens, and this has more: {phrase!r}.")
         parts = []
         for start in track(range(0, len(phrases), PHRASES_AT_ONCE), "Reading phrases"):
             tokens = self._tokenizer(
                 list(phrases[start : start + PHRASES_AT_ONCE]),
                 padding=padding,
-                max_length=most if padding == "max_length" else None,
+                max_length=self._most_tokens if padding == "max_length" else None,
                 return_tensors="pt",
             )
             parts.append(_unit(self._model.get_text_features(**tokens.to(work_device()))))

@@ -22,8 +22,11 @@ from conceptlever.errors import LeverError, unknown_name
 from conceptlever.files import refuse_existing, staged, write_text
 from conceptlever.labelling.encoder import DEFAULT_MODEL, Encoder
 from conceptlever.labelling.phrases import PATH, Phrases, read_phrases
-from conceptlever.labelling.rules import FEWEST_COMPARED, RULES
+from conceptlever.labelling.rules import RULES
 from conceptlever.progress import track
+
+# With fewer images to compare with, the relative rule's threshold is mostly chance.
+FEW_COMPARED = 30
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,8 @@ class Labelled:
 
     path: Path
     rows: int
-    has_classes: bool
     shares: dict[str, float]
+    notes: tuple[str, ...]
 
 
 def label(
@@ -77,15 +80,17 @@ def label(
     rows = drawn(len(inputs), sample)
     columns = _classes_and_splits(source, rows) if isinstance(source, ConceptData) else {}
     compared = torch.tensor([s != "test" for s in columns.get("split", [""] * len(rows))])
-    if rule == "relative" and compared.sum() < FEWEST_COMPARED:
+    if rule == "relative" and compared.sum() < 2:
         raise LeverError(
-            f"The relative rule compares each image with those that are not test rows, and needs "
-            f"{FEWEST_COMPARED} of them, not {compared.sum()}. Give more, or use --rule negation."
+            "The relative rule compares each image with those that are not test rows, and needs "
+            "two or more of those. Give more, or use --rule negation (in Python, rule=)."
         )
 
     encoder = Encoder(model)
+    # Before the slow part, so that a phrase that is too long shows at once.
+    encoder.check_lengths([f"not {phrase}" for phrase in wording])
     files = _files(inputs, rows, out)
-    present = RULES[rule](encoder, files, wording, compared)
+    present = RULES[rule](encoder, encoder.images(files), wording, compared)
     maker = Path(model).resolve().name if Path(model).is_dir() else model
     columns = {
         PATH: [_seen_from(out, path) for path in files.paths],
@@ -95,14 +100,21 @@ def label(
     }
     write_text(out, csv_text([columns, *zip(*columns.values(), strict=True)]))
     shares = dict(zip(wording, present.double().mean(0).tolist(), strict=True))
-    return Labelled(out, len(rows), "label" in columns, shares)
+    notes = []
+    if "label" not in columns:
+        notes.append("No classes were found. Name their column with --label, or add one.")
+    if rule == "relative" and compared.sum() < FEW_COMPARED:
+        notes.append(f"Only {compared.sum()} images were compared, too few to trust the labels.")
+    return Labelled(out, len(rows), shares, tuple(notes))
 
 
 def drawn(count: int, sample: int | None) -> Tensor:
-    """So many of the rows, in their order, and the same ones each time."""
-    if sample is not None and sample < 1:
+    """Rows at random. A larger sample starts with a smaller one, and so reuses its work."""
+    if sample is None:
+        return torch.arange(count)
+    if sample < 1:
         raise LeverError(f"--sample (in Python, sample=) must be at least 1, not {sample}.")
-    return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:sample].sort().values
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:sample]
 
 
 def _classes_and_splits(data: ConceptData, rows: Tensor) -> dict[str, list[str]]:
