@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from conceptlever.cli import building, demo, improving, labelling, studying, using
+from conceptlever.cli import building, demo, improving, labelling, serving, studying, using
 from conceptlever.errors import LeverError
 from conceptlever.progress import showing_progress
 
@@ -25,6 +25,7 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     improving.harden,
     using.audit,
     using.predict,
+    serving.serve,
     studying.curve,
     labelling.label,
 )

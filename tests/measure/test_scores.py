@@ -1,0 +1,94 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
+
+from conceptlever.concepts import ConceptSet
+from conceptlever.measure.concept_quality import concept_quality
+from conceptlever.measure.estimates import jackknifed, mean_of
+from conceptlever.measure.scores import (
+    Calibration,
+    ClassRanking,
+    Ranking,
+    brier,
+    gap_closed,
+    intervenability,
+)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def test_areas_equal_scikit_learns_with_ties_blanks_and_a_mask():
+    truth = (torch.rand(300, 5) < 0.3).float()
+    scores = (truth + 2 * torch.randn(300, 5)).round()
+    truth[torch.rand(300, 5) < 0.2] = torch.nan
+    truth[:, 4] = 1
+    rows = torch.rand(300) < 0.7
+    auroc, aupr = Ranking(scores, truth).areas(rows)
+    for k in range(4):
+        kept = rows & ~truth[:, k].isnan()
+        assert auroc[k] == pytest.approx(metrics.roc_auc_score(truth[kept, k], scores[kept, k]))
+        expected = metrics.average_precision_score(truth[kept, k], scores[kept, k])
+        assert aupr[k] == pytest.approx(expected)
+    assert auroc[4].isnan()
+    assert aupr[4].isnan()
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_class_scores_equal_scikit_learns(classes):
+    labels = (torch.rand(400) ** 2 * classes).long()
+    logits = torch.randn(400, classes).double() + torch.eye(classes)[labels]
+    chances = logits.softmax(1)
+    scores = chances[:, 1] if classes == 2 else chances
+    auroc, aupr = ClassRanking(logits, labels).means()
+    options = {"average": "weighted"}
+    assert auroc == pytest.approx(
+        metrics.roc_auc_score(labels, scores, multi_class="ovr", **options)
+    )
+    assert aupr == pytest.approx(metrics.average_precision_score(labels, scores, **options))
+    assert brier(chances, labels).mean() == pytest.approx(metrics.brier_score_loss(labels, scores))
+    fall = math.log(classes) - metrics.log_loss(labels, chances)
+    assert intervenability(0 * logits, logits, labels).mean() == pytest.approx(fall)
+
+
+def test_calibration_equals_scikit_learns_and_sees_overconfidence():
+    stated = torch.rand(20_000)
+    happened = torch.rand(20_000) < stated
+    curve = Calibration.of(stated, happened)
+    observed, mean = calibration_curve(happened, stated, n_bins=10)
+    np.testing.assert_allclose([curve.observed, curve.stated], [observed, mean], rtol=1e-5)
+    assert curve.error < 0.02
+    assert Calibration.of(stated.round(), happened).error == pytest.approx(0.25, abs=0.01)
+
+
+def test_the_share_of_the_gap():
+    before, after, top = (torch.arange(10) < n for n in (4, 7, 8))
+    assert gap_closed(before, after, top) == 0.75
+    assert math.isnan(gap_closed(before, after, before))
+
+
+def test_the_jackknife_of_a_mean_is_students_interval():
+    values = torch.rand(12)
+    estimate = jackknifed(lambda rows: float(values[rows].mean()), values, (-9, 9))
+    expected = mean_of(values)
+    assert (estimate.low, estimate.high) == pytest.approx((expected.low, expected.high), rel=1e-4)
+    assert jackknifed(lambda rows: 1.0, values).low is None
+
+
+def test_concept_quality_flags_noise_and_survives_a_constant():
+    concepts = ConceptSet.from_columns(["clear", "noise", "constant", "rare", "c=a", "c=b", "c=c"])
+    flags = (torch.rand(500, 4) < torch.tensor([0.5, 0.5, 0, 0.04])).float()
+    truth = torch.cat([flags, torch.eye(3)[torch.randint(3, (500,))]], dim=1)
+    readings = truth.clone()
+    readings[:, 1], readings[:, 3] = torch.rand(500), 0.4 * truth[:, 3]
+    quality = concept_quality(concepts, readings, truth)
+    assert quality.unreadable.tolist() == [False, True, False, False, False]
+    assert quality.auroc.isnan().tolist() == [False, False, True, False, False]
+    assert quality.accuracy[3] == pytest.approx(1 - truth[:, 3].mean())
+    assert quality.balanced_accuracy[[0, 2, 3, 4]].tolist() == [1, 1, 0.5, 1]

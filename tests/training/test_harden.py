@@ -1,0 +1,90 @@
+import copy
+import math
+
+import pytest
+import torch
+from toys import NAMES, accuracy, toy_tensors
+
+import conceptlever as cl
+from conceptlever.training.adversarial import jacobian_size, margin_loss, worst_nearby
+
+
+@pytest.fixture(scope="module")
+def fragile():
+    """Each input has a faint copy, which serves a plain model as well, and an attacker better."""
+    x, labels, concepts = toy_tensors()
+    x = torch.cat([x, x / 20], dim=1)
+    return cl.ConceptData.from_tensors(x, labels, concepts, concept_names=NAMES)
+
+
+def input_distance(model, x, labels):
+    distance = cl.smallest_input_change(model, x, labels, bounds=None, effort=20).distance
+    return distance[distance > 0].median()
+
+
+@pytest.mark.parametrize("norm", [2, math.inf])
+def test_the_training_attack_finds_a_linear_functions_worst_point(norm):
+    torch.manual_seed(0)
+    slope, x = torch.randn(50), torch.zeros(4, 50)
+    worst = worst_nearby(lambda v: (v @ slope).sum(), x, 0.5, norm, (-1, 1), steps=3)
+    assert torch.linalg.vector_norm(worst, norm, dim=1).max() <= 0.5 + 1e-6
+    assert (worst @ slope).min() > 0.98 * 0.5 * slope.norm(2 if norm == 2 else 1)
+    assert worst_nearby(lambda v: (v @ slope).sum(), x, 0.5, norm, (0, 1), steps=3).min() == 0
+
+
+def test_the_margin_has_a_sign_and_ignores_the_heads_scale():
+    weight, labels = torch.eye(2), torch.tensor([0])
+    right, wrong = torch.tensor([[1.0, 0.0]]), torch.tensor([[0.0, 1.0]])
+    assert margin_loss(weight, right, labels) < 0.01 < 5 < margin_loss(weight, wrong, labels)
+    assert margin_loss(9 * weight, 9 * wrong, labels) == pytest.approx(
+        margin_loss(weight, wrong, labels)
+    )
+
+
+def test_the_jacobians_size_is_its_frobenius_norm():
+    torch.manual_seed(0)
+    matrix, x = torch.randn(5, 7), torch.zeros(20_000, 7, requires_grad=True)
+    size = jacobian_size(x @ matrix.T, x, 2).item()
+    assert size == pytest.approx(float(matrix.square().sum()), rel=0.02)
+
+
+@pytest.mark.parametrize("kind", ["cbm", "blackbox", "tuned"])
+def test_a_hardened_model_is_harder_to_flip_and_still_correctable(kind, fragile):
+    rows = fragile.rows("test")
+    x, labels, truth = fragile.inputs.take(rows), fragile.labels[rows], fragile.concepts[rows]
+    before = cl.train(fragile, "blackbox" if kind == "blackbox" else "cbm", epochs=15)
+    before = cl.tune(before, fragile) if kind == "tuned" else before
+    weights = copy.deepcopy(before.state_dict())
+    after = cl.harden(before, fragile, 0.15, epochs=20, show=False)
+    assert after.kind == before.kind
+    assert input_distance(after, x, labels) > 2 * input_distance(before, x, labels)
+    assert accuracy(after(x), labels) > accuracy(before(x), labels) - 0.06
+    assert accuracy(after.predict(x, truth).logits, labels) > accuracy(after(x), labels) + 0.05
+    torch.testing.assert_close(before.state_dict(), weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["adversarial", "jacobian", "spectra"])
+def test_each_method_ends_by_showing_before_and_after(method, made, data, capsys):
+    model = made("cbm")
+    with torch.no_grad():
+        hardened = cl.harden(model, data, method=method, epochs=2)
+    rows = data.rows("val")
+    shown = capsys.readouterr().out.splitlines()
+    expected = [accuracy(m(data.inputs.take(rows)), data.labels[rows]) for m in (model, hardened)]
+    assert [word for word in shown[1].split() if "%" in word][::3] == [f"{a:.1%}" for a in expected]
+    assert [line.split()[0] for line in shown[2:]] == ["corrected", "concept", "input"]
+    assert not torch.equal(hardened.head.weight, model.head.weight)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("cbm", {"epsilon": -1}, "above 0"),
+        ("cbm", {"norm": 1}, "2 or inf"),
+        ("cbm", {"method": "adversary"}, "Nearest: 'adversarial'"),
+        ("attached", {"method": "spectra", "show": False}, "linear head"),
+    ],
+)
+def test_bad_options_name_their_cause(kind, options, message, made, data):
+    with pytest.raises(cl.LeverError, match=message):
+        cl.harden(made(kind), data, **options)
