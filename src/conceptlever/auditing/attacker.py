@@ -16,8 +16,10 @@ from conceptlever.measure.wrong_answers import WrongAnswers, fewest_wrong_answer
 from conceptlever.solvers.flip_result import Flip
 from conceptlever.solvers.status import Status
 
-# The search for wrong answers tries every answer on every row; this caps their product.
-ANSWER_TRIALS = 200_000
+# The search for wrong answers tries every answer on every row; this caps their product. A trial
+# on a state of more than `USUAL_FLOATS` counts for more.
+ANSWER_TRIALS, USUAL_FLOATS = 200_000, 2_000
+LEAST_ROWS = 100
 # A head that is not linear is attacked row by row.
 NONLINEAR_ROWS = 200
 BUDGETS = 21
@@ -81,10 +83,12 @@ def audit_concept_attacks(trial: Trial) -> Section:
     if not len(trial.rows):
         return section
     flip = _add_distances(section, trial, accuracy)
-    trial = trial.sample(max(200, ANSWER_TRIALS // len(trial.model.concept_set.answers)))
+    size = max(1, sum(part[0].numel() for part in trial.state.values()) / USUAL_FLOATS)
+    most = max(LEAST_ROWS, int(ANSWER_TRIALS / size / len(trial.model.concept_set.answers)))
+    trial = trial.sample(most)
     answers = fewest_wrong_answers(trial.model, trial.state)
     _add_wrong_answers(section, trial, answers, accuracy)
-    _add_steering(section, trial.sample(max(100, len(trial.rows) // 3)))
+    _add_steering(section, trial.sample(most // 3))
     add_concept_worth(section, trial.model.concept_set, flip, answers)
     section.details["examples"] = flip_examples(trial, answers)
     if (text := attack_in_words(trial, answers)) is not None:

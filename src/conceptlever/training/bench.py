@@ -62,9 +62,9 @@ class Bench:
         if not self.frozen:
             feed.backbone.load_state_dict(self._start(seed))
         with isolated(seed):
+            # Features stay unstandardised, as in the paper. Centred, they would leave a concept's
+            # base rate to the bias alone, which the paper's schedule is too short to move.
             model = BottleneckModel(self.data.schema, feed.backbone).to(work_device())
-            if self.frozen:
-                model.probe.standardise.fit(feed.features(feed.train)["z"])
             warmup = self.schedule.warmup
             fit_spectra(
                 model.requires_grad_(False), feed, self.schedule, replace(settings, warmup=warmup)
