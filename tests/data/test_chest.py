@@ -9,7 +9,12 @@ import torch
 from conceptlever.data.load import load_data, load_like
 from conceptlever.errors import LeverError
 
-HEADER = ["Path", "Sex", "Age", "Frontal/Lateral", "AP/PA", "No Finding", "Enlarged Cardiomediastinum", "Cardiomegaly", "Lung Opacity", "Lung Lesion", "Edema", "Consolidation", "Pneumonia", "Atelectasis", "Pneumothorax", "Pleural Effusion", "Pleural Other", "Fracture", "Support Devices"]
+COLUMNS = (
+    "Path,Sex,Age,Frontal/Lateral,AP/PA,No Finding,Enlarged Cardiomediastinum,Cardiomegaly,"
+    "Lung Opacity,Lung Lesion,Edema,Consolidation,Pneumonia,Atelectasis,Pneumothorax,"
+    "Pleural Effusion,Pleural Other,Fracture,Support Devices"
+)
+HEADER = COLUMNS.split(",")
 SHOWN = ["Edema", "Fracture", "Pneumonia", "Atelectasis"]
 # Each patient's studies: ill, with one label of each kind; then healthy.
 STUDIES = [{"Edema": 1.0, "Fracture": 0.0, "Pneumonia": -1.0}, {"No Finding": 1.0}]
@@ -113,7 +118,7 @@ def test_mimic_joins_images_to_their_studies(tmp_path, suffix):
     )
     for image, study, patient, _ in images.to_numpy()[:-1]:
         touch(root / f"files/p{str(patient)[:2]}/p{patient}/s{study}/{image}.jpg")
-    studies = [{"study_id": 50000000 + n, **STUDIES[k]} for n, k in [(1, 0), (2, 1), (4, 0)]]
+    studies = [{"study_id": 50000000.0 + n, **STUDIES[k]} for n, k in [(1, 0), (2, 1), (4, 0)]]
     images.to_csv(root / f"mimic-cxr-2.0.0-split{suffix}", index=False)
     labels = pd.DataFrame(studies, columns=["study_id", *sorted(HEADER[5:])])
     labels.to_csv(root / f"mimic-cxr-2.0.0-chexpert{suffix}", index=False)

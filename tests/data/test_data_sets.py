@@ -38,6 +38,8 @@ def test_awa_keeps_the_order_of_its_tables(tmp_path):
     assert (data.classes, data.labels.tolist()) == (("zebra", "blue whale", "bat"), [0, 1])
     assert (data.concept_names, data.concepts.tolist()) == (["stripes", "ocean"], [[1, 0], [0, 1]])
     assert "Classes whose images are missing: 'bat'." in data.notes
+    with pytest.raises(LeverError, match="lacks: 'Zebras'"):
+        load_data(make(root, ["JPEGImages/Zebras/z.jpg"]))
     make(root, {"predicate-matrix-binary.txt": "1 0\n0 1\n"})
     with pytest.raises(LeverError, match="each of the 3 classes"):
         load_data(root)
@@ -145,7 +147,7 @@ def test_a_folder_for_each_class_takes_its_concepts_from_a_table(tmp_path):
         assert "'owl'" in data.notes[-1]
     assert elsewhere.options == {}
     assert len(load_inputs(root, inside.schema)) == 3
-    with pytest.raises(LeverError, match="has no row: 'owls'. Nearest: 'owl'"):
+    with pytest.raises(LeverError, match=r"has no row: 'owls'\. Nearest: 'owl'"):
         load_data(make(root, ["owls/1.png"]))
 
 

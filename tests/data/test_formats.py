@@ -90,7 +90,8 @@ def test_a_workbook_with_several_sheets_needs_one_named(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
         FRAME.head(3).to_excel(book, sheet_name="old", index=False)
         FRAME.to_excel(book, sheet_name="new", index=False)
-    with pytest.raises(LeverError, match=r"'old', 'new'.*--sheet"):
+        pd.Series(["Counted in May"]).to_excel(book, sheet_name="read me", index=False)
+    with pytest.raises(LeverError, match=r"'old', 'new'\. .*--sheet"):
         load_data(path)
     with pytest.raises(LeverError, match="Nearest: 'new'"):
         load_data(path, sheet="news")
@@ -135,6 +136,12 @@ def test_paths_from_another_machine_lead_to_the_images_beside_the_table(tmp_path
     data = load_data(path)
     assert (data.inputs.take(torch.arange(2))[:, 0, 0, 0] * 255).round().tolist() == [20, 10]
     assert any("taken for the folder of the table" in note for note in data.notes)
+
+
+def test_accents_in_a_path_may_be_spelt_as_on_a_mac(tmp_path):
+    (tmp_path / "\u00e9.png").touch()
+    data = load_data(written(tmp_path / "t.csv", "path,label\ne\u0301.png,a\n"))
+    assert data.inputs.paths[0].samefile(tmp_path / "\u00e9.png")
 
 
 RISKY = ["=1+1", "+ve", "-", "@home", "'=quoted", "-2+3", " =x", "\t=x"]

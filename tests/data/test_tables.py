@@ -1,11 +1,13 @@
 import json
 from math import nan
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
 
+import conceptlever as cl
 from conceptlever.data.load import load_data, load_inputs, load_like
 from conceptlever.data.summary import describe, summarise
 from conceptlever.errors import LeverError
@@ -90,6 +92,8 @@ def test_numbers_are_read_as_their_column_spells_them(table, cells, expected):
     [
         ({"c": "0|1|-1|1"}, {}, r"'c' has '-1' in row 4 .*--minus-one .*minus_one="),
         ({"c": "0|1|7|1"}, {}, "'c' is a yes/no concept, but has '7' in row 4"),
+        ({"c": "0|1|about 1|1"}, {}, "'c' is a yes/no concept, but has 'about 1' in row 4"),
+        ({"label": "a|#REF!|a"}, {}, "'#REF!' in row 3 .* failed formula"),
         ({"c": "0.5|1.2|0.1"}, {"inputs": "x"}, "'c' has '1.2' in row 3"),
         ({"c": "|".join(f"p{i // 2}" for i in range(120))}, {}, "60 different .*--split-by"),
         ({"x": "1,234|2,345|17"}, {}, "'1,234' in row 2 .* decimals or for thousands"),
@@ -125,7 +129,7 @@ def test_roles_are_found_and_reported(table):
 
 
 def test_classes_are_sorted_unless_their_order_is_given(table):
-    path = table(label="10|9||2.0|2")
+    path = table(label="1e+01|9||2.0|2")
     data = load_data(path)
     assert (data.classes, data.labels.tolist()) == (("2", "9", "10"), [2, 1, -1, 0, 0])
     assert load_data(path, classes="9,5,10,2").labels.tolist() == [2, 0, -1, 3, 3]
@@ -261,3 +265,19 @@ def test_who_labelled_is_a_note_and_no_concept(table):
     for data in (load_data(path), load_data(path, concepts="c", ignore="labelled_by")):
         assert data.concept_names == ["c"]
         assert any("model-labelled by m" in note for note in data.notes)
+
+
+def test_blank_rare_and_constant_columns_train(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(600, 2)) * 3
+    high = (x[:, 0] > 0).astype(float)
+    columns = {"x": x[:, 0], "y": x[:, 1], "label": high, "rare": x[:, 1] > 6, "flat": "no"}
+    columns["high"] = np.where(random.random(600) < 0.3, nan, high)
+    pd.DataFrame(columns).to_csv(tmp_path / "t.csv", index=False)
+    data = load_data(tmp_path / "t.csv")
+    assert data.concepts.isnan().sum(0).tolist() == [0, np.isnan(columns["high"]).sum(), 0]
+    rows = data.rows("test")
+    out = cl.train(data, epochs=40).predict(data.inputs.take(rows))
+    assert (out.logits.argmax(1) == data.labels[rows]).float().mean() > 0.9
+    # Had the blanks been read as "no", this would be near 0.7.
+    assert out.concepts[data.labels[rows] == 1, 1].median() > 0.9

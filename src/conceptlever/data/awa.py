@@ -10,7 +10,7 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.data.grids import read_text
 from conceptlever.data.images import ImageFiles, images_in
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, settle_split
-from conceptlever.errors import LeverError, listed
+from conceptlever.errors import LeverError, listed, unknown_name
 
 CREDIT = (
     "Images: Animals with Attributes 2 (Y. Xian, C. H. Lampert, B. Schiele and Z. Akata, 2018), "
@@ -40,6 +40,9 @@ def load_awa(root: Path) -> ConceptData:
     paths = [path for images in by_class for path in images]
     if not paths:
         raise LeverError(f"{folder} has no images in folders named as in classes.txt.")
+    strays = (p for p in sorted(folder.glob("[!.]*")) if p.is_dir() and p.name not in classes)
+    for stray in strays:
+        raise unknown_name("class, which classes.txt lacks:", stray.name, classes)
     labels = np.repeat(np.arange(len(classes)), [len(images) for images in by_class])
     notes = [CREDIT, "Every image has the attributes of its class.", DEFAULT_SPLIT_NOTE]
     if absent := [name for name, images in zip(classes, by_class, strict=True) if not images]:

@@ -85,7 +85,10 @@ def _read(path: Path) -> pd.DataFrame:
         ) from error
     if not cells:
         raise LeverError(f"{path} has no reviews.")
-    return pd.DataFrame(cells, columns=FIELDS)
+    rows = pd.DataFrame(cells, columns=FIELDS)
+    if (empty := rows["description"].str.strip() == "").any():
+        raise LeverError(f"Review {rows['id'][empty].iloc[0]} of {path} has no text.")
+    return rows
 
 
 def _indices(rows: pd.DataFrame, field: str, values: tuple[str, ...]) -> np.ndarray:

@@ -48,8 +48,8 @@ def chexpert_root(folder: Path) -> Path | None:
     for root in (folder, folder / "CheXpert-v1.0", folder / "CheXpert-v1.0-small"):
         for path in (root / name for name in CHEXPERT_FILES if is_file(root / name)):
             with path.open("rb") as file:
-                start = file.read(1000)
-            if all(title in start for title in (b"Path", b"Frontal/Lateral", b"No Finding")):
+                start = file.read(1000).lower()
+            if all(title in start for title in (b"path", b"frontal/lateral", b"no finding")):
                 return root
     return None
 
@@ -82,11 +82,11 @@ def mimic_root(folder: Path) -> Path | None:
 
 def load_mimic(root: Path, **options: Any) -> ConceptData:
     images, studies = (Sheet.read([_mimic_table(root, name)]) for name in ("split", "chexpert"))
-    patient, study, image, split = (
-        pd.Series(images[name].as_words("ids or splits"))
-        for name in ("subject_id", "study_id", "dicom_id", "split")
-    )
-    labels = _labels(studies).set_index(pd.Index(studies["study_id"].as_words("ids")))
+    patient, study, image = (_ids(images, name) for name in ("subject_id", "study_id", "dicom_id"))
+    split = images["split"].as_words("the split")
+    labels = _labels(studies).set_index(_ids(studies, "study_id"))
+    if not study.isin(labels.index).any():
+        raise LeverError(f"{studies.paths[0]} has none of the studies in {images.paths[0].name}.")
     if (twice := labels.index.duplicated()).any():
         raise LeverError(f"{studies.paths[0]} has study {labels.index[twice][0]} twice.")
     file = "files/p" + patient.str[:2] + "/p" + patient + "/s" + study + "/" + image + ".jpg"
@@ -98,6 +98,11 @@ def load_mimic(root: Path, **options: Any) -> ConceptData:
 def _mimic_table(root: Path, name: str) -> Path:
     unpacked = root / f"mimic-cxr-2.0.0-{name}.csv"
     return unpacked if unpacked.is_file() else root / f"{unpacked.name}.gz"
+
+
+def _ids(sheet: Sheet, name: str) -> pd.Series:
+    # A program that took them for floats saves them with a decimal point.
+    return pd.Series(sheet[name].as_words("ids")).str.removesuffix(".0")
 
 
 def _labels(sheet: Sheet) -> pd.DataFrame:

@@ -50,7 +50,8 @@ def class_folders_root(folder: Path) -> Path | None:
         return None
     lists_images = any(column.holds_images for column in sheet.columns.values())
     key = _class_column(sheet, [path.name for path in classes])
-    return folder if key and not lists_images and len(key.words) == len(key.codes) else None
+    once_each = key is not None and len(key.words) == (key.codes >= 0).sum()
+    return folder if once_each and not lists_images else None
 
 
 def class_folders(root: Path) -> list[tuple[Path, str | None]]:
@@ -134,7 +135,8 @@ def _class_concepts(
     concept_set, values, notes = read_concepts(columns, len(written), options, like)
     notes = [f"Every image has the concepts of its class, from {path.name}.", *notes]
     notes += labeller_notes(sheet)
-    if unused := [word for word in written if _plain(word) not in set(map(_plain, classes))]:
+    pictured = set(map(_plain, classes))
+    if unused := [word for word in written if _plain(word) not in pictured]:
         notes.append(f"Classes of {path.name} that have no images: {listed(unused)}.")
     return concept_set, values[[rows[_plain(name)] for name in classes]], notes
 

@@ -58,11 +58,10 @@ def code_concept(
     if numbers is not None and not _beyond(numbers).any():
         return _yes_no(column, numbers, minus_one, blank)
     if numbers is not None and (known is not None or (_has_stray_code(numbers) and not named)):
-        raise LeverError(
-            f"Column {column.name!r} is a yes/no concept, but has {column.cell(_beyond(numbers))}. "
-            "Make that 0, 1 or blank. If the column is a rating, name it in --concepts (in "
-            "Python, concepts=)."
-        )
+        raise _not_yes_no(column, _beyond(numbers))
+    wordy = np.isnan(column.numbers)
+    if not named and wordy.sum() == 1 and set(column.numbers[~wordy]) == {0, 1}:
+        raise _not_yes_no(column, wordy)
     if column.is_measurement and not column.is_whole:
         column.require_numbers()
         raise LeverError(
@@ -70,6 +69,13 @@ def code_concept(
             f"neither probabilities nor a rating. Mend the cell, or {LEAVE_OUT}."
         )
     return _categorical(column, named)
+
+
+def _not_yes_no(column: Column, stray: np.ndarray) -> LeverError:
+    return LeverError(
+        f"Column {column.name!r} is a yes/no concept, but has {column.cell(stray)}. Make that 0, 1 "
+        "or blank. If the column is a rating, name it in --concepts (in Python, concepts=)."
+    )
 
 
 def _truths(column: Column) -> np.ndarray | None:
@@ -138,6 +144,8 @@ def _categorical(column: Column, named: bool) -> Coded:
         remark = "Constant, so nothing can be learnt"
     elif any(folded(value) in TRUTH_WORDS for value in values):
         remark = "Read as categories, having other words beside yes or no"
+    elif not column.is_numeric and not np.isnan(column.numbers).all():
+        remark = "Read as categories, having words beside numbers"
     elif len(values) < len(column.words) and not column.is_numeric:
         remark = MERGED
     labels = (index[:, None] == np.arange(len(values))).astype(np.float32)

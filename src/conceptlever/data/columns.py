@@ -15,6 +15,7 @@ from conceptlever.errors import LeverError
 # "none" and "nil" are not here: they are answers, as in "granules: none".
 BLANKS = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "?")
 DASHES = ("-", "--", "–", "—", ".")
+SPREADSHEET_ERRORS = {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#spill!", "#value!"}
 # A concept has at most so many values, and a rating at most so many steps.
 MOST_VALUES = 50
 MOST_STEPS = 12
@@ -156,6 +157,11 @@ class Column:
         Spellings that differ in case, spacing or a full stop, or like 2 and 2.0, are one value,
         which is named as most rows spell it.
         """
+        if (failed := np.array([w.lower() in SPREADSHEET_ERRORS for w in self.words], bool)).any():
+            raise LeverError(
+                f"Column {self.name!r} has {self.cell(failed)}, which a failed formula left. Mend "
+                "the cell, or empty it."
+            )
         # As floats, longer numbers would lose their last digits and merge.
         if self.is_numeric and np.abs(self.numbers).max() < 2**53:
             keys, spellings = self.numbers, [_plain_number(word) for word in self.words]
@@ -179,4 +185,6 @@ def _number(word: str, decimal_mark: str) -> float:
 
 
 def _plain_number(word: str) -> str:
+    if re.fullmatch(r"[+-]?\d(\.\d+)?[eE][+-]\d+", word):
+        word = repr(float(word))
     return re.sub(r"(?<=\d)\.0*$", "", word.replace(",", ".").replace("−", "-"))

@@ -1,4 +1,4 @@
-"""Reads workbooks, Parquet and JSON Lines into a grid of strings, without looking for the header."""
+"""Reads workbooks, Parquet and JSON Lines into a grid of strings, header and all."""
 
 import gzip
 import json
@@ -33,6 +33,8 @@ def read_workbook(path: Path, sheet: str | None) -> Grid:
     except Exception as error:  # the library has an error class for each part of the format
         raise LeverError(f"Cannot read {path} as an xlsx workbook: {error}.") from error
     filled = [name for name in sheets if sheets[name].start is not None]
+    # A sheet with a single column, beside a wider one, holds remarks.
+    filled = [name for name in filled if sheets[name].width > 1] or filled
     if sheet not in (None, *sheets):
         raise unknown_name(f"sheet of {path.name}:", sheet, sheets)
     if sheet is None and len(filled) > 1:
@@ -108,8 +110,9 @@ def read_text(path: Path) -> str:
         raise LeverError(
             f"Cannot read {path}: {getattr(error, 'strerror', '') or error}."
         ) from error
-    if "\0" in text:
-        raise LeverError(advice)
+    if (place := text.find("\0")) >= 0:
+        line = text.count("\n", 0, place) + 1
+        raise LeverError(f"{advice} Line {line} has a NUL character.")
     return text
 
 

@@ -10,7 +10,14 @@ from conceptlever.data.images import Images
 from conceptlever.data.inputs import Inputs
 from conceptlever.data.limits import LARGEST_SIDE
 from conceptlever.data.schema import Schema
-from conceptlever.data.sources import TABLES, Options, Source, loose_images, recognise
+from conceptlever.data.sources import (
+    TABLES,
+    Options,
+    Source,
+    has_class_folders,
+    loose_images,
+    recognise,
+)
 from conceptlever.data.tables import load_table_inputs, load_tables
 from conceptlever.errors import LeverError, listed
 
@@ -93,13 +100,10 @@ def load_inputs(source: Source, schema: Schema) -> Inputs:
 
 def load_unlabelled(source: Source, **options: Any) -> ConceptData | Inputs:
     """Read what `load_data` reads, though a table needs no classes; or else images alone."""
-    loose = loose_images(source)
-    try:
-        return _load(source, options, None, classless=True)
-    except LeverError:
-        if loose is None or _given(options):
-            raise
+    loose = None if _given(options) else loose_images(source)
+    if loose is not None and not has_class_folders(source):
         return loose
+    return _load(source, options, None, classless=True)
 
 
 def _load(

@@ -36,11 +36,13 @@ class Roles:
 def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> Roles:
     """Give each column its role: by `options`, else as in the model `like`, else by its look."""
     named = _named(sheet, options, like)
-    free = [c for c in sheet.columns.values() if not any(c in group for group in named.values())]
+    taken = {column for group in named.values() for column in group}
+    free = [column for column in sheet.columns.values() if column not in taken]
 
     def claim(columns: Sequence[Column]) -> list[Column]:
-        claimed = [column for column in columns if column in free]
-        free[:] = [column for column in free if column not in claimed]
+        claimed = [column for column in columns if column not in taken]
+        taken.update(claimed)
+        free[:] = [column for column in free if column not in taken]
         return claimed
 
     def claim_names(names: Sequence[str]) -> list[Column]:

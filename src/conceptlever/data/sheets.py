@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,7 +98,12 @@ class Sheet:
     def image_path(self, column: Column, row: int) -> Path:
         """Where a cell points, seen from the table that it stands in."""
         written = column.words[column.codes[row]].replace("\\", "/")
-        return self.paths[self.files[row]].parent / written
+        folder = self.paths[self.files[row]].parent
+        if written.isascii() or is_file(folder / written):
+            return folder / written
+        # macOS writes an accent as a character of its own, and other systems do not.
+        forms = (folder / unicodedata.normalize(form, written) for form in ("NFC", "NFD"))
+        return next(filter(is_file, forms), folder / written)
 
     def moved_images(self, column: Column) -> tuple[str, list[Path]] | None:
         """For absolute paths from another machine: the start that stands for the table's folder

@@ -101,6 +101,11 @@ def loose_images(source: Source) -> ImageFiles | None:
     return ImageFiles.checked(images, [path.relative_to(folder).as_posix() for path in images])
 
 
+def has_class_folders(source: Source) -> bool:
+    folder = _paths(source)[0]
+    return folder.is_dir() and class_folders_root(folder) is not None
+
+
 def _paths(source: Source) -> list[Path]:
     names = [source] if isinstance(source, str | os.PathLike) else list(source)
     if not names or "" in names:
