@@ -36,28 +36,52 @@ def audit(
     *models: Path,
     data: Data,
     out: Path,
+    require: list[str] | None = None,
+    attack_rows: int | None = None,
+    epsilon: float | None = None,
+    norm: float = 2,
     network: Network = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
-) -> None:
+) -> int:
     """Measure what an expert gains and what an attacker needs, and write a report.
 
     Args:
         models: Model folders. Several stand side by side in one report.
         out: The folder for report.html and report.json.
+        require: A threshold such as "accuracy>=0.9". If a model misses it, the exit status is 3.
+            May be given several times.
+        attack_rows: The test rows whose inputs are attacked; 0 for none. By default as many as
+            fit into a few seconds, and none if that is too few.
+        epsilon: The attacker's budget, in the inputs' units. For images, 0.5 by default.
+        norm: That of the input attack: 2 or inf.
     """
+    from conceptlever.auditing.gates import parse_gates
+    from conceptlever.auditing.input_plan import AttackOptions
     from conceptlever.auditing.report import check_report_writable
 
     if not models:
         raise LeverError("Name at least one model folder to audit.")
+    # Mistakes in the options show now, before the data is read.
+    parse_gates(require or ())
+    AttackOptions(attack_rows, epsilon, norm)
     check_report_writable(out, overwrite)
     names = [folder.resolve().name for folder in models]
     names = names if len(set(names)) == len(names) else [str(folder) for folder in models]
     loaded = {name: load_model(path, network) for name, path in zip(names, models, strict=True)}
-    report = cl.audit(loaded, options.load(data, like=loaded[names[0]]), seed=seed)
+    report = cl.audit(
+        loaded,
+        options.load(data, like=loaded[names[0]]),
+        require=require or (),
+        attack_rows=attack_rows,
+        epsilon=epsilon,
+        norm=norm,
+        seed=seed,
+    )
     report.save(out, overwrite=overwrite)
     print(f"{report}\n\nReport: {out / 'report.html'}")
+    return 0 if report.content["passed"] else 3
 
 
 def predict(

@@ -73,7 +73,12 @@ def logits_of(net: nn.Module, x: Tensor) -> Tensor:
     """The logits of any number of inputs, on the network's device."""
     like = working_like(net, x)
     parts = x.split(batch_rows(x, like))
-    logits = torch.cat([as_logits(net(part.to(like, copy=True))) for part in parts])
+    try:
+        logits = torch.cat([as_logits(net(part.to(like, copy=True))) for part in parts])
+    except RuntimeError as error:
+        raise LeverError(
+            f"The network fails on inputs of shape {tuple(x.shape[1:])}: {error}"
+        ) from error
     if len(logits) != len(x) or logits.isnan().any():
         raise LeverError("The network must give a row of logits for each input, without NaN.")
     return logits

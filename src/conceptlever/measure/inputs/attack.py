@@ -82,8 +82,12 @@ class Threat:
         mask = _spread(torch.as_tensor(True if mask is None else mask) != 0, x, "mask")
         return cls(x, norm, low, high, mask, working_like(net, x))
 
+    @property
+    def batch_rows(self) -> int:
+        return batch_rows(self.x, self.like)
+
     def batches(self, rows: Tensor) -> tuple[Tensor, ...]:
-        return rows.split(batch_rows(self.x, self.like)) if len(rows) else ()
+        return rows.split(self.batch_rows) if len(rows) else ()
 
     def search(self, goal: Goal, rows: Tensor) -> Search:
         x, low, high = (t[rows].to(self.like) for t in (self.x, self.low, self.high))

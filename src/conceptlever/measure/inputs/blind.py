@@ -18,11 +18,12 @@ BISECTIONS = 10
 
 def blind_search(search: Search, steps: int, donors: Tensor) -> None:
     """`donors` are other inputs; one of another class is a start that is sure to work."""
-    for start in range(STARTS):
+    starts, bisections = min(STARTS, steps // 2), min(BISECTIONS, steps // 2)
+    for start in range(starts):
         search.lead(search.boxed(_start(search, donors, start)))
-    search.shorten(BISECTIONS)
+    search.shorten(bisections)
     delta, lead = search.best, torch.full_like(search.distance, -torch.inf)
-    for share in cosine(0.3, 0.02, max(0, steps - STARTS - BISECTIONS)):
+    for share in cosine(0.3, 0.02, steps - starts - bisections):
         radius = (1 - share / 4) * search.distance.minimum(search.diameter)
         trial = search.within(_redrawn(search, delta, radius, share), radius)
         trial_lead = search.lead(trial)

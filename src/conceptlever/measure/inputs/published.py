@@ -57,5 +57,17 @@ def apgd(search: Search, steps: int, route: Tensor) -> None:
             rate, delta = rate / 2, search.within((delta + peak) / 2, radius)
 
 
+def deepest(search: Search, start: Tensor, budget: float, steps: int) -> Tensor:
+    """Projected gradient ascent (Madry et al., 2018): the change with the largest lead seen."""
+    radius = torch.full_like(search.distance, budget)
+    delta = peak = start
+    peak_lead = torch.full_like(radius, -torch.inf)
+    for rate in cosine(1.0, 0.1, steps):
+        slope = search.slope(delta)
+        peak, peak_lead = delta.where(slope.lead > peak_lead, peak), peak_lead.fmax(slope.lead)
+        delta = search.within(delta + rate * radius * search.steepest(slope.gradient), radius)
+    return peak
+
+
 def _known_radius(search: Search) -> Tensor:
     return search.distance.minimum(search.diameter / 2)

@@ -121,10 +121,10 @@ class Search:
         self.best = delta.where(better, self.best)
         self.distance = length.where(better, self.distance)
 
-    def shorten(self, steps: int, least: float = 0.0) -> None:
-        """Bisect between `least` times the best change and the whole of it."""
+    def shorten(self, steps: int) -> None:
+        """Bisect between no change and the best one."""
         whole = self.best
-        fails, works = torch.full_like(self.distance, least), torch.ones_like(self.distance)
+        fails, works = torch.zeros_like(self.distance), torch.ones_like(self.distance)
         for _ in range(steps):
             middle = (fails + works) / 2
             reached = self.lead(whole * middle) > 0

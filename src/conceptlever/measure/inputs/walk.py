@@ -70,10 +70,15 @@ def _step(search: Search, delta: Tensor, slope: Slope, pull: float, beyond: Tens
     if search.norm == 2:
         pulled = (1 - pull) * delta
         gain = gap + dot(delta - pulled, slope.gradient)
+        # A condition that the change does not help is one to keep clear of, not to come up to.
+        gain = gain.where(dot(delta, slope.gradient) > 0, gain.clamp(min=0))
         moved = to_plane(search, pulled, slope.gradient, gain, rounds=3)
         return search.within(moved, (2 * radius).maximum(first).minimum(1.5 * search.distance))
+    # Signs get there fastest. But the pulls of several conditions balance rightly only if their
+    # entries keep their proportions, so the last steps do that.
     sign = slope.gradient.sign()
-    pulled = search.within(delta + 2 * pull * radius * sign, radius)
+    towards = sign if pull >= 0.1 else slope.gradient * search.movable.sum(1, keepdim=True)
+    pulled = search.within(delta + 2 * pull * radius * towards, radius)
     gain = gap + dot(delta - pulled, slope.gradient)
     free = pulled != search.ceiling.where(sign > 0, search.floor)
     growth = gain / dot(slope.gradient.abs(), free).clamp(min=1e-6)
