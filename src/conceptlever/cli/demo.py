@@ -5,11 +5,12 @@ from pathlib import Path
 import conceptlever as cl
 from conceptlever.cli.options import Overwrite, Seed
 
-METHODS = {"bottleneck": "cbm", "black-box": "blackbox"}
+NAMES = ("black-box", "tuned", "bottleneck", "hardened")
+EPSILON = 0.7
 
 
 def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = False) -> None:
-    """Train models on handwritten digits, and audit them side by side. Downloads nothing.
+    """Train, tune and harden models on handwritten digits, and audit them. Downloads nothing.
 
     Args:
         out: The folder for the report and the models.
@@ -18,10 +19,13 @@ def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = Fals
     from conceptlever.models.folder import check_writable
 
     check_report_writable(out, overwrite)
-    for name in METHODS:
+    for name in NAMES:
         check_writable(out / name, overwrite)
     data = cl.load_data("digits")
-    models = {name: cl.train(data, method, seed=seed) for name, method in METHODS.items()}
+    black_box, bottleneck = (cl.train(data, method, seed=seed) for method in ("blackbox", "cbm"))
+    tuned = cl.tune(black_box, data, seed=seed)
+    hardened = cl.harden(bottleneck, data, EPSILON, seed=seed, show=False)
+    models = dict(zip(NAMES, (black_box, tuned, bottleneck, hardened), strict=True))
     report = cl.audit(models, data, seed=seed)
     for name, model in models.items():
         model.save(out / name, overwrite=overwrite)
