@@ -1,0 +1,66 @@
+"""Attacks one case, and asks every model about the result."""
+
+import torch
+from torch import Tensor
+
+from conceptlever.app.cases import Case, Cases
+from conceptlever.app.lanes import Models
+from conceptlever.app.messages import Attack, Outcome
+from conceptlever.app.opinions import largest_moves
+from conceptlever.app.pictures import data_url, heat_map
+from conceptlever.data.inputs import TensorInputs
+from conceptlever.data.schema import Schema
+from conceptlever.errors import LeverError
+from conceptlever.measure.input_change import smallest_input_change
+from conceptlever.models.base import LeverModel
+from conceptlever.solvers.status import Status
+
+# Fewer passes than an audit takes, since someone is waiting.
+EFFORT = 100
+
+
+def attack(models: Models, name: str, cases: Cases, case: Case) -> Attack:
+    """The smallest change found that alters the class which model `name` gives, uncorrected."""
+    if cases.kind == "text":
+        raise LeverError("Only images and numbers can be attacked, not text.")
+    model = models[name]
+    x = case.input_for(model.schema)
+    low, high = cases.inputs.bounds
+    # An uploaded row may lie outside the range that the data has.
+    bounds = (min(low, float(x.min())), max(high, float(x.max())))
+    change = smallest_input_change(model, x, model(x).argmax(1), bounds=bounds, effort=EFFORT)
+    if change.status[0] != Status.SOLVED:
+        return Attack(status="not_found")
+    before, after = pair = torch.cat([x.to(change.changed), change.changed])
+    result = Attack(
+        status="solved",
+        distance=float(change.distance[0]),
+        largest=float((after - before).abs().max()),
+        outcomes=[
+            _outcome(other_name, other, pair, model.schema)
+            for other_name, other in models.items()
+            # Scaled to another size, the change would no longer be the one that was found.
+            if other.schema.input_shape == model.schema.input_shape
+        ],
+    )
+    if cases.kind == "image":
+        heat = data_url(heat_map(before, after))
+        result.pictures = {"original": data_url(before), "changed": data_url(after), "heat": heat}
+    else:
+        columns = list(model.schema.input_columns) or cases.form.columns
+        result.moves = largest_moves(columns, before.flatten(), after.flatten())
+    return result
+
+
+def _outcome(name: str, model: LeverModel, pair: Tensor, source: Schema) -> Outcome:
+    inputs = TensorInputs(pair, columns=source.input_columns)
+    pair = inputs.fitted_to(model.schema.input_shape, model.schema.input_columns).values
+    # One at a time, as the attack checked it: a batch may round the other way at the border.
+    chances, classes = torch.cat([model(x[None]) for x in pair]).double().softmax(1).max(1)
+    return Outcome(
+        model=name,
+        before=model.classes[classes[0]],
+        before_probability=float(chances[0]),
+        after=model.classes[classes[1]],
+        after_probability=float(chances[1]),
+    )

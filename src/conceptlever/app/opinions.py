@@ -1,0 +1,118 @@
+"""What a model makes of one case and its answers, and what it advises."""
+
+import torch
+from torch import Tensor
+
+from conceptlever.app.messages import (
+    Answers,
+    Move,
+    Nudge,
+    Opinion,
+    Setting,
+    Suggestion,
+    Verdict,
+    WhatIf,
+)
+from conceptlever.edits import as_edit_tensor
+from conceptlever.errors import LeverError
+from conceptlever.measure.concept_distance import class_index, concept_distance
+from conceptlever.measure.policies import expected_change
+from conceptlever.measure.wrong_answers import fewest_wrong_answers
+from conceptlever.models.base import LeverModel
+from conceptlever.models.runtime import sample_weight
+from conceptlever.models.state import State, take
+from conceptlever.solvers.status import Status
+
+SUGGESTIONS = 3
+# A question that is expected to move the classes by less is not worth the expert's time.
+LEAST_CHANGE = 1e-4
+
+
+class Corrected(LeverModel):
+    """A model as it stands on one case, after some answers.
+
+    An edit here is made together with those answers, from the case's first state, as the page
+    would make it. For a probed model, one edit on top of another gives something else.
+    """
+
+    def __init__(self, model: LeverModel, state: State, answers: Answers) -> None:
+        super().__init__(model.schema, model.backbone)
+        self.model, self.start = model, state
+        self.given = as_edit_tensor(answers, model.concept_set, 1).to(sample_weight(model))
+        self.state = state if self.given.isnan().all() else model.edit(state, self.given)
+
+    def lift(self, features: State) -> State:
+        return self.model.lift(features)
+
+    def read(self, state: State) -> Tensor:
+        return self.model.read(state)
+
+    def _edit(self, state: State, edits: Tensor) -> State:
+        start = take(self.start, edits.new_zeros(len(edits), dtype=torch.long))
+        return self.model.edit(start, torch.where(edits.isnan(), self.given, edits))
+
+    def decide(self, state: State) -> Tensor:
+        return self.model.decide(state)
+
+
+def verdict(name: str, model: LeverModel, state: State, answers: Answers) -> Verdict:
+    after = Corrected(model, state, answers).state
+    return Verdict(model=name, before=_opinion(model, state), after=_opinion(model, after))
+
+
+def _opinion(model: LeverModel, state: State) -> Opinion:
+    logits, concepts = model.decide(state)[0], model.concept_set
+    if logits.isnan().any():
+        raise LeverError("The model gives no answer for this input: its logits are NaN.")
+    readings = iter(concepts.to_answers(model.read(state))[0].tolist())
+    return Opinion(
+        prediction=model.classes[int(logits.argmax())],
+        classes=dict(zip(model.classes, logits.softmax(0).tolist(), strict=True)),
+        concepts={c.name: {value: next(readings) for value in c.values} for c in concepts},
+    )
+
+
+def suggestions(model: LeverModel, state: State, answers: Answers) -> list[Suggestion]:
+    """The open questions whose answers should move the class probabilities most."""
+    now = Corrected(model, state, answers)
+    worth = zip(model.concept_set, expected_change(now, now.state)[0].tolist(), strict=True)
+    return [
+        Suggestion(concept=concept.name, expected_change=change)
+        for concept, change in sorted(worth, key=lambda pair: -pair[1])
+        if concept.name not in answers and change >= LEAST_CHANGE
+    ][:SUGGESTIONS]
+
+
+def what_if(model: LeverModel, state: State, answers: Answers, target: str) -> WhatIf:
+    """The fewest further answers found that give the class `target`."""
+    now, concepts = Corrected(model, state, answers), model.concept_set
+    found = fewest_wrong_answers(now, now.state, target)
+    were, given = concepts.to_answers(torch.cat([model.read(now.state), found.edits])).tolist()
+    settings = [
+        Setting(concept=concept, value=value, was=was)
+        for (concept, value), was, chosen in zip(concepts.answers, were, given, strict=True)
+        if chosen == 1 and answers.get(concept) != value
+    ]
+    after = model.decide(now.edit(now.state, found.edits)).softmax(1)
+    return WhatIf(
+        status=found.status[0].item(),
+        answers=sorted(settings, key=lambda setting: setting.was),
+        probability=float(after[0, class_index(model, target)]),
+        nudge=_nudge(model, now.state, target),
+    )
+
+
+def _nudge(model: LeverModel, state: State, target: str) -> Nudge | None:
+    flip = concept_distance(model, state, target)
+    if flip is None or flip.status[0] != Status.SOLVED:
+        return None
+    readings = model.read(state)[0]
+    moves = largest_moves(model.concept_names, readings, readings + flip.delta[0])
+    return Nudge(distance=float(flip.distance[0]), moves=moves)
+
+
+def largest_moves(names: list[str], before: Tensor, after: Tensor) -> list[Move]:
+    """All that differ, the largest first."""
+    order = (after - before).abs().argsort(descending=True, stable=True).tolist()
+    old, new = before.tolist(), after.tolist()
+    return [Move(name=names[k], before=old[k], after=new[k]) for k in order if old[k] != new[k]]

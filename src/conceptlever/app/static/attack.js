@@ -1,0 +1,84 @@
+// Attacks the open case, and shows what came of it.
+
+import { Latest } from "./api.js";
+import { byId, el, fill, picture, setText } from "./dom.js";
+import { on, state } from "./state.js";
+import { count, letter, number, percent, readable } from "./words.js";
+
+const MOVES_SHOWN = 6;
+const CAPTIONS = { original: "Original", changed: "Changed", heat: "Where: brighter is more" };
+
+const request = new Latest();
+let running = false;
+
+function show(isRunning, ...content) {
+  running = isRunning;
+  const what = state.about.kind === "image" ? "image" : "case";
+  setText(byId("attack"), running ? "Stop" : `Attack this ${what}`);
+  fill(byId("attack-result"), content);
+}
+
+function outcome({ model, before, after, before_probability, after_probability }) {
+  const { models } = state.about;
+  const who = models.length > 1 ? letter(models.findIndex((m) => m.name === model)) : "The model";
+  const was = before === after ? "" : `${readable(before)}, `;
+  return el(
+    "p",
+    {},
+    `${who} ${before === after ? "still" : "now"} says `,
+    el("strong", {}, readable(after)),
+    `, ${percent(after_probability)} sure `,
+    el("span.quiet", {}, `(was ${was}${percent(before_probability)})`),
+  );
+}
+
+function pictures(result) {
+  const one = ([name, caption]) =>
+    el("figure", {}, picture(result.pictures[name], caption), el("figcaption.quiet", {}, caption));
+  return [
+    el("div.pictures", {}, Object.entries(CAPTIONS).map(one)),
+    el("p", {}, `No pixel moved by more than ${number(100 * result.largest, 2)}% of its range.`),
+  ];
+}
+
+function moves(result) {
+  const one = ({ name, before, after }) =>
+    el("li", {}, `${name}: ${number(before, 5)} → ${number(after, 5)}`);
+  const more = result.moves.length - MOVES_SHOWN;
+  const rest = more > 0 && el("li", {}, count(more, "smaller change"));
+  return el("ul", {}, result.moves.slice(0, MOVES_SHOWN).map(one), rest);
+}
+
+function inWords(result) {
+  if (result.status === "not_found") {
+    return el("p", {}, "This short search found no such change. That does not prove there is none.");
+  }
+  const note = `Size of the change: ${number(result.distance)} (L2). A smaller one may exist.`;
+  return [
+    result.outcomes.map(outcome),
+    state.about.kind === "image" ? pictures(result) : moves(result),
+    el("p.quiet", {}, `${note} Your answers play no part here.`),
+  ];
+}
+
+async function attack() {
+  const waiting = "Searching. This can take a minute, and you can go on answering meanwhile.";
+  show(true, el("p.quiet", {}, waiting), el("progress", { "aria-label": "Searching" }));
+  try {
+    const options = { method: "POST", query: { model: state.model } };
+    show(false, inWords(await request.ask(`cases/${state.case.id}/attack`, options)));
+  } catch (error) {
+    if (error.name !== "AbortError") show(false, el("p.notice", {}, error.message));
+  }
+}
+
+function stop() {
+  request.cancel();
+  show(false);
+}
+
+export function setUp() {
+  byId("attack-tool").hidden = state.about.kind === "text";
+  byId("attack").addEventListener("click", () => (running ? stop() : attack()));
+  on("case model", stop);
+}

@@ -1,0 +1,78 @@
+// One concept: a button for each value, with the probability that each model gives it.
+
+import { el, setShare, setText } from "./dom.js";
+import { toggle } from "./session.js";
+import { chosenVerdict, state } from "./state.js";
+import { letter, percent, readable } from "./words.js";
+
+// A reading that has moved by less gets no arrow.
+const NOTICEABLE = 0.03;
+
+function figure(concept, value, { before, after }) {
+  const [was, now] = [before, after].map((opinion) => opinion.concepts[concept][value]);
+  const moved = !state.answers.has(concept) && Math.abs(now - was) >= NOTICEABLE;
+  return percent(now) + (moved ? (now > was ? "↑" : "↓") : "");
+}
+
+const reads = (index) => state.about.models[index].reads_concepts;
+
+export class ConceptRow {
+  constructor(concept, title) {
+    Object.assign(this, { concept, title });
+    this.haystack = [concept.name, readable(concept.name), ...concept.values].join(" ").toLowerCase();
+    this.choices = [...concept.values, null].map((value, place) => this.#choice(value, place));
+    this.warning = el("span.warn");
+    this.element = el(
+      "div.concept",
+      { role: "group", "aria-label": readable(concept.name) },
+      el("span.name", { title: concept.name }, title, " ", this.warning),
+      el("div.choices", {}, this.choices.map(({ button }) => button)),
+    );
+  }
+
+  #choice(value, place) {
+    const figures = el("span.figure");
+    const button = el(
+      value === null ? "button.choice.unknown" : "button.choice",
+      { tabindex: place ? -1 : 0, onclick: () => toggle(this.concept.name, value) },
+      el("span.value", {}, value === null ? "can’t tell" : readable(value)),
+      " ",
+      figures,
+    );
+    return { value, button, figures };
+  }
+
+  get answered() {
+    return state.answers.has(this.concept.name);
+  }
+
+  /** The value that the chosen model finds likeliest; undefined if it has no reading. */
+  get likeliest() {
+    const verdict = chosenVerdict();
+    if (!reads(state.verdicts.indexOf(verdict))) return undefined;
+    const reading = verdict.after.concepts[this.concept.name];
+    return this.concept.values.reduce((a, b) => (reading[b] > reading[a] ? b : a));
+  }
+
+  draw() {
+    const [{ name }, { likeliest }] = [this.concept, this];
+    const reading = chosenVerdict().after.concepts[name];
+    for (const { value, button, figures } of this.choices) {
+      button.setAttribute("aria-pressed", String(state.answers.get(name) === value));
+      if (value === null) continue;
+      const readers = state.verdicts.filter((_, index) => reads(index));
+      setText(figures, readers.map((verdict) => figure(name, value, verdict)).join(" | "));
+      setShare(button, likeliest === undefined ? 0 : reading[value]);
+      button.classList.toggle("likeliest", value === likeliest);
+    }
+    const { models } = state.about;
+    const poor = models.flatMap((model, i) => (model.unreliable?.includes(name) ? letter(i) : []));
+    const by = poor.length < models.length ? ` by ${poor.join(", ")}` : "";
+    setText(this.warning, poor.length ? `⚠ read badly${by}` : "");
+  }
+
+  focus() {
+    this.choices[0].button.focus({ preventScroll: true });
+    this.element.scrollIntoView({ block: "nearest" });
+  }
+}

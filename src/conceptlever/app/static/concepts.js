@@ -1,0 +1,89 @@
+// The list of concepts, by family, with its search.
+
+import { ConceptRow } from "./concept-row.js";
+import { byId, el, fill, setText } from "./dom.js";
+import { on, state } from "./state.js";
+import { letter, readable } from "./words.js";
+
+// With more concepts than this, the families start closed.
+const FEW = 40;
+
+const rows = new Map();
+const families = [];
+
+function row(concept, title) {
+  rows.set(concept.name, new ConceptRow(concept, readable(title)));
+  return rows.get(concept.name);
+}
+
+function family(name, concepts) {
+  if (concepts.length === 1) return row(concepts[0], concepts[0].name).element;
+  const members = concepts.map((c) => row(c, c.name.slice(name.length + 2) || name));
+  const gist = el("span.quiet");
+  const heading = el("summary", {}, readable(name), " ", gist);
+  const element = el("details.family", {}, heading, members.map((member) => member.element));
+  element.open = state.about.concepts.length <= FEW;
+  // The rows of a closed family are not kept up to date, which spares most of the work.
+  element.addEventListener("toggle", draw);
+  families.push({ element, members, gist });
+  return element;
+}
+
+/** What a closed family holds: the members that seem present, and how many are answered. */
+function gistOf(members) {
+  const present = members.filter((m) => (state.answers.get(m.concept.name) ?? m.likeliest) === "yes");
+  const answered = members.filter((member) => member.answered).length;
+  const parts = [present.map((m) => m.title).join(", "), answered && `✓ ${answered} answered`];
+  return parts.filter(Boolean).join(" · ");
+}
+
+function draw() {
+  if (!state.verdicts.length) return;
+  for (const { members, gist } of families) setText(gist, gistOf(members));
+  for (const one of rows.values()) if (!one.element.closest("details:not([open])")) one.draw();
+}
+
+function filter() {
+  const words = byId("concept-search").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const onlyAnswered = byId("only-answered").checked;
+  for (const one of rows.values()) {
+    const found = words.every((word) => one.haystack.includes(word));
+    one.element.hidden = !found || (onlyAnswered && !one.answered);
+  }
+  for (const { element, members } of families) {
+    element.hidden = members.every((member) => member.element.hidden);
+    element.open = !element.hidden && (words.length > 0 || onlyAnswered || rows.size <= FEW);
+  }
+  byId("no-concepts").hidden = [...rows.values()].some((one) => !one.element.hidden);
+  draw();
+}
+
+function reveal(name) {
+  const one = rows.get(name);
+  if (one.element.hidden) {
+    [byId("concept-search").value, byId("only-answered").checked] = ["", false];
+    filter();
+  }
+  one.element.closest("details")?.setAttribute("open", "");
+  draw();
+  one.focus();
+}
+
+function legend() {
+  const readers = state.about.models.flatMap((m, i) => (m.reads_concepts ? letter(i) : []));
+  if (!readers.length) return "Choose what you see. The model does not read concepts by itself.";
+  const whose = state.about.models.length > 1 ? `those of ${readers.join(" | ")}` : "the model’s";
+  return `Choose what you see. The percentages are ${whose}; ↑↓ mark those that your answers moved.`;
+}
+
+export function setUp() {
+  const grouped = new Map(state.about.concepts.map((concept) => [concept.family, []]));
+  for (const concept of state.about.concepts) grouped.get(concept.family).push(concept);
+  fill(byId("concepts"), [...grouped].map(([name, concepts]) => family(name, concepts)));
+  setText(byId("legend"), legend());
+  byId("concept-search").addEventListener("input", filter);
+  byId("only-answered").addEventListener("change", filter);
+  on("standing", () => (byId("only-answered").checked ? filter() : draw()));
+  on("about model", draw);
+  on("reveal", reveal);
+}

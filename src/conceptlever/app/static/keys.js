@@ -1,0 +1,51 @@
+// The keyboard: arrows within the lists, and a few single keys.
+
+import { step } from "./cases.js";
+import { byId } from "./dom.js";
+import { undo } from "./session.js";
+
+const SHORTCUTS = new Map([
+  ["/", () => byId("concept-search").select()],
+  ["u", undo],
+  ["n", () => step(1)],
+  ["p", () => step(-1)],
+]);
+const DOWN = { ArrowDown: 1, ArrowUp: -1 };
+const RIGHT = { ArrowRight: "nextElementSibling", ArrowLeft: "previousElementSibling" };
+
+/** The search box, and then each family and each concept that is in view. */
+function conceptStops() {
+  const inView = (stop) =>
+    !stop.closest("[hidden]") && (stop.matches("summary") || !stop.closest("details:not([open])"));
+  const stops = byId("concepts").querySelectorAll("summary, .choice:first-child");
+  return [byId("concept-search"), ...[...stops].filter(inView)];
+}
+
+/** The element to which an arrow key leads, if any. */
+function destination(from, key) {
+  if (key in RIGHT) return from.matches(".choice") && from[RIGHT[key]];
+  if (!(key in DOWN)) return null;
+  const stops = from.matches("#cases a") ? [...byId("cases").querySelectorAll("a")] : conceptStops();
+  const place = stops.indexOf(from.matches(".choice") ? from.parentNode.firstChild : from);
+  return place >= 0 && stops[place + DOWN[key]];
+}
+
+function press(event) {
+  const { target, key } = event;
+  if (event.altKey || event.ctrlKey || event.metaKey || target.closest("dialog")) return;
+  const next = destination(target, key);
+  const typing = target.matches("input:not([type=checkbox]), select, textarea");
+  if (next) next.focus();
+  else if (!typing && SHORTCUTS.has(key)) SHORTCUTS.get(key)();
+  else return;
+  event.preventDefault();
+}
+
+export function setUp() {
+  addEventListener("keydown", press);
+  // The address's fragment names the open case, so this link must not change it.
+  document.querySelector(".skip").addEventListener("click", (event) => {
+    event.preventDefault();
+    byId("concept-search").focus();
+  });
+}

@@ -1,0 +1,66 @@
+// What each model says, before the answers and after them.
+
+import { byId, el, fill, setShare } from "./dom.js";
+import { on, state } from "./state.js";
+import { letter, modelTitle, percent, readable } from "./words.js";
+
+function chance(name, { before, after }) {
+  const [was, now] = [before, after].map((opinion) => percent(opinion.classes[name]));
+  const earlier = was !== now && el("span.quiet", {}, `${was} → `);
+  return el(
+    "li",
+    {},
+    el("div.row", {}, el("span", { title: name }, readable(name)), el("span.figure", {}, earlier, now)),
+    setShare(el("div.bar"), after.classes[name]),
+  );
+}
+
+/** The likeliest classes; and always the one from before, and the one on record. */
+function classesToShow({ before, after }) {
+  const most = state.verdicts.length > 1 ? 3 : 5;
+  const kept = [before.prediction, state.case.label];
+  return [...state.about.classes]
+    .sort((a, b) => after.classes[b] - after.classes[a])
+    .filter((name, place) => place < most || kept.includes(name));
+}
+
+function agreement(prediction) {
+  if (state.case.label === null) return null;
+  return prediction === state.case.label
+    ? el("p.quiet", {}, "✓ agrees with the record")
+    : el("p.warn", {}, "✗ differs from the record");
+}
+
+function card(verdict, index) {
+  const who = state.verdicts.length > 1 ? `Model ${modelTitle(verdict.model, index)}` : "The model";
+  return el(
+    "div.verdict",
+    {},
+    el("h3.quiet", {}, `${who} says`),
+    el("p.prediction", {}, readable(verdict.after.prediction)),
+    agreement(verdict.after.prediction),
+    el("ul.chances", {}, classesToShow(verdict).map((name) => chance(name, verdict))),
+  );
+}
+
+/** One line that stays in view above the concepts, and that a screen reader speaks. */
+function summary({ before, after }, index) {
+  const name = after.prediction;
+  const [was, now] = [before, after].map((o) => percent(o.classes[o.prediction]));
+  const earlier = name !== before.prediction ? readable(before.prediction) : was !== now && was;
+  return el(
+    "span",
+    {},
+    state.verdicts.length > 1 ? `${letter(index)} says ` : "The model says ",
+    el("strong", {}, readable(name)),
+    `, ${now} sure`,
+    earlier && el("span.quiet", {}, ` (was ${earlier})`),
+  );
+}
+
+export function setUp() {
+  on("standing", () => {
+    fill(byId("verdicts"), state.verdicts.map(card));
+    fill(byId("summary"), state.verdicts.map(summary));
+  });
+}

@@ -1,0 +1,88 @@
+"""The command that serves the expert's page."""
+
+import re
+import sys
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+import conceptlever as cl
+from conceptlever.cli.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Network, load_model
+from conceptlever.errors import LeverError
+
+if TYPE_CHECKING:
+    from conceptlever.data.inputs import Inputs
+
+
+def serve(
+    *models: Path,
+    data: Annotated[Data, Parameter(help="Data as for training, or images, or a folder of them.")],
+    corrections: Path | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: Annotated[str | None, Parameter(env_var="CONCEPTLEVER_TOKEN")] = None,
+    allow_host: list[str] | None = None,
+    network: Network = None,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Serve a page on which an expert corrects concepts, and sees the models respond.
+
+    Args:
+        models: Model folders. Several answer the same corrections side by side.
+        corrections: The file that keeps corrections and uploads. By default it is named after
+            the data, and lies in the current folder.
+        host: The address to listen on. Any but loopback needs a token.
+        port: 0 takes a free one.
+        token: A secret of 16 or more letters and digits, without which no request is answered.
+        allow_host: A name by which others reach this computer. May be given several times.
+    """
+    if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
+        raise LeverError(
+            f"The page needs {' and '.join(missing)}. Install conceptlever with its 'app' extra: "
+            "in its folder, run pip install '.[app]'."
+        )
+    if not models:
+        raise LeverError("Name at least one model folder to serve.")
+    _say("Loading the models")
+    from conceptlever.app import server
+    from conceptlever.app.desk import Desk
+    from conceptlever.app.guard import Door
+
+    door = Door(host, token, tuple(allow_host or ()))
+    with server.listen(host, port) as listener:
+        names = [folder.resolve().name for folder in models]
+        names = names if len(set(names)) == len(names) else [str(folder) for folder in models]
+        loaded = {name: load_model(path, network) for name, path in zip(names, models, strict=True)}
+        _say("Reading the data")
+        cases = _cases(data, options, loaded[names[0]])
+        stem = re.sub(r"[^\w.-]+", "-", Path(data[0]).resolve().stem)
+        corrections = corrections or Path(f"{stem}-corrections.sqlite")
+        with closing(Desk(loaded, cases, corrections)) as desk:
+            for warning in desk.warnings:
+                _say(f"warning: {warning}")
+            _say(f"Corrections are saved in {corrections.resolve()}. Stop with Ctrl+C.")
+            print(server.link(listener, door), flush=True)
+            server.run(server.make_app(desk, door), listener)
+
+
+def _cases(
+    source: list[str], options: DataOptions, model: "cl.LeverModel"
+) -> "cl.ConceptData | Inputs":
+    """The data with its labels; or, where it has none that fit the model, its inputs alone."""
+    from conceptlever.data.load import load_inputs
+
+    try:
+        return options.load(source, model).fitted_to(model.schema)
+    except LeverError as error:
+        if options != DEFAULT_DATA_OPTIONS:
+            raise
+        inputs = load_inputs(source, model.schema)
+        _say(f"Showing the inputs without labels. To read labels too, mend this: {error}")
+        return inputs
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
