@@ -45,6 +45,12 @@ def test_decimal_commas_do_not_pass_for_the_separator(tmp_path):
     assert cells(table) == {"a": ["0,5", "2,5"], "b": ["1,5", "3,5"]}
 
 
+def test_a_separator_in_one_cell_does_not_split_a_single_column(tmp_path):
+    assert cells(read(tmp_path, "text\nok\ncold; dear\nfine\n")) == {
+        "text": ["ok", "cold; dear", "fine"]
+    }
+
+
 def test_rows_are_numbered_as_in_a_spreadsheet(tmp_path):
     assert read(tmp_path, "Title\n\na,b,c\n1,2,3\n\n4,5,6\n").numbers.tolist() == [4, 6]
 

@@ -22,6 +22,7 @@ def read_concepts(
     minus_one, blank = options.get("minus_one"), options.get("blank", "unknown")
     check_choice("minus_one", minus_one or "no", MINUS_ONE)
     check_choice("blank", blank, BLANK)
+    check_limit("The table", len(columns), "concept columns", MOST_CONCEPTS)
     theirs = {folded(concept.name): concept for concept in like.concepts} if like else {}
     coded, width = {}, 0
     for column in sorted(columns, key=_reading_order):

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -101,12 +101,15 @@ def _rows(lines: Iterable[str], separator: str) -> Any:
 def _sample_widths(text: str, separator: str) -> Counter[int]:
     """How many of the first rows the separator splits into each number of cells, above one."""
     lines = (match.group() for match in re.finditer(r".*\n|.+", text))
-    widths: Counter[int] = Counter()
+    widths: list[int] = []
     # A cell beyond the length that the csv module allows just ends the sample.
     with suppress(csv.Error):
-        for row in islice(_rows(lines, separator), SAMPLE_ROWS):
-            widths[len(row)] += 1
-    return Counter({width: count for width, count in widths.items() if width > 1})
+        widths.extend(len(row) for row in islice(_rows(lines, separator), SAMPLE_ROWS) if row)
+    below_titles = list(dropwhile(lambda width: width == 1, widths))
+    # In a table of one column, a separator may stand in a cell here and there.
+    if widths[:1] == [1] and 2 * below_titles.count(1) >= len(below_titles):
+        return Counter()
+    return Counter(width for width in widths if width > 1)
 
 
 def _regularity(widths: Counter[int]) -> int:
