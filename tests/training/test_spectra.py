@@ -101,8 +101,8 @@ def test_a_sweep_resumes_and_refuses_other_runs(data, tmp_path):
 
 
 def curve(*rows):
-    keys = ("accuracy", "boxed_median", "merged_pairs")
-    runs = [Run({}, "true", s, 0, dict(zip(keys, v, strict=True)), {}, 0) for s, *v in rows]
+    keys = ("accuracy", "boxed_median", "merged_pairs", "classes_predicted")
+    runs = [Run({}, "true", s, 0, dict(zip(keys, [*v, 8], strict=False)), {}, 0) for s, *v in rows]
     return points(runs, "true")
 
 
@@ -111,6 +111,7 @@ def test_the_recommendation_keeps_the_budget_and_shuns_a_collapsed_head():
     assert recommend(found).strength == 0.1
     assert recommend(found, accuracy_budget=0.5).strength == 0.2
     assert recommend(curve((0, 0.8, 1, 0), (0.1, 0.8, 1.01, 0))).strength == 0
+    assert recommend(curve((0, 0.8, 1, 0), (0.1, 0.8, 2, 0, 5))).strength == 0
     assert recommend(curve((0, 0.8, 1, 1))) is None
     assert vars(transition(found)) == {"below": 0.2, "above": 0.3, "factor": 3.6, "collapsed": True}
     assert transition(found[:3]) is None

@@ -53,8 +53,9 @@ def fewest(normals: ndarray, needs: ndarray, room: Room, exhaustive: bool) -> An
     k, q = len(room.owner), len(room.prices)
     if (needs <= 0).all():
         return Answer(np.zeros(k), 0.0)
-    opens = [sparse.diags(1 / np.maximum(side, 1e-9)) for side in (room.high, -room.low)]
-    links = sparse.hstack([*opens, -sparse.eye(q, format="csr")[room.owner]])
+    # Nothing is divided by a side, which may be 0: with huge entries, HiGHS misses the optimum.
+    switches = sparse.eye(q, format="csr")[np.tile(room.owner, 2)]
+    links = sparse.hstack([sparse.eye(2 * k), sparse.diags(np.r_[-room.high, room.low]) @ switches])
     program = _Program(normals, needs, room, np.r_[np.zeros(2 * k), room.prices], links)
     if (x := program.solve()) is None:
         return Answer(None, np.inf)
@@ -125,7 +126,7 @@ class _Program:
                 integrality=integral,
                 bounds=Bounds(0, np.where(integral, 1, self.most)),
                 constraints=[LinearConstraint(rows[self.used], self.needs[self.used]), *self.fixed],
-                options={"mip_rel_gap": 0, "presolve": bool(whole)},
+                options={"mip_rel_gap": 0, "presolve": False},
             )
             if not result.success:
                 return None

@@ -16,6 +16,7 @@ from conceptlever.training.sweep import Run
 JUMP = 2.0
 # A smaller gain in distance is not worth a change of training.
 LEAST_GAIN = 1.05
+CLASSES_KEPT = 0.75
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,15 @@ def transition(curve: Sequence[Point], key: str = "boxed_median") -> Transition 
 def recommend(curve: Sequence[Point], accuracy_budget: float = 0.022) -> Point | None:
     """The hardest point to flip within so much accuracy of plain training, which may be that.
 
-    A point is out if any of its heads has collapsed. None if all are out.
+    A point is out if any of its heads has collapsed, or has stopped predicting a quarter of the
+    classes. None if all are out.
     """
     if not curve or curve[0].strength:
         raise LeverError("A recommendation needs a run at strength 0 to compare with.")
     floor = (curve[0].mean("accuracy") or 0) - accuracy_budget
-    sound = [p for p in curve if not p.collapsed and (p.mean("accuracy") or 0) >= floor - 1e-12]
+    classes = CLASSES_KEPT * min(curve[0].values("classes_predicted", "val"))
+    whole = (p for p in curve if min(p.values("classes_predicted", "val")) > classes)
+    sound = [p for p in whole if not p.collapsed and (p.mean("accuracy") or 0) >= floor - 1e-12]
 
     def worth(point: Point) -> float:
         return (point.mean("boxed_median") or 0) / (LEAST_GAIN if point.strength else 1)
