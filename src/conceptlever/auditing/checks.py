@@ -46,10 +46,9 @@ def table(sections: Sequence[Section]) -> list[dict[str, Any]]:
     """All nine, each "passed", "failed", or "skipped" where nothing could decide it."""
     tested = {name: result for section in sections for name, result in section.checks.items()}
     found = {finding.id: finding.text for section in sections for finding in section.findings}
-    figures = {key for section in sections for key in section.figures}
     # The sections on concepts report a failure as a finding of their own.
-    if "concept_distance_median" in figures:
-        tested["head-collapsed"] = (True, "No collapse of the head was found.")
+    if any("class_separation" in section.details for section in sections):
+        tested["head-collapsed"] = (True, "The head tells all classes apart.")
     if "lever-works" in found:
         tested["lever-dead"] = tested["lever-reversed"] = (True, found["lever-works"])
     tested |= {name: (False, text) for name, text in found.items()}

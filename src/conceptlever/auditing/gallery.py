@@ -50,9 +50,9 @@ def draw_input_change(
             pair = torch.stack([change.original[row], change.changed[row]])
             titles = ("original", f"changed by {change.distance[row]:.3g}")
             for axes, image, title in zip(panels, pair.cpu().clamp(0, 1), titles, strict=False):
-                axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0))
+                axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy())
                 axes.set(title=title, xticks=[], yticks=[])
-            figure.colorbar(panels[2].imshow(_heat(pair), cmap=HEAT, vmin=0), shrink=0.7)
+            figure.colorbar(panels[2].imshow(_heat(pair).numpy(), cmap=HEAT, vmin=0), shrink=0.7)
             panels[2].set(title="|difference|", xticks=[], yticks=[])
             for axes, (name, model) in zip(panels[3:], models.items(), strict=True):
                 _draw_probabilities(axes, name, _probabilities(model, pair))
