@@ -60,6 +60,17 @@ def test_a_cut_off_file_is_named_as_such(folder, name):
         (lambda d: d.update(version=99), "Upgrade"),
         (lambda d: d.pop("format"), "did not save"),
         (lambda d: d.update(kind="os.system"), "Cannot rebuild"),
+        (lambda d: d.update(backbone=[]), "Cannot rebuild"),
+        (lambda d: d.pop("schema"), "Cannot rebuild"),
+        (lambda d: d["backbone"].update(width=-1), "Cannot rebuild"),
+        (lambda d: d["backbone"].update(width=5), "do not fit"),
+        (lambda d: d["backbone"]["blueprint"].update(name="torchvision:os"), "Unknown torchvision"),
+        (
+            lambda d: d["backbone"]["blueprint"].update(
+                name="plain layers", config={"kind": "DataParallel"}
+            ),
+            "Cannot rebuild",
+        ),
         (lambda d: d["backbone"]["blueprint"].update(name="hf-hub:a/b"), "Unknown backbone"),
     ],
 )

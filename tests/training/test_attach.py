@@ -1,15 +1,18 @@
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 from sklearn.metrics import roc_auc_score
 from torch import nn
 from toys import accuracy, toy_data, toy_network, toy_tensors
 
 import conceptlever as cl
+from conceptlever.models.tapping import run_hooked
 
 
 class Odd(nn.Module):
@@ -159,14 +162,137 @@ def test_test_rows_are_never_used(data, made):
     assert model.settings == made("attached").settings
 
 
-def test_a_timm_network_is_normalised_cut_and_saved_whole(tmp_path):
-    torch.manual_seed(0)
-    x, labels = torch.rand(40, 3, 32, 32), torch.arange(40) % 2
-    data = cl.ConceptData.from_tensors(x, labels, labels[:, None].float())
-    network = timm.create_model("test_resnet", num_classes=2).eval()
-    torch.save(network.state_dict(), tmp_path / "weights.pt")
-    model = cl.attach("timm:test_resnet", "global_pool", data, weights=tmp_path / "weights.pt")
-    model.save(tmp_path / "model")
-    mean, std = (torch.tensor(network.pretrained_cfg[k])[:, None, None] for k in ("mean", "std"))
+@pytest.mark.parametrize(
+    ("network", "layer"),
+    [
+        (toy_network, "1"),
+        (lambda: nn.Sequential(*toy_network(), nn.LogSoftmax(1)), "1"),
+        (lambda: nn.Sequential(toy_network()[:2], nn.Dropout(), toy_network()[2]), "0"),
+        (lambda: Odd(lambda net, x: net.last(net.first(x).relu())), "last:input"),
+        (lambda: Odd(branching), "act"),
+    ],
+    ids=["plain", "log-softmax", "nested", "functional", "untraceable"],
+)
+def test_without_a_layer_the_last_hidden_one_is_taken_and_named(
+    network, layer, data, held_out, caplog
+):
+    x = held_out[0]
+    model = cl.attach(network(), data=data)
+    assert model.backbone.cut.layer == layer
+    assert f"reads {layer!r}" in caplog.text
+    torch.testing.assert_close(model.encode(x)["z"], toy_network()[:2](x))
+    torch.testing.assert_close(model(x), network().eval()(x))
+
+
+def as_positions(net, x):
+    """Three different tokens, of which the first is the toy network's activation."""
+    first = net.first(x)
+    return net.shape(torch.stack([first, first.flip(1), -first], dim=1))
+
+
+@pytest.mark.parametrize(
+    ("reduce", "pool", "kept"),
+    [
+        (lambda tokens: tokens[:, 0], "first", {"z"}),
+        (lambda tokens: tokens[:, -1], "last", {"z"}),
+        (lambda tokens: tokens.mean(1), "mean", {"z"}),
+        (lambda tokens: tokens.amax(1), "mean", {"z", "activation"}),
+        (lambda tokens: tokens[:, 1:].mean(1), "mean", {"z", "activation"}),
+    ],
+)
+def test_tokens_are_read_where_the_head_looks_and_kept_only_if_needed(
+    reduce, pool, kept, data, held_out
+):
+    x, network = held_out[0], Odd(lambda net, x: net.last(reduce(as_positions(net, x))))
+    model = cl.attach(network, "shape", data)
+    assert (model.backbone.cut.pool, set(model.encode(x))) == (pool, kept)
+    torch.testing.assert_close(model(x), network(x))
+    if kept == {"z"}:
+        torch.testing.assert_close(model.encode(x)["z"], reduce(as_positions(network, x)))
+
+
+def test_a_hook_does_not_reach_another_threads_pass(held_out):
+    x, network = held_out[0], toy_network()
+    with ThreadPoolExecutor(1) as pool:
+        other = run_hooked(network, "1", lambda: pool.submit(network, x).result(), torch.zeros_like)
+    assert torch.equal(other, network(x))
+
+
+def test_scaled_logits_and_autocast_give_the_same_probe(data, made):
+    network = toy_network()
+    network[2].weight.data *= 1e4
+    network[2].bias.data *= 1e4
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        model = cl.attach(network, "1", data)
     assert model.backbone.cut.traced
-    torch.testing.assert_close(cl.load(tmp_path / "model")(x), network((x - mean) / std))
+    torch.testing.assert_close(model.probe.state_dict(), made("attached").probe.state_dict())
+
+
+def test_a_network_whose_logits_are_tiny_is_not_cut_across_a_skip(data):
+    network = Odd(lambda net, x: 1e-8 * (plain(net, x) + x[:, :3]))
+    assert not cl.attach(network, "first", data).backbone.cut.traced
+
+
+def test_data_must_be_given_and_statistics_must_fit(data):
+    with pytest.raises(cl.LeverError, match="data=data"):
+        cl.attach(toy_network(), data)
+    with pytest.raises(cl.LeverError, match="8 channels, but there are 2 means"):
+        cl.attach(toy_network(), "1", data, normalise=([0, 0], [1, 1]))
+
+
+@pytest.fixture
+def noise(monkeypatch):
+    monkeypatch.setattr("conceptlever.training.probing.STRENGTHS", (30.0,))
+    monkeypatch.setattr("conceptlever.training.probing.PENALTIES", (1e-3,))
+    torch.manual_seed(0)
+    x, labels = torch.rand(20, 3, 32, 32), torch.arange(20) % 2
+    return cl.ConceptData.from_tensors(x, labels, labels[:, None].float())
+
+
+def published(name):
+    library, _, name = name.partition(":")
+    make = timm.create_model if library == "timm" else torchvision.models.get_model
+    return make(name, num_classes=2).eval()
+
+
+@pytest.mark.parametrize(
+    ("name", "layer", "mean", "std"),
+    [
+        ("timm:test_resnet", "global_pool", [0.5] * 3, [0.5] * 3),
+        ("timm:test_resnet", "layer4", [0.5] * 3, [0.5] * 3),
+        ("torchvision:shufflenet_v2_x0_5", None, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+    ],
+)
+def test_a_named_network_is_normalised_cut_and_saved_whole(name, layer, mean, std, noise, tmp_path):
+    network, x = published(name), noise.inputs.values
+    torch.save(network.state_dict(), tmp_path / "weights.pt")
+    with pytest.raises(cl.LeverError, match="needs --weights"):
+        cl.attach(name, layer, noise)
+    cl.attach(name, layer, noise, weights=tmp_path / "weights.pt").save(tmp_path / "model")
+    model, (mean, std) = cl.load(tmp_path / "model"), torch.tensor([mean, std])[..., None, None]
+    assert set(model.encode(x)) == {"z"}
+    torch.testing.assert_close(model(x), network((x - mean) / std))
+
+
+@pytest.mark.parametrize("name", ["timm:test_resnet", "torchvision:shufflenet_v2_x0_5"])
+def test_a_librarys_instance_takes_raw_pixels_and_is_saved_whole(name, noise, tmp_path):
+    network, x = published(name), noise.inputs.values
+    cl.attach(network, data=noise).save(tmp_path / "model")
+    torch.testing.assert_close(cl.load(tmp_path / "model")(x), network(x))
+
+
+def test_an_altered_instance_is_not_taken_for_the_librarys(noise, tmp_path):
+    network, x = published("timm:test_resnet"), noise.inputs.values
+    network.act1 = nn.Tanh()
+    cl.attach(network, data=noise).save(tmp_path / "model")
+    with pytest.raises(cl.LeverError, match="--network"):
+        cl.load(tmp_path / "model")
+    torch.testing.assert_close(cl.load(tmp_path / "model", network=network)(x), network(x))
+
+
+@pytest.mark.parametrize(("layer", "pool"), [(None, "mean"), ("norm", "first")])
+def test_a_timm_transformer_keeps_one_vector(layer, pool, noise):
+    network, x = timm.create_model("test_vit", num_classes=2, img_size=32), noise.inputs.values
+    model = cl.attach(network.eval(), layer, noise)
+    assert (model.backbone.cut.pool, set(model.encode(x))) == (pool, {"z"})
+    torch.testing.assert_close(model(x), network(x))

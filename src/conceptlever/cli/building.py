@@ -8,13 +8,13 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import conceptlever as cl
+from conceptlever.cli.networks import Mean, Std, Tokenizer, Weights, named_network, normalisation
 from conceptlever.cli.options import (
     DEFAULT_DATA_OPTIONS,
     Data,
     DataOptions,
     Overwrite,
     Seed,
-    build_network,
 )
 from conceptlever.errors import LeverError
 
@@ -69,7 +69,8 @@ def train(
     Args:
         method: cbm, a concept bottleneck model; cbm-sequential; cbm-independent; cem, a concept
             embedding model; blackbox, a plain classifier with a probe; or spectra.
-        backbone: small, mlp, or a timm model. By default ResNet-18 for photographs, else small.
+        backbone: small, mlp, a timm model, or hf:NAME. By default ResNet-18 for photographs,
+            MiniLM for text, and else small.
         train_backbone: By default a pretrained backbone is frozen, and its features are cached.
         head: linear or mlp.
         hard: For a bottleneck, round each concept, so that nothing else reaches the head.
@@ -97,11 +98,12 @@ def attach(
     data: Data,
     *,
     network: str,
-    layer: str,
     out: Out,
-    weights: Path | None = None,
-    mean: str | None = None,
-    std: str | None = None,
+    layer: str | None = None,
+    weights: Weights = None,
+    mean: Mean = None,
+    std: Std = None,
+    tokenizer: Tokenizer = None,
     probe: str = "linear",
     distance: str = "euclidean",
     seed: Seed = 0,
@@ -111,21 +113,21 @@ def attach(
     """Give a trained network a lever, by putting a probe on one of its layers.
 
     Args:
-        network: module:factory or file.py:factory, which builds it; or timm:NAME.
-        layer: The layer's name in the network; usually the last before the classifier.
-        weights: Its state dict, as safetensors or from torch.save. No code in it is run.
-        mean: The channel means that the network expects to be taken off its inputs, as r,g,b.
-        std: The deviations that go with --mean. For timm:NAME, both default to timm's.
+        network: module:factory or file.py:factory, which builds it; timm:NAME or torchvision:NAME,
+            with --weights; or hf:NAME or the folder of a Hugging Face classifier.
+        layer: A module's name in the network, or NAME:input. By default, what goes into the last
+            linear layer.
         probe: linear or nonlinear.
         distance: What an edit keeps small: euclidean or cosine.
     """
     write_model(
         lambda: cl.attach(
-            network if network.startswith("timm:") else build_network(network),
+            named_network(network),
             layer,
             options.load(data),
             weights=weights,
-            normalise=_normalisation(mean, std),
+            normalise=normalisation(mean, std),
+            tokenizer=tokenizer,
             probe=probe,
             distance=distance,
             seed=seed,
@@ -133,18 +135,6 @@ def attach(
         out,
         overwrite,
     )
-
-
-def _normalisation(mean: str | None, std: str | None) -> tuple[list[float], list[float]] | None:
-    if mean is None and std is None:
-        return None
-    try:
-        means, deviations = ([float(n) for n in (text or "").split(",")] for text in (mean, std))
-    except ValueError as error:
-        raise LeverError(
-            "--mean and --std go together, each as numbers like 0.5,0.5,0.5."
-        ) from error
-    return means, deviations
 
 
 def write_model(make: Callable[[], "cl.LeverModel"], out: Path, overwrite: bool) -> None:

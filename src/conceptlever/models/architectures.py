@@ -2,16 +2,22 @@
 
 import math
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import nn
 
 from conceptlever.errors import LeverError, unknown_name
+from conceptlever.models import hub, plain
 from conceptlever.models.layers import Standardise, make_head
+from conceptlever.models.pair import Pair
+from conceptlever.models.text import SentenceEncoder, TextClassifier
 
 SMALL_WIDTH = 128
 MLP_WIDTH = 256
+TIMM, TORCHVISION = "timm:", "torchvision:"
+LAYERS, PAIR = "plain layers", "a predictor and a head"
 
 
 @dataclass(frozen=True)
@@ -19,41 +25,76 @@ class Blueprint:
     """Names an architecture.
 
     Attributes:
-        name: "small", "mlp", or the name of a timm model.
+        name: "small", "mlp", the name of a timm model, "torchvision:NAME" or "hf:NAME"; or
+            `LAYERS` or `PAIR`.
+        input_shape: That of one input; () for text.
         classes: The number of logits; with 0, the network ends at its features.
         head: "linear" or "mlp" puts a head of ours on the features, as the layers `features` and
-            `head`. None keeps timm's own classifier.
+            `head`. None keeps the network's own classifier.
+        config: A Hugging Face model's configuration, a description of plain layers, or the
+            blueprints of a pair's `parts`.
     """
 
     name: str
     input_shape: tuple[int, ...]
     classes: int = 0
     head: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
 
     @property
     def is_built_in(self) -> bool:
         return self.name in ("small", "mlp")
 
+    @property
+    def takes_channels_last(self) -> bool:
+        """Other code may call `view`, which that memory format breaks."""
+        return not self.config
+
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Blueprint":
         return cls(**{**saved, "input_shape": tuple(saved["input_shape"])})
 
-    def build(self, pretrained: bool = False) -> nn.Module:
+    def build(self, pretrained: bool = False, own: nn.Module | None = None) -> nn.Module:
+        """Only `pretrained` downloads anything. `own` stands for parts without a blueprint."""
+        if self.name == PAIR:
+            parts = [part and Blueprint.from_json(part).build() for part in self.config["parts"]]
+            return Pair.completed(parts, own)
         if self.head is None:
-            return self._body(self.classes, pretrained)[0]
-        features, width = self._body(0, pretrained)
+            return self._body(self.classes, pretrained)
+        features = self._body(0, pretrained)
+        width = self._width(features)
         head = nn.Sequential(Standardise(width), make_head(width, self.classes, self.head))
-        return nn.Sequential(OrderedDict(features=features, head=head))
+        sequence = nn.Sequential if self.input_shape else TextClassifier
+        return sequence(OrderedDict(features=features, head=head))
 
-    def _body(self, classes: int, pretrained: bool) -> tuple[nn.Module, int]:
-        if self.name == "mlp":
-            return _mlp(self.input_shape, MLP_WIDTH, blocks=3), MLP_WIDTH
-        if self.name == "small" and len(self.input_shape) == 3:
-            return _small_cnn(self.input_shape), SMALL_WIDTH
-        if self.name == "small":
-            return _mlp(self.input_shape, SMALL_WIDTH, blocks=1), SMALL_WIDTH
-        network = _timm_model(self.name, self.input_shape, classes, pretrained)
-        return network, getattr(network, "head_hidden_size", network.num_features)
+    def _body(self, classes: int, pretrained: bool) -> nn.Module:
+        name, shape = self.name, self.input_shape
+        if name.startswith(hub.HF):
+            source = name.removeprefix(hub.HF) if pretrained else None
+            network = hub.build(self.config, not shape, classes > 0, source)
+            encoder = hub.ImageEncoder if shape else SentenceEncoder
+            return network if classes else encoder(network)
+        if name == LAYERS:
+            return plain.build(self.config)
+        if not shape:
+            raise LeverError(f"The inputs are text, which {name!r} does not take. Use hf:NAME.")
+        if name == "mlp":
+            return _mlp(shape, MLP_WIDTH, blocks=3)
+        if name == "small":
+            return _small_cnn(shape) if len(shape) == 3 else _mlp(shape, SMALL_WIDTH, blocks=1)
+        if name.startswith(TORCHVISION):
+            return _torchvision_model(name.removeprefix(TORCHVISION), classes)
+        return _timm_model(name, shape, classes, pretrained)
+
+    def _width(self, features: Any) -> int:
+        if self.is_built_in:
+            return MLP_WIDTH if self.name == "mlp" else SMALL_WIDTH
+        if not self.name.startswith(hub.HF):
+            return getattr(features, "head_hidden_size", features.num_features)
+        if not self.input_shape:
+            return features.transformer.config.hidden_size
+        with torch.no_grad():
+            return features.eval()(torch.zeros(1, *self.input_shape)).shape[1]
 
 
 def _mlp(shape: tuple[int, ...], width: int, blocks: int) -> nn.Module:
@@ -89,6 +130,19 @@ def _timm_model(name: str, shape: tuple[int, ...], classes: int, pretrained: boo
         )
     except Exception as error:  # timm and the hub raise many types for a failed download
         raise LeverError(f"Cannot get the timm model {name!r}: {error}") from error
+
+
+def _torchvision_model(name: str, classes: int) -> nn.Module:
+    from torchvision import models
+
+    if name not in (names := models.list_models(models)):
+        raise unknown_name("torchvision model", name, names)
+    if not classes:
+        raise LeverError(
+            "A torchvision model can be attached, but is no backbone for `train`. timm has its "
+            "weights, under names such as resnet50.tv2_in1k."
+        )
+    return models.get_model(name, weights=None, num_classes=classes)
 
 
 def timm_normalisation(network: nn.Module) -> tuple[list[float], list[float]] | None:

@@ -1,6 +1,7 @@
 """The one interface: encode, read, edit, decide."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,10 +15,11 @@ from conceptlever.data.inputs import check_finite
 from conceptlever.data.schema import Schema
 from conceptlever.edits import Edits, as_edit_tensor
 from conceptlever.errors import LeverError
-from conceptlever.models.backbone import Backbone
+from conceptlever.models.backbone import Backbone, Batch
 from conceptlever.models.folder import check_writable, write_folder
 from conceptlever.models.runtime import evaluating, sample_weight
 from conceptlever.models.state import State
+from conceptlever.models.text import checked_texts
 
 # Each kind of model by its name. A kind enters when its class is defined.
 KINDS: dict[str, type["LeverModel"]] = {}
@@ -75,10 +77,10 @@ class LeverModel(nn.Module, ABC):
         """The model as it was before `tune` gave it a new way to take edits; else itself."""
         return self
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Batch) -> Tensor:
         return self.decide(self.encode(x))
 
-    def encode(self, x: Tensor) -> State:
+    def encode(self, x: Batch) -> State:
         """The state of raw inputs: a dict of tensors with a row for each."""
         return self.lift(self.backbone(x))
 
@@ -114,26 +116,36 @@ class LeverModel(nn.Module, ABC):
         return None
 
     @torch.no_grad()
-    def predict(self, x: Tensor | np.ndarray, edits: Edits | None = None) -> Prediction:
+    def predict(
+        self, x: Tensor | np.ndarray | Sequence[str], edits: Edits | None = None
+    ) -> Prediction:
         """Classify raw inputs, after setting any concepts that `edits` names.
 
         Args:
+            x: A batch of inputs; for a model of text, a list of strings.
             edits: A dict from concept names to a value's name, a probability, or a list with one
                 of those (or None) for each row. Or an N x K tensor of probabilities, in which NaN
                 leaves a concept alone.
         """
-        x = torch.as_tensor(x)
+        batch = self._checked(x) if self.schema.input_shape else checked_texts(x)
+        values = None if edits is None else as_edit_tensor(edits, self.concept_set, len(batch))
+        with evaluating(self):
+            state = self.encode(batch)
+            state = state if values is None else self.edit(state, values)
+            return Prediction(self.decide(state), self.read(state))
+
+    def _checked(self, x: Any) -> Tensor:
+        try:
+            x = torch.as_tensor(x)
+        except (TypeError, ValueError) as error:
+            raise LeverError(f"The model takes a batch of numbers: {error}.") from error
         if x.shape[1:] != self.schema.input_shape:
             raise LeverError(
                 f"The model takes a batch of inputs, each of shape {self.schema.input_shape}, "
                 f"but got a tensor of shape {tuple(x.shape)}."
             )
         check_finite(x)
-        values = None if edits is None else as_edit_tensor(edits, self.concept_set, len(x))
-        with evaluating(self):
-            state = self.encode(x)
-            state = state if values is None else self.edit(state, values)
-            return Prediction(self.decide(state), self.read(state))
+        return x
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a folder that `conceptlever.load` opens."""
@@ -144,4 +156,6 @@ class LeverModel(nn.Module, ABC):
             "backbone": self.backbone.to_json(),
             "schema": self.schema.to_json(),
         }
-        write_folder(Path(folder), description, self.state_dict())
+        tokeniser = self.backbone.tokeniser
+        definition = None if tokeniser is None else tokeniser.definition
+        write_folder(Path(folder), description, self.state_dict(), definition)

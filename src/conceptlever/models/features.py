@@ -1,22 +1,28 @@
-"""Runs a backbone over a data set, and caches on disk what it gives for image files."""
+"""Runs a backbone over a data set, and caches on disk what it gives for images and text."""
 
 import hashlib
+import logging
 import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from conceptlever.data.images import Images
 from conceptlever.data.inputs import Inputs
 from conceptlever.errors import LeverError
 from conceptlever.files import staged
-from conceptlever.models.backbone import Backbone
+from conceptlever.models.backbone import Backbone, Batch
 from conceptlever.models.runtime import evaluating, sample_weight
 from conceptlever.models.state import State, join
 from conceptlever.progress import track
 
-BATCH_FLOATS = 32 * 3 * 224 * 224
+# On a CPU, a small batch's activations stay in the processor's cache.
+BATCH_FLOATS = {"cpu": 4 * 3 * 224 * 224, "gpu": 64 * 3 * 224 * 224}
+BATCH_TEXTS = 32
 
 
 def cache_folder() -> Path:
@@ -26,26 +32,48 @@ def cache_folder() -> Path:
 @torch.no_grad()
 def features_of(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
     """The backbone's output for these rows, on its device."""
-    size = max(1, min(1024, BATCH_FLOATS // int(np.prod(inputs.shape))))
-    fingerprint = inputs.fingerprint()
+    like = sample_weight(backbone)
     with evaluating(backbone):
-        # A network that cannot be cut keeps its inputs as features, which are not worth storing.
-        if fingerprint is None or (backbone.cut and not backbone.cut.traced):
-            batches = track(rows.split(size), "Reading inputs")
-            return join([_run(backbone, inputs, batch) for batch in batches])
-        store = _open_store(backbone, inputs, fingerprint)
+        store = _open_store(backbone, inputs)
+        if store is None:
+            return join([features for _, features in _passes(backbone, inputs, rows)])
         missing = rows[torch.from_numpy(~store["done"][rows.numpy()])]
-        for batch in track(missing.split(size) if len(missing) else [], "Reading images"):
-            for key, value in _run(backbone, inputs, batch).items():
+        if inputs.are_text and len(missing):  # texts of like length need little padding
+            lengths = torch.tensor([len(text) for text in inputs.take(missing)])
+            missing = missing[lengths.argsort(stable=True)]
+        for batch, features in _passes(backbone, inputs, missing) if len(missing) else ():
+            for key, value in features.items():
                 store[key][batch.numpy()] = value.float().cpu().numpy()
+            # Last, so that a run that is killed leaves no row half done.
             store["done"][batch.numpy()] = True
     keys = [key for key in store.dtype.names or () if key != "done"]
-    like = sample_weight(backbone)
     return {key: torch.tensor(store[key][rows.numpy()]).to(like) for key in keys}
 
 
-def _run(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
-    features = backbone(inputs.take(rows))
+def _passes(backbone: Backbone, inputs: Inputs, rows: Tensor) -> Iterator[tuple[Tensor, State]]:
+    floats = BATCH_FLOATS["cpu" if sample_weight(backbone).is_cpu else "gpu"]
+    size = BATCH_TEXTS if inputs.are_text else min(1024, floats // int(np.prod(inputs.shape)))
+    batches = rows.split(max(1, size))
+    # A user's own `Dataset` may be bound to its thread.
+    taken = _ahead(inputs, batches) if isinstance(inputs, Images) else map(inputs.take, batches)
+    for batch, x in zip(track(batches, "Reading inputs"), taken, strict=True):
+        yield batch, _run(backbone, inputs, batch, x)
+
+
+def _ahead(inputs: Inputs, batches: Sequence[Tensor]) -> Iterator[Batch]:
+    """Decodes the next batch while the network runs on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(inputs.take, batches[0])
+        for batch in batches[1:]:
+            ready, coming = coming, reader.submit(inputs.take, batch)
+            yield ready.result()
+        yield coming.result()
+
+
+def _run(backbone: Backbone, inputs: Inputs, rows: Tensor, x: Batch) -> State:
+    if isinstance(x, Tensor) and x.ndim == 4 and backbone.takes_channels_last:
+        x = x.contiguous(memory_format=torch.channels_last)
+    features = backbone(x)
     bad = ~features["z"].isfinite().all(1)
     if bad.any():
         name = inputs.name(int(rows[bad.cpu()][0]))
@@ -53,24 +81,50 @@ def _run(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
     return features
 
 
-def _open_store(backbone: Backbone, inputs: Inputs, fingerprint: str) -> np.ndarray:
+def _open_store(backbone: Backbone, inputs: Inputs) -> np.ndarray | None:
     """A memory-mapped record for each row, with a flag that says whether it is filled in."""
-    features = _run(backbone, inputs, torch.tensor([0]))
+    fingerprint, row = inputs.fingerprint(), torch.tensor([0])
+    # A network that cannot be cut keeps its inputs as features, which are not worth storing.
+    if fingerprint is None or (backbone.cut and not backbone.cut.traced):
+        return None
+    features = _run(backbone, inputs, row, inputs.take(row))
     first = {key: value[0].float().cpu().numpy() for key, value in features.items()}
     record = np.dtype([("done", "?"), *((k, "f4", v.shape) for k, v in first.items())], align=True)
-    digest = hashlib.sha256(f"{fingerprint} {record}".encode())
-    for tensor in backbone.front_tensors():
-        digest.update(tensor.double().cpu().numpy().tobytes())
-    stem = digest.hexdigest()[:32]
+    stem = _key(backbone, f"{fingerprint} {record}")
     # Equal weights may sit in different code, or be cut at different layers. So each store also
     # holds its first row, and is used only by a backbone that computes that row alike.
     for path in sorted(cache_folder().glob(f"{stem}-*.npy")):
-        store = np.load(path, mmap_mode="r+")
-        if np.abs(store["z"][0] - first["z"]).max() <= 1e-4 * np.abs(first["z"]).max():
+        store = _mapped(path, record, len(inputs))
+        tolerance = 1e-4 * np.abs(first["z"]).max()
+        if store is not None and np.abs(store["z"][0] - first["z"]).max() <= tolerance:
             return store
     path = cache_folder() / f"{stem}-{hashlib.sha256(first['z'].tobytes()).hexdigest()[:8]}.npy"
-    with staged(path) as new:
-        # Written out in full, so that a full disk shows here and not as a fault in the map.
-        np.save(new, np.broadcast_to(np.zeros((), record), len(inputs)))
-        np.load(new, mmap_mode="r+")[0] = (True, *first.values())
-    return np.load(path, mmap_mode="r+")
+    try:
+        with staged(path) as new:
+            # Written out in full, so that a full disk shows here and not as a fault in the map.
+            np.save(new, np.broadcast_to(np.zeros((), record), len(inputs)))
+            np.load(new, mmap_mode="r+")[0] = (True, *first.values())
+    except LeverError as error:
+        logging.getLogger(__name__).warning("%s Going on without the feature cache.", error)
+        return None
+    return _mapped(path, record, len(inputs))
+
+
+def _key(backbone: Backbone, data: str) -> str:
+    digest = hashlib.sha256(data.encode())
+    for tensor in backbone.front_tensors():
+        digest.update(tensor.double().cpu().contiguous().numpy().data)
+    if tokeniser := backbone.tokeniser:
+        digest.update(f"{tokeniser.most} {tokeniser.definition}".encode())
+    return digest.hexdigest()[:32]
+
+
+def _mapped(path: Path, record: np.dtype, rows: int) -> np.ndarray | None:
+    """None for a file that is cut off or otherwise not such a store."""
+    try:
+        # Reading comes first: a map for writing would fill a short file up with zeros.
+        found = np.load(path, mmap_mode="r")
+        whole = found.shape == (rows,) and found.dtype.names == record.names
+        return np.load(path, mmap_mode="r+") if whole else None
+    except (OSError, ValueError, EOFError):
+        return None

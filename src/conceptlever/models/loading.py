@@ -12,7 +12,14 @@ from torch import Tensor, nn
 
 from conceptlever.data.schema import Schema
 from conceptlever.errors import LeverError, listed
-from conceptlever.models import appended, bottleneck, embedding, probed, tuned  # noqa: F401
+from conceptlever.models import (  # noqa: F401
+    appended,
+    bottleneck,
+    embedding,
+    probed,
+    tuned,
+    wrapped,
+)
 from conceptlever.models.backbone import Backbone
 from conceptlever.models.base import KINDS, LeverModel
 from conceptlever.models.folder import read_folder
@@ -26,15 +33,20 @@ def load(folder: str | Path, *, network: nn.Module | None = None) -> LeverModel:
         network: For a model attached to a class of your own, an instance of that class. It gives
             only the architecture, and is left as it is: all weights come from the folder.
     """
-    description, weights = read_folder(Path(folder))
+    description, weights, tokenizer = read_folder(Path(folder))
     with isolated():
         try:
-            backbone = Backbone.from_json(description["backbone"], copy.deepcopy(network))
+            backbone = Backbone.from_json(
+                description["backbone"], copy.deepcopy(network), tokenizer
+            )
             schema = Schema.from_json(description["schema"])
             model = KINDS[description["kind"]](schema, backbone, **description["settings"])
-        except (KeyError, TypeError) as error:
+            dtype = next(t.dtype for t in weights.values() if t.is_floating_point())
+        except LeverError:
+            raise
+        except Exception as error:  # a foreign description can be wrong in any way
             raise LeverError(f"Cannot rebuild the model in {folder}: {error!r}.") from error
-        model.to("cpu", next(t.dtype for t in weights.values() if t.is_floating_point()))
+        model.to("cpu", dtype)
         set_weights(model, weights, Path(folder))
     return model.eval()
 

@@ -53,8 +53,7 @@ class Feed:
         backbone = backbone or self.backbone
         if not (self._are_photographs and x.is_cuda and torch.cuda.is_bf16_supported(False)):
             return backbone(x)
-        # A user's own class may call `view`, which channels-last breaks.
-        x = x.contiguous(memory_format=torch.channels_last) if backbone.blueprint else x
+        x = x.contiguous(memory_format=torch.channels_last) if backbone.takes_channels_last else x
         with torch.autocast("cuda", torch.bfloat16):
             return {key: value.to(x.dtype) for key, value in backbone(x).items()}
 
@@ -70,7 +69,12 @@ class Feed:
         vars(self).pop("_cached", None)
 
     def inputs(self, at: Tensor) -> Tensor:
-        """Raw inputs on the device, cropped at random while the backbone is in training mode."""
+        """Raw inputs on the device, cropped at random while the backbone is in training mode.
+
+        Where the inputs are text, a list of strings.
+        """
+        if self.data.inputs.are_text:
+            return self.data.inputs.take(self.rows[at.cpu()])
         if self._resident is None:
             x = self.data.inputs.take(self.rows[at.cpu()]).to(self.labels.device)
         else:

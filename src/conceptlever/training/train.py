@@ -1,13 +1,16 @@
 """`train`: makes a model that has a lever from the start."""
 
+from pathlib import Path
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from conceptlever.data.dataset import ConceptData
+from conceptlever.data.inputs import Inputs
 from conceptlever.errors import LeverError, unknown_name
-from conceptlever.models.architectures import Blueprint, timm_normalisation
+from conceptlever.models import hub
+from conceptlever.models.architectures import TIMM, Blueprint, timm_normalisation
 from conceptlever.models.backbone import Backbone, make_backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
@@ -23,6 +26,7 @@ from conceptlever.training.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
 
 METHODS = ("cbm", "cbm-sequential", "cbm-independent", "cem", "blackbox", "spectra")
 PRETRAINED = "resnet18.a1_in1k"
+SENTENCE_ENCODER = "hf:sentence-transformers/all-MiniLM-L6-v2"
 
 
 def train(
@@ -45,8 +49,9 @@ def train(
             from the true ones; "cem", a concept embedding model; "blackbox", a plain classifier
             that is probed afterwards; or "spectra", a bottleneck model trained as that paper says,
             for which a `Spectra` gives other settings.
-        backbone: "small", "mlp", or the name of a timm model, which starts from its pretrained
-            weights. By default ResNet-18 for images of 64 pixels or more, else "small".
+        backbone: "small" or "mlp"; or the name of a timm model, "hf:NAME" or a Hugging Face
+            folder, which start from their pretrained weights. By default ResNet-18 for images of
+            64 pixels or more, the sentence encoder MiniLM for text, and else "small".
         train_backbone: By default a pretrained backbone is frozen and its features are cached.
         head: "linear" or "mlp".
         hard: For a bottleneck, round each concept, so that nothing else reaches the head.
@@ -96,18 +101,32 @@ def _black_box(feed: Feed, schedule: Schedule) -> ProbedModel:
 
 def new_backbone(data: ConceptData, name: str | None, head: str | None = None) -> Backbone:
     """A backbone by name, on the working device. With a `head` it is a whole classifier."""
-    shape = data.inputs.shape
-    if name is None:
-        large = data.inputs.are_images and min(shape[1:]) >= SMALLEST_CROPPED
-        name = PRETRAINED if large else "small"
-    blueprint = Blueprint(name.removeprefix("timm:"), shape, len(data.classes) if head else 0, head)
-    network = blueprint.build(pretrained=True).to(work_device())
-    rows = data.rows("train")
+    inputs, rows = data.inputs, data.rows("train")
     if not len(rows):
         raise LeverError("The data has no training rows with a class.")
-    statistics = timm_normalisation(network) or _statistics(data, rows)
-    layer = "features" if head else None
-    return make_backbone(network, data.inputs.take(rows[:2]).float(), layer, statistics, blueprint)
+    name = _default_backbone(inputs) if name is None else name.removeprefix(TIMM)
+    source = name.removeprefix(hub.HF) if name.startswith(hub.HF) or Path(name).is_dir() else ""
+    source = "" if name in ("small", "mlp") else source
+    config = hub.read_config(source) if source else {}
+    classes = len(data.classes) if head else 0
+    blueprint = Blueprint(hub.HF + source if source else name, inputs.shape, classes, head, config)
+    network = blueprint.build(pretrained=True).to(work_device())
+    example, layer = inputs.take(rows[:2]), "features" if head else None
+    if inputs.are_text:
+        tokeniser = hub.tokeniser_of(hub.read_tokenizer(source), config)
+        return make_backbone(network, example, layer, None, blueprint, tokeniser)
+    published = hub.read_image_steps(source)[1] if source else timm_normalisation(network)
+    return make_backbone(
+        network, example.float(), layer, published or _statistics(data, rows), blueprint
+    )
+
+
+def _default_backbone(inputs: Inputs) -> str:
+    if inputs.are_text:
+        return SENTENCE_ENCODER
+    return (
+        PRETRAINED if inputs.are_images and min(inputs.shape[1:]) >= SMALLEST_CROPPED else "small"
+    )
 
 
 def _statistics(data: ConceptData, rows: Tensor) -> tuple[Tensor, Tensor]:

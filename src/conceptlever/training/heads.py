@@ -1,0 +1,124 @@
+"""Reads the head of a model that was trained elsewhere, and a table of its concept activations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from conceptlever.data.cells import TABLE_SUFFIXES
+from conceptlever.data.columns import folded
+from conceptlever.data.dataset import ConceptData
+from conceptlever.data.inputs import TensorInputs
+from conceptlever.data.sheets import Sheet
+from conceptlever.errors import LeverError, listed
+from conceptlever.models.loading import read_weights
+
+Head = nn.Module | Tensor | np.ndarray | tuple[Any, Any] | str | Path
+
+BIAS = "bias"
+
+
+@dataclass(frozen=True)
+class NamedHead:
+    """A head, with the names of its concept columns and classes if its source has them."""
+
+    module: nn.Module
+    concepts: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+
+    def in_order(self, concepts: Sequence[str]) -> "NamedHead":
+        if differing := sorted(set(concepts) ^ set(self.concepts)):
+            raise LeverError(
+                f"The head's and the predictor's concepts differ in {listed(differing)}."
+            )
+        weight, bias = self.module.parameters()
+        order = [self.concepts.index(name) for name in concepts]
+        return NamedHead(_linear(weight[:, order], bias), tuple(concepts), self.classes)
+
+
+def open_head(head: Head) -> NamedHead:
+    if isinstance(head, nn.Module):
+        return NamedHead(head)
+    if not isinstance(head, str | Path):
+        return NamedHead(_linear(*head) if isinstance(head, tuple) else _linear(head))
+    path = Path(head)
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return _from_table(path)
+    saved = read_weights(path)
+    parts = {key.rpartition(".")[2]: tensor for key, tensor in saved.items()}
+    if len(parts) < len(saved) or parts.keys() - {BIAS} != {"weight"}:
+        raise LeverError(f"{path} must hold one weight and its bias, but has {listed(saved)}.")
+    return NamedHead(_linear(**parts))
+
+
+def _linear(weight: Any, bias: Any = None) -> nn.Linear:
+    weight = torch.as_tensor(weight).detach().float()
+    bias = weight.new_zeros(weight.shape[:1]) if bias is None else torch.as_tensor(bias).detach()
+    if weight.ndim != 2 or bias.shape != weight.shape[:1]:
+        raise LeverError(
+            "Expected a weight of classes x concepts and a bias for each class, but the shapes "
+            f"are {tuple(weight.shape)} and {tuple(bias.shape)}."
+        )
+    if not (weight.isfinite().all() and bias.isfinite().all()):
+        raise LeverError("The head's weights hold NaN or infinity.")
+    linear = nn.Linear(weight.shape[1], len(weight), device="meta")
+    linear.weight, linear.bias = nn.Parameter(weight.clone()), nn.Parameter(bias.to(weight).clone())
+    return linear
+
+
+def _from_table(path: Path) -> NamedHead:
+    """A row for each class: its name, its weight for each concept, and a `bias` if it has one."""
+    sheet = Sheet.read([path])
+    first, *columns = sheet.columns.values()
+    for column in (first, *columns):
+        column.require_filled("a head's weights")
+    classes = tuple(first.as_words("classes"))
+    concepts = [column for column in columns if folded(column.name) != BIAS]
+    if not concepts or len(set(classes)) < max(2, len(classes)):
+        raise LeverError(f"{path} needs a row for each class: its name, then its weights.")
+    weight = np.stack([column.as_numbers() for column in concepts], axis=1)
+    bias = sheet[BIAS].as_numbers() if BIAS in sheet else None
+    return NamedHead(_linear(weight, bias), tuple(column.name for column in concepts), classes)
+
+
+def read_activations(
+    path: Path, head: NamedHead, label: str, ignore: Sequence[str] = (), classes: Sequence[str] = ()
+) -> ConceptData:
+    """A table of concept activations and classes, as test rows whose true concepts are unknown.
+
+    Args:
+        ignore: For a head without names, the columns that are not its concepts.
+        classes: For such a head, its classes in order. By default they are sorted.
+    """
+    sheet = Sheet.read([path])
+    others = {folded(sheet[name].name) for name in (label, *ignore)}
+    names = head.concepts or [c.name for key, c in sheet.columns.items() if key not in others]
+    if not names:
+        raise LeverError(f"{path} has no columns of concept activations.")
+    for name in (label, *names):
+        sheet[name].require_filled("concept activations and classes")
+    x = torch.from_numpy(np.stack([sheet[name].as_numbers() for name in names], axis=1)).float()
+    words = list(sheet[label].as_words("classes"))
+    known = head.classes or classes or _sorted(set(words))
+    index = {folded(name): place for place, name in enumerate(known)}
+    if odd := sorted({word for word in words if folded(word) not in index}):
+        raise LeverError(f"The head has the classes {listed(known)}, but not {listed(odd)}.")
+    data = ConceptData.from_tensors(
+        x,
+        [index[folded(word)] for word in words],
+        torch.full_like(x, torch.nan),
+        concept_names=names,
+        class_names=known,
+        split=["test"] * len(x),
+    )
+    note = "The inputs are a model's concept activations, and every row is a test row."
+    inputs = TensorInputs(x, columns=tuple(names))
+    return replace(data, inputs=inputs, name=path.name, notes=(note,))
+
+
+def _sorted(classes: set[str]) -> list[str]:
+    return sorted(classes, key=int) if all(map(str.isdecimal, classes)) else sorted(classes)
