@@ -46,8 +46,8 @@ def smallest_input_change(
         target: The class to reach instead, for all rows or for each.
         mask: True where the input may change. It must broadcast to `x`.
         effort: Forward and backward passes for each row. Rows on which they find nothing get as
-            many forward passes again, in a search that uses no gradient.
-        gradients: False runs that search alone, as a cross-check.
+            many again in a bolder search, and then in one that uses no gradient.
+        gradients: False runs that last search alone, as a cross-check.
 
     Raises:
         LeverError: For inputs outside the bounds, half precision, or a wrong shape or class.

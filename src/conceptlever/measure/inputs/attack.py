@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from conceptlever.data.inputs import check_finite
 from conceptlever.errors import LeverError
 from conceptlever.measure.inputs.blind import blind_search
-from conceptlever.measure.inputs.ensemble import gradient_search
+from conceptlever.measure.inputs.ensemble import climbing_search, gradient_search
 from conceptlever.measure.inputs.goals import Goal
 from conceptlever.measure.inputs.search import Search
 from conceptlever.models.runtime import evaluating, isolated, sample_weight
@@ -106,14 +107,12 @@ def attack(
     x, already = threat.x, already.to(threat.x.device)
     changed = x.to(threat.like.dtype, copy=True)
     distance = changed.new_zeros(len(x)).where(already, torch.inf)
-    # Rows on which the gradients fail get the blind search.
-    for blind in (False, True) if gradients else (True,):
+    blind = partial(blind_search, donors=x)
+    # Each search gets the rows on which those before it found nothing.
+    for run in (gradient_search, climbing_search, blind) if gradients else (blind,):
         for rows in track(threat.batches(distance.isinf().nonzero()[:, 0]), "Attacking inputs"):
             search = threat.search(goal, rows)
-            if blind:
-                blind_search(search, effort, donors=x)
-            else:
-                gradient_search(search, effort)
+            run(search, effort)
             delta = search.best.where(search.found & (search.lead(search.best) > 0), 0)
             points = search.inputs(delta)
             length = search.length(points.flatten(1) - search.origin)[:, 0]

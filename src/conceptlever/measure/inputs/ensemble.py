@@ -3,7 +3,7 @@
 import torch
 
 from conceptlever.measure.inputs.published import apgd, ddn, fmn
-from conceptlever.measure.inputs.search import Search
+from conceptlever.measure.inputs.search import Search, cosine
 from conceptlever.measure.inputs.walk import FIRST_STEP, rank_routes, walk
 
 # The fewest steps in which a walk settles, and in which one of the published attacks does.
@@ -35,3 +35,15 @@ def gradient_search(search: Search, passes: int) -> None:
             apgd(search, run, routes[:, :2][:, -1:])
         fmn(search, run)
     walk(search, search.best, left - tried * steps, pulls=(0.2, 0.005))
+
+
+def climbing_search(search: Search, passes: int) -> None:
+    """Reach the goal first, at any distance, and only then shorten the change.
+
+    Momentum gets through the narrow passes that a goal of many conditions has.
+    """
+    delta = momentum = torch.zeros_like(search.origin)
+    for rate in cosine(0.1, 0.003, passes * 2 // 3):
+        momentum = 0.9 * momentum + 0.1 * search.slope(delta).gradient
+        delta = search.boxed(delta + rate * search.diameter * search.steepest(momentum))
+    walk(search, search.best.where(search.found, delta), passes // 3, pulls=(0.1, 0.005))
