@@ -24,7 +24,7 @@ from conceptlever.models.state import State, take
 from conceptlever.solvers.status import Status
 
 SUGGESTIONS = 3
-# A question that is expected to move the classes by less is not worth the expert's time.
+# A smaller change counts as none. A gentle probe gives way only to several answers together.
 LEAST_CHANGE = 1e-4
 
 
@@ -73,13 +73,18 @@ def _opinion(model: LeverModel, state: State) -> Opinion:
 
 
 def suggestions(model: LeverModel, state: State, answers: Answers) -> list[Suggestion]:
-    """The open questions whose answers should move the class probabilities most."""
-    now = Corrected(model, state, answers)
-    worth = zip(model.concept_set, expected_change(now, now.state)[0].tolist(), strict=True)
+    """The open questions that should move the classes most; among equals, the least sure."""
+    now, concepts = Corrected(model, state, answers), model.concept_set
+    expected = expected_change(now, now.state)[0]
+    changes = expected.where(expected >= LEAST_CHANGE, 0).tolist()
+    sureness = concepts.best_answers(concepts.to_answers(model.read(now.state)))[0][0].tolist()
+    ranked = sorted(
+        zip(changes, sureness, concepts.by_name, strict=True), key=lambda q: (-q[0], q[1])
+    )
     return [
-        Suggestion(concept=concept.name, expected_change=change)
-        for concept, change in sorted(worth, key=lambda pair: -pair[1])
-        if concept.name not in answers and change >= LEAST_CHANGE
+        Suggestion(concept=name, expected_change=change)
+        for change, _, name in ranked
+        if name not in answers
     ][:SUGGESTIONS]
 
 

@@ -24,7 +24,8 @@ def picture_of(case: Case, side: int) -> bytes:
 def heat_map(before: Tensor, after: Tensor) -> Tensor:
     """Black where no pixel moved, and palest where one moved most."""
     heat = (after - before).abs().amax(0).cpu()
-    colours = colormaps["inferno"]((heat / heat.max()).numpy())
+    # The root keeps a few hot pixels from leaving all others black.
+    colours = colormaps["inferno"]((heat / heat.max()).sqrt().numpy())
     return torch.from_numpy(colours[..., :3]).permute(2, 0, 1)
 
 

@@ -20,6 +20,7 @@ from conceptlever.errors import LeverError
 STATIC = Path(__file__).parent / "static"
 # Stated here, since the system's own table can be wrong, and browsers then refuse a module.
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+STATUSES: dict[type, int] = {NoSuchCaseError: 404, StoreError: 503}
 
 
 def make_app(desk: Desk, door: Door) -> FastAPI:
@@ -46,7 +47,7 @@ def make_app(desk: Desk, door: Door) -> FastAPI:
 
 async def _explain(request: Request, error: Exception) -> Response:
     detail = str(error)
-    status = {NoSuchCaseError: 404, StoreError: 503}.get(type(error), 422)
+    status = STATUSES.get(type(error), 422)
     if isinstance(error, RequestValidationError):
         # The default reply quotes the input, which may be a whole image.
         first = error.errors()[0]

@@ -107,8 +107,7 @@ class Survey:
         except LeverError as error:
             # One damaged file must not cost the others their place in the lists.
             if len(batch) > 1:
-                halves = batch[: len(batch) // 2], batch[len(batch) // 2 :]
-                return self._read_batch(model, halves[0]) | self._read_batch(model, halves[1])
+                return {k: v for case in batch for k, v in self._read_batch(model, [case]).items()}
             self.problem, self._read = str(error), self._read + 1
             return {}
         chances, classes = model.decide(state).double().softmax(1).max(1)
@@ -126,6 +125,8 @@ class Survey:
     def _state(self, model: LeverModel, batch: Sequence[Case]) -> State:
         if all(case.id in self.states for case in batch):
             return join([self.states[case.id] for case in batch])
+        if len(batch) == 1:  # past the cache, which opens only if the data's first file is sound
+            return model.encode(batch[0].input_for(model.schema))
         inputs = self._cases.inputs.fitted_to(model.schema.input_shape, model.schema.input_columns)
         rows = torch.tensor([case.row for case in batch])
         return model.lift(features_of(model.backbone, inputs, rows))

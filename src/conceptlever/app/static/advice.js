@@ -2,7 +2,7 @@
 
 import { Latest } from "./api.js";
 import { byId, complain, el, fill } from "./dom.js";
-import { chosenVerdict, on, state, tell } from "./state.js";
+import { chosenVerdict, on, state, tell, who } from "./state.js";
 import { count, percent, readable } from "./words.js";
 
 const MOVES_SHOWN = 5;
@@ -19,8 +19,9 @@ async function suggest() {
   const query = { model: state.model };
   const found = await suggesting.ask(`cases/${state.case.id}/suggestions`, { query });
   const links = found.map(({ concept }) => conceptLink(concept));
-  const none = el("span.quiet", {}, "No further answer is likely to matter.");
-  fill(byId("suggestions"), el("strong", {}, "Check next:"), links.length ? links : none);
+  const done = el("span.quiet", {}, "Every concept is answered.");
+  fill(byId("suggestions"), el("strong", {}, "Check next:"), links.length ? links : done);
+  byId("no-lever").hidden = found[0]?.expected_change !== 0;
 }
 
 function setting({ concept, value }) {
@@ -32,20 +33,24 @@ function nudge({ moves }) {
     el("li", {}, `${readable(name)}: ${percent(before)} → ${percent(after)}`);
   const more = moves.length - MOVES_SHOWN;
   return [
-    el("p", {}, "The smallest shift of the model’s own percentages that would do it:"),
+    el("p", {}, "The smallest shift of the percentages that would do it:"),
     el("ul", {}, moves.slice(0, MOVES_SHOWN).map(move), more > 0 && el("li", {}, count(more, "smaller shift"))),
   ];
 }
 
 function inWords(result, target) {
   const name = el("strong", {}, readable(target));
-  if (result.status === "already") return el("p", {}, "The model says ", name, " already.");
+  if (result.status === "already") return el("p", {}, who(), " says ", name, " already.");
   if (result.status === "not_found") {
     return el("p", {}, "The search found no answers that make the model say ", name, ".");
   }
+  const items = result.answers.map(setting);
+  const rest = items.splice(MOVES_SHOWN);
+  const given = `${percent(result.probability)} sure, after ${count(result.answers.length, "answer")}`;
   return [
-    el("p", {}, "The model would say ", name, `, ${percent(result.probability)} sure, if told that:`),
-    el("ul", {}, result.answers.map(setting)),
+    el("p", {}, who(), " would say ", name, `, ${given}:`),
+    el("ul", {}, items),
+    rest.length > 0 && el("details", {}, el("summary", {}, `${rest.length} more`), el("ul", {}, rest)),
     el("p.quiet", {}, "These are the fewest answers that the search found. They are not saved."),
   ];
 }

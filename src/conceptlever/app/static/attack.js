@@ -2,8 +2,8 @@
 
 import { Latest } from "./api.js";
 import { byId, el, fill, picture, setText } from "./dom.js";
-import { on, state } from "./state.js";
-import { count, letter, number, percent, readable } from "./words.js";
+import { on, state, who } from "./state.js";
+import { count, number, percent, readable } from "./words.js";
 
 const MOVES_SHOWN = 6;
 const CAPTIONS = { original: "Original", changed: "Changed", heat: "Where: brighter is more" };
@@ -19,13 +19,11 @@ function show(isRunning, ...content) {
 }
 
 function outcome({ model, before, after, before_probability, after_probability }) {
-  const { models } = state.about;
-  const who = models.length > 1 ? letter(models.findIndex((m) => m.name === model)) : "The model";
   const was = before === after ? "" : `${readable(before)}, `;
   return el(
     "p",
     {},
-    `${who} ${before === after ? "still" : "now"} says `,
+    `${who(model)} ${before === after ? "still" : "now"} says `,
     el("strong", {}, readable(after)),
     `, ${percent(after_probability)} sure `,
     el("span.quiet", {}, `(was ${was}${percent(before_probability)})`),

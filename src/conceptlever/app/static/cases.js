@@ -80,13 +80,16 @@ function link(item) {
   return a;
 }
 
+/** File names often differ only at the end, so it is the middle that goes. */
+const abridged = (name) => name.replace(/^(.{7}).{2,}(.{15})$/su, "$1…$2");
+
 function lines(item, show) {
   const { prediction, label } = item;
   const wrong = prediction !== null && label !== null && prediction !== label;
   return [
-    el("span", {}, item.text?.slice(0, 200) ?? shortTitle(item)),
+    el("span", {}, item.text?.slice(0, 200) ?? abridged(shortTitle(item))),
     prediction !== null &&
-      el("span.quiet", {}, `${percent(item.probability)} ${readable(prediction)}`),
+      el("span.quiet", {}, `says ${readable(prediction)} (${percent(item.probability)})`),
     item.uploaded && el("span.quiet", {}, "added here"),
     wrong && el("span.warn", {}, `✗ recorded: ${readable(label)}`),
     show === "flippable" && el("span.quiet", {}, `flips with ${count(item.flip_answers, "answer")}`),

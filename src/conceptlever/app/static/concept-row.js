@@ -22,11 +22,13 @@ export class ConceptRow {
     this.haystack = [concept.name, readable(concept.name), ...concept.values].join(" ").toLowerCase();
     this.choices = [...concept.values, null].map((value, place) => this.#choice(value, place));
     this.warning = el("span.warn");
+    const buttons = this.choices.map(({ button }) => button);
     this.element = el(
       "div.concept",
       { role: "group", "aria-label": readable(concept.name) },
       el("span.name", { title: concept.name }, title, " ", this.warning),
-      el("div.choices", {}, this.choices.map(({ button }) => button)),
+      el("div.choices", {}, buttons.slice(0, -1)),
+      buttons.at(-1),
     );
   }
 
@@ -60,8 +62,9 @@ export class ConceptRow {
     for (const { value, button, figures } of this.choices) {
       button.setAttribute("aria-pressed", String(state.answers.get(name) === value));
       if (value === null) continue;
-      const readers = state.verdicts.filter((_, index) => reads(index));
-      setText(figures, readers.map((verdict) => figure(name, value, verdict)).join(" | "));
+      const whose = (i) => (state.verdicts.length > 1 ? `${letter(i)}\u00a0` : "");
+      const each = (verdict, i) => (reads(i) ? whose(i) + figure(name, value, verdict) : []);
+      setText(figures, state.verdicts.flatMap(each).join(" · "));
       setShare(button, likeliest === undefined ? 0 : reading[value]);
       button.classList.toggle("likeliest", value === likeliest);
     }

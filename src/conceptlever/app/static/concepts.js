@@ -3,7 +3,7 @@
 import { ConceptRow } from "./concept-row.js";
 import { byId, el, fill, setText } from "./dom.js";
 import { on, state } from "./state.js";
-import { letter, readable } from "./words.js";
+import { readable } from "./words.js";
 
 // With more concepts than this, the families start closed.
 const FEW = 40;
@@ -70,16 +70,16 @@ function reveal(name) {
 }
 
 function legend() {
-  const readers = state.about.models.flatMap((m, i) => (m.reads_concepts ? letter(i) : []));
-  if (!readers.length) return "Choose what you see. The model does not read concepts by itself.";
-  const whose = state.about.models.length > 1 ? `those of ${readers.join(" | ")}` : "the model’s";
-  return `Choose what you see. The percentages are ${whose}; ↑↓ mark those that your answers moved.`;
+  return state.about.models.some((model) => model.reads_concepts)
+    ? "Choose what you see. Each percentage is a model’s own reading; ↑ and ↓ show which your answers moved."
+    : "Choose what you see. The model does not read concepts by itself.";
 }
 
 export function setUp() {
   const grouped = new Map(state.about.concepts.map((concept) => [concept.family, []]));
   for (const concept of state.about.concepts) grouped.get(concept.family).push(concept);
   fill(byId("concepts"), [...grouped].map(([name, concepts]) => family(name, concepts)));
+  byId("concepts").classList.toggle("several", state.about.models.length > 1);
   setText(byId("legend"), legend());
   byId("concept-search").addEventListener("input", filter);
   byId("only-answered").addEventListener("change", filter);

@@ -29,6 +29,8 @@ function draw() {
   const facts = [label, item.uploaded ? "added here" : SPLITS[item.split]];
   setText(byId("case-facts"), facts.filter(Boolean).join(" · "));
   fill(byId("input"), VIEWS[state.about.kind](item));
+  // On a phone, the image itself scrolls out of sight above the concepts.
+  fill(byId("reminder"), state.about.kind === "image" && VIEWS.image(item));
 }
 
 export function setUp() {

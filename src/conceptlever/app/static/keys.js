@@ -11,7 +11,7 @@ const SHORTCUTS = new Map([
   ["p", () => step(-1)],
 ]);
 const DOWN = { ArrowDown: 1, ArrowUp: -1 };
-const RIGHT = { ArrowRight: "nextElementSibling", ArrowLeft: "previousElementSibling" };
+const RIGHT = { ArrowRight: 1, ArrowLeft: -1 };
 
 /** The search box, and then each family and each concept that is in view. */
 function conceptStops() {
@@ -23,10 +23,11 @@ function conceptStops() {
 
 /** The element to which an arrow key leads, if any. */
 function destination(from, key) {
-  if (key in RIGHT) return from.matches(".choice") && from[RIGHT[key]];
+  const choices = [...(from.closest(".concept")?.querySelectorAll(".choice") ?? [])];
+  if (key in RIGHT) return choices[choices.indexOf(from) + RIGHT[key]];
   if (!(key in DOWN)) return null;
   const stops = from.matches("#cases a") ? [...byId("cases").querySelectorAll("a")] : conceptStops();
-  const place = stops.indexOf(from.matches(".choice") ? from.parentNode.firstChild : from);
+  const place = stops.indexOf(choices[0] ?? from);
   return place >= 0 && stops[place + DOWN[key]];
 }
 

@@ -1,8 +1,8 @@
 // What each model says, before the answers and after them.
 
 import { byId, el, fill, setShare } from "./dom.js";
-import { on, state } from "./state.js";
-import { letter, modelTitle, percent, readable } from "./words.js";
+import { on, state, who } from "./state.js";
+import { percent, readable } from "./words.js";
 
 function chance(name, { before, after }) {
   const [was, now] = [before, after].map((opinion) => percent(opinion.classes[name]));
@@ -31,12 +31,12 @@ function agreement(prediction) {
     : el("p.warn", {}, "✗ differs from the record");
 }
 
-function card(verdict, index) {
-  const who = state.verdicts.length > 1 ? `Model ${modelTitle(verdict.model, index)}` : "The model";
+function card(verdict) {
+  const name = state.verdicts.length > 1 ? ` (${verdict.model})` : "";
   return el(
     "div.verdict",
     {},
-    el("h3.quiet", {}, `${who} says`),
+    el("h3.quiet", {}, `${who(verdict.model)}${name} says`),
     el("p.prediction", {}, readable(verdict.after.prediction)),
     agreement(verdict.after.prediction),
     el("ul.chances", {}, classesToShow(verdict).map((name) => chance(name, verdict))),
@@ -44,14 +44,14 @@ function card(verdict, index) {
 }
 
 /** One line that stays in view above the concepts, and that a screen reader speaks. */
-function summary({ before, after }, index) {
+function summary({ model, before, after }) {
   const name = after.prediction;
   const [was, now] = [before, after].map((o) => percent(o.classes[o.prediction]));
   const earlier = name !== before.prediction ? readable(before.prediction) : was !== now && was;
   return el(
     "span",
     {},
-    state.verdicts.length > 1 ? `${letter(index)} says ` : "The model says ",
+    `${who(model)} says `,
     el("strong", {}, readable(name)),
     `, ${now} sure`,
     earlier && el("span.quiet", {}, ` (was ${earlier})`),

@@ -1,5 +1,7 @@
 // What the parts of the page share, and how they hear of changes.
 
+import { letter } from "./words.js";
+
 export const state = {
   about: null,
   model: null, // the name of the model whose lists and advice are shown
@@ -20,5 +22,11 @@ export function on(events, listener) {
 }
 
 export const tell = (name, detail) => bus.dispatchEvent(new CustomEvent(name, { detail }));
+
+/** "The model"; or, among several, "Model A". */
+export function who(name = state.model) {
+  const { models } = state.about;
+  return models.length > 1 ? `Model ${letter(models.findIndex((m) => m.name === name))}` : "The model";
+}
 
 export const chosenVerdict = () => state.verdicts.find((v) => v.model === state.model);

@@ -2,7 +2,7 @@
 
 /** `has_wing_color::black` is "has wing color: black". Only underscores between words go. */
 export const readable = (name) =>
-  name.replace("::", ": ").replace(/(?<=[\p{L}\p{N})])_(?=[\p{L}\p{N}(])/gu, " ");
+  name.replace("::", ": ").replace(/(?<=[\p{L}\p{N})-])_(?=[\p{L}\p{N}(-])/gu, " ");
 
 /** Never 0% or 100%, unless it is exactly that. */
 export function percent(share) {

@@ -1,0 +1,89 @@
+import time
+from contextlib import ExitStack, closing
+
+import pytest
+from fastapi.testclient import TestClient
+from toys import CLASSES, NAMES, toy_tensors, write_image_table
+
+import conceptlever as cl
+from conceptlever.app.desk import Desk
+from conceptlever.app.guard import Door
+from conceptlever.app.server import make_app
+
+ODD_CONCEPTS = ['<img src=x> "a", $b$', "=1+1", "__proto__", *(f"it's=<{v}>" for v in "biu")]
+ODD_CLASSES = ["<b>bold</b>", "$x^2$", 'it\'s "so" & so']
+
+
+class Client(TestClient):
+    """Calls the app in this process, with no socket."""
+
+    def ask(self, path, **query):
+        return self.get(f"/api/{path}", params=query).raise_for_status().json()
+
+    def cases(self, **query):
+        """The list, once the work on it is done."""
+        while (found := self.ask("cases", **{"limit": 500} | query))["progress"]:
+            time.sleep(0.01)
+        return found["cases"]
+
+    def id(self, row=0):
+        return self.ask("cases", offset=row, limit=1)["cases"][0]["id"]
+
+    def edit(self, case, answers=None, clear=(), author=""):
+        body = {"answers": answers or {}, "clear": list(clear)}
+        reply = self.patch(f"/api/cases/{case}/answers", json=body, headers={"Author": author})
+        return reply.raise_for_status().json()
+
+    def undo(self, case, author=""):
+        return self.post(f"/api/cases/{case}/undo", headers={"Author": author}).json()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts an app for one model, or a dict of them. All share one store."""
+    with ExitStack() as stack:
+
+        def start(models, data, **door):
+            models = models if isinstance(models, dict) else {"model": models}
+            desk = stack.enter_context(closing(Desk(models, data, tmp_path / "store.sqlite")))
+            return stack.enter_context(Client(make_app(desk, Door(**door)), "http://localhost"))
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def few():
+    """The toy problem's names on 60 rows."""
+    tensors = toy_tensors(rows=60, noise=0.6, seed=2)
+    return cl.ConceptData.from_tensors(*tensors, concept_names=NAMES, class_names=CLASSES)
+
+
+@pytest.fixture
+def client(serve, made, few):
+    return serve(made("cbm"), few)
+
+
+@pytest.fixture(scope="session")
+def odd():
+    """A model and data whose names hold markup, quotes, dollar signs and a formula."""
+    tensors = toy_tensors(rows=200)
+    data = cl.ConceptData.from_tensors(
+        *tensors, concept_names=ODD_CONCEPTS, class_names=ODD_CLASSES
+    )
+    return cl.train(data, "cbm-independent", epochs=20), data
+
+
+@pytest.fixture(scope="session")
+def squares(tmp_path_factory):
+    """A model folder and a table of images, one of which has an awkward name."""
+    folder = tmp_path_factory.mktemp("squares")
+    table = write_image_table(folder)
+    (folder / "0.png").rename(folder / "=é, 'a' <i>.png")
+    text = table.read_text().replace("\n0.png", "\n\"=é, 'a' <i>.png\"")
+    table.write_text(text, encoding="utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONCEPTLEVER_CACHE", str(folder / ".cache"))
+        cl.train(cl.load_data(table, image_size=8), "cbm-independent", epochs=30).save(
+            folder / "model"
+        )
+    return folder / "model", table

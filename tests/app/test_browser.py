@@ -1,0 +1,178 @@
+"""The page itself, in headless Chromium."""
+
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, closing, contextmanager
+
+import pytest
+import uvicorn
+from playwright.sync_api import expect, sync_playwright
+from toys import toy_tensors
+
+import conceptlever as cl
+from conceptlever.app import server
+from conceptlever.app.desk import Desk
+from conceptlever.app.guard import Door
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if (path := shutil.which("chromium")) is None:
+        pytest.skip("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that must raise no error, and ask nothing of any other server."""
+    with browser.new_context(viewport={"width": 1300, "height": 900}) as context:
+        page, errors, urls = context.new_page(), [], []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda m: "Content Security" in m.text and errors.append(m.text))
+        page.on("request", lambda request: urls.append(request.url))
+        yield page
+    assert errors == []
+    assert all(url.startswith(("http://127.0.0.1:", "data:")) for url in urls)
+
+
+@pytest.fixture
+def visit(page, tmp_path):
+    """Serves from a thread, which starts far sooner than a process, and opens the page."""
+    with ExitStack() as stack:
+
+        def start(models, data):
+            desk = stack.enter_context(closing(Desk(models, data, tmp_path / "store.sqlite")))
+            listener = stack.enter_context(server.listen("127.0.0.1", 0))
+            running = uvicorn.Server(uvicorn.Config(server.make_app(desk, Door()), log_config=None))
+            thread = threading.Thread(target=running.run, args=([listener],))
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(setattr, running, "should_exit", True)
+            page.goto(server.link(listener, Door()))
+            expect(page.locator(".prediction")).to_have_count(len(models))
+
+        yield start
+
+
+@contextmanager
+def killed_afterwards(*arguments, folder):
+    command = [sys.executable, "-m", "conceptlever", "serve", *map(str, arguments), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=folder) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.kill()
+
+
+def choice(page, concept, value):
+    return page.get_by_role("group", name=concept, exact=True).get_by_role("button", name=value)
+
+
+def test_an_edit_moves_the_prediction_undo_restores_it_and_both_outlive_a_kill(
+    page, squares, tmp_path
+):
+    model, table = squares
+    prediction, chosen = page.locator(".prediction"), page.locator("[aria-pressed=true]")
+    with killed_afterwards(model, "--data", table, folder=tmp_path) as link:
+        page.goto(link)
+        expect(page.locator("#case-title")).to_have_text("=é, 'a' <i>.png")
+        expect(prediction).to_have_text("cold")
+        before = page.inner_text("#verdicts")
+        choice(page, "red", "yes").click()
+        expect(prediction).to_have_text("hot")
+        page.click("#undo")
+        expect(page.locator("#verdicts")).to_have_text(before, use_inner_text=True)
+        choice(page, "red", "yes").click()
+        expect(prediction).to_have_text("hot")
+    choice(page, "light", "yes").click()
+    expect(page.get_by_role("alert")).to_contain_text("may not be saved")
+    expect(chosen).to_have_count(1)
+    # The same images, this time with no labels.
+    bare = table.with_name("bare.csv")
+    bare.write_text("path\n\"=é, 'a' <i>.png\"\n1.png\n", encoding="utf-8")
+    store = tmp_path / "squares-corrections.sqlite"
+    with killed_afterwards(model, "--data", bare, "--corrections", store, folder=tmp_path) as link:
+        page.goto(link)
+        expect(prediction).to_have_text("hot")
+        expect(page.locator("#case-facts")).to_have_text("No class on record")
+        with page.expect_download() as download:
+            page.click("#export")
+        assert download.value.path().read_text("utf-8-sig").endswith('<i>.png",yes\n')
+        page.click("#reset")
+        expect(prediction).to_have_text("cold")
+
+
+def test_names_show_as_typed_and_two_models_answer(page, visit, odd):
+    model, data = odd
+    visit({"<i>one</i>": model, "$two$": model}, data)
+    names = list(data.concept_set.by_name)
+    expect(page.locator(".concept .name")).to_have_text(names)
+    expect(page.locator("#target option")).to_have_text(list(data.classes))
+    expect(page.locator(".verdict h3")).to_contain_text(["<i>one</i>", "$two$"])
+    for name, value in zip(names, ["no", "no", "yes", "<u>"], strict=True):
+        choice(page, name, value).click()
+    expect(page.locator("[aria-pressed=true] .value")).to_have_text(["no", "no", "yes", "<u>"])
+    expect(page.locator(".prediction")).to_have_text([data.classes[2]] * 2)
+    page.select_option("#target", data.classes[0])
+    page.get_by_role("button", name="Find out").click()
+    expect(page.locator("#what-if")).to_contain_text("would say <b>bold</b>")
+    expect(page.locator("body :is(b, i, u, img)")).to_have_count(0)
+
+
+def test_many_concepts_by_keyboard_alone(page, visit):
+    x, labels, concepts = toy_tensors(rows=100)
+    names = [f"has_part_{k // 12}::shade_{k % 12}" for k in range(312)]
+    data = cl.ConceptData.from_tensors(x, labels, concepts.repeat(1, 52), concept_names=names)
+    visit({"model": cl.train(data, epochs=2)}, data)
+    rows, chosen = page.locator(".concept:visible"), page.locator("[aria-pressed=true]")
+    expect(page.locator("summary")).to_have_count(26)
+    expect(rows).to_have_count(0)
+    page.keyboard.press("/")
+    for typed in ("has_part_25::shade_1", "has part 25: shade 1"):
+        page.keyboard.press("ControlOrMeta+a")
+        page.keyboard.type(typed)
+        expect(rows).to_have_count(3)
+        expect(rows).to_contain_text(["shade 1", "shade 10", "shade 11"])
+    for key in ("ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(choice(page, "has part 25: shade 10", "yes")).to_have_attribute("aria-pressed", "true")
+    expect(chosen).to_be_focused()
+    page.keyboard.press("u")
+    expect(chosen).to_have_count(0)
+    page.keyboard.press("n")
+    expect(page.locator("#case-title")).to_have_text("row 1")
+    suggested = page.locator("#suggestions button").first
+    name = suggested.inner_text()
+    suggested.press("Enter")
+    expect(choice(page, name, "no").first).to_be_focused()
+    page.set_viewport_size({"width": 340, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+
+def test_filter_upload_and_attack(page, visit, squares):
+    visit({"model": cl.load(squares[0])}, cl.load_data(squares[1]))
+    page.select_option("#show", "flippable")
+    expect(page.locator("#cases a").first).to_contain_text("flips with 1 answer")
+    page.click("#add")
+    page.set_input_files("input[type=file]", squares[1])
+    page.get_by_role("button", name="Add", exact=True).click()
+    expect(page.locator("#upload-trouble")).to_contain_text("not a JPEG")
+    page.set_input_files("input[type=file]", squares[1].with_name("3.png"))
+    page.get_by_role("button", name="Add", exact=True).click()
+    expect(page.locator("#case-facts")).to_contain_text("added here")
+    page.get_by_role("button", name="Attack this image").click()
+    expect(page.locator("#attack-result")).to_contain_text("now says cold")
+    expect(page.locator("#attack-result img")).to_have_count(3)
