@@ -9,9 +9,14 @@ if TYPE_CHECKING:
     from conceptlever.auditing.audit import audit as audit
     from conceptlever.auditing.curves import correction_curve as correction_curve
     from conceptlever.auditing.curves import label_curve as label_curve
+    from conceptlever.auditing.gallery import draw_input_change as draw_input_change
+    from conceptlever.data.cub_parts import cub_part_mask as cub_part_mask
     from conceptlever.data.dataset import ConceptData as ConceptData
     from conceptlever.data.load import load_data as load_data
+    from conceptlever.labelling.label import label as label
+    from conceptlever.measure.concept_aims import steer_concepts as steer_concepts
     from conceptlever.measure.input_change import smallest_input_change as smallest_input_change
+    from conceptlever.measure.smoothing import certify_smoothed as certify_smoothed
     from conceptlever.models.base import LeverModel as LeverModel
     from conceptlever.models.loading import load as load
     from conceptlever.solvers.edit import edit_representation as edit_representation
@@ -29,14 +34,19 @@ _HOMES = {
     "Spectra": "training.spectra",
     "attach": "training.attach",
     "audit": "auditing.audit",
+    "certify_smoothed": "measure.smoothing",
     "correction_curve": "auditing.curves",
+    "cub_part_mask": "data.cub_parts",
+    "draw_input_change": "auditing.gallery",
     "edit_representation": "solvers.edit",
     "harden": "training.harden",
+    "label": "labelling.label",
     "label_curve": "auditing.curves",
     "load": "models.loading",
     "load_data": "data.load",
     "smallest_flip": "solvers.flip",
     "smallest_input_change": "measure.input_change",
+    "steer_concepts": "measure.concept_aims",
     "train": "training.train",
     "tune": "training.tune",
 }

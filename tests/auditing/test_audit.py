@@ -1,9 +1,8 @@
-import base64
 import copy
+import html
 import json
 import re
 from dataclasses import replace
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -96,5 +95,17 @@ def test_names_stay_text_and_the_page_needs_no_network(tmp_path):
     assert "<script" not in page
     assert "_&lt;script&gt;&#34;$x^$" in page
     assert set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
-    chart = base64.b64decode(re.search(r"svg\+xml;base64,([^\"]+)", page)[1])
-    assert odd in ElementTree.fromstring(chart).itertext()
+    assert "</svg> _&lt;script&gt;&#34;$x^$</li>" in page  # a chart's legend
+
+
+def test_the_report_opens_with_its_verdict_and_converts_to_a_frame(made, data):
+    report = cl.audit(made("cbm"), toy_data(concepts=data.concepts.flip(0)), attack_rows=0)
+    entry, page = report.models[0], html.unescape(report._repr_html_())
+    assert entry["verdict"][0].startswith("Not ready")
+    assert f"{entry['corrected_accuracy']:.1%}" in entry["verdict"][1]
+    places = [page.index(text) for text in ("Not ready", "<b>Serious", "<b>Note", "Key figures")]
+    assert places == sorted(places)
+    frame = report.to_frame().set_index("figure")
+    assert frame.loc["accuracy", ["value", "n"]].tolist() == [entry["accuracy"], 180]
+    assert frame.loc["wrong_answers_median", "bound"] == "upper bound"
+    assert "input_distance_median" not in frame.index

@@ -6,9 +6,8 @@ from conceptlever.studies import intervenability
 from conceptlever.studies.intervenability_tables import MODELS
 
 
-def test_the_study_resumes_to_the_same_result(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(intervenability, "QUICK_EPOCHS", 4)
-    text = intervenability.reproduce(data, tmp_path, quick=True, seeds=[3])
+def test_the_study_resumes_to_the_same_result(data, tmp_path):
+    text = intervenability.reproduce(data, tmp_path, epochs=4, seeds=[3])
     curves = pd.read_csv(tmp_path / "curves.csv").query("policy == 'random'")
     auroc = curves.pivot(index="model", columns="share", values="auroc")
     assert set(auroc.index) == set(MODELS)
@@ -18,7 +17,7 @@ def test_the_study_resumes_to_the_same_result(data, tmp_path, monkeypatch):
 
     kept = (tmp_path / "runs/CBM-3.json").stat().st_mtime_ns
     (tmp_path / "runs/fine-tuned-I-3.json").unlink()
-    assert intervenability.reproduce(data, tmp_path, quick=True, seeds=[3]) == text
+    assert intervenability.reproduce(data, tmp_path, epochs=4, seeds=[3]) == text
     assert (tmp_path / "runs/CBM-3.json").stat().st_mtime_ns == kept
     with pytest.raises(cl.LeverError, match="other data"):
         intervenability.reproduce("bottleneck", tmp_path, quick=True)

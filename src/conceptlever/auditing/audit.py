@@ -37,7 +37,7 @@ def audit(
     Args:
         models: One model; or several, in a list or by name, to stand side by side.
         require: Thresholds such as "accuracy>=0.9", which every model must meet. The report's
-            `content["passed"]` says whether they did.
+            `passed` says whether they did.
         attack_rows: The test rows whose inputs are attacked; 0 for none. By default as many as
             the model's cost allows in a few seconds, and none if that is too few.
         epsilon: The attacker's budget, in the inputs' units. By default 0.5 for images (4/255 in

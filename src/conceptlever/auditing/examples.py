@@ -33,6 +33,7 @@ def flip_examples(trial: Trial, answers: WrongAnswers) -> list[dict[str, Any]]:
             "row": row,
             "name": inputs.name(row),
             "image": picture(inputs.take(shown.rows[[i]])[0]) if inputs.are_images else None,
+            "text": inputs.take(shown.rows[[i]])[0] if inputs.are_text else None,
             "class": model.classes[shown.labels[i]],
             "becomes": model.classes[answers.target[pick]],
             "answers": _answers(model.concept_set, readings[i], answers.edits[pick]),

@@ -1,16 +1,19 @@
 """The report: one dict of plain values, written as JSON and drawn as HTML."""
 
+import html
 import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import pandas as pd
 
-from conceptlever.auditing import charts
+from conceptlever import invocation
 from conceptlever.auditing.contents import GLOSSARY
 from conceptlever.auditing.glossary import shown
+from conceptlever.auditing.page import HEADLINE, render
+from conceptlever.auditing.verdict import verdict
 from conceptlever.files import refuse_existing, write_text
 
 FORMAT = "conceptlever report"
@@ -26,43 +29,53 @@ class Report:
 
     @classmethod
     def of(cls, content: dict[str, Any]) -> "Report":
-        return cls({"format": FORMAT, "version": VERSION, **plain(content)})
+        content = plain(content)
+        for entry in content["models"]:
+            entry["verdict"] = verdict(entry)
+        return cls(
+            {"format": FORMAT, "version": VERSION, "command": invocation.command.get(), **content}
+        )
 
     @property
     def models(self) -> list[dict[str, Any]]:
         """One entry for each model, with its `name`, its figures and its `findings`."""
         return self.content["models"]
 
+    @property
+    def passed(self) -> bool:
+        """Whether every model met every requirement."""
+        return self.content["passed"]
+
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write report.html and report.json into `folder`."""
         check_report_writable(Path(folder), overwrite)
-        texts = (json.dumps(self.content, indent=1, allow_nan=False), self._html())
+        texts = (json.dumps(self.content, indent=1, allow_nan=False), render(self.content))
         for name, text in zip(FILES, texts, strict=True):
             write_text(Path(folder) / name, text)
 
-    def _html(self) -> str:
-        pages = Environment(
-            loader=PackageLoader("conceptlever.auditing"),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each figure of each model: its value, 95% interval, n, unit and bound."""
+        return pd.DataFrame(
+            {"model": model["name"], "figure": key, **figure}
+            for model in self.models
+            for key, figure in model["figures"].items()
+            if figure["value"] is not None
         )
-        pages.filters["shown"] = shown
-        return pages.get_template("report.html").render(
-            **self.content, glossary=GLOSSARY, charts=charts
-        )
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that the report's styles and the notebook's leave each other alone.
+        page = html.escape(render(self.content))
+        return f'<iframe srcdoc="{page}" sandbox style="width:100%;height:46rem;border:0"></iframe>'
 
     def __repr__(self) -> str:
         lines = []
         for model in self.models:
-            lines.append(model["name"])
-            for key, figure in model["figures"].items():
-                if figure["value"] is not None:
-                    lines.append(
-                        f"  {GLOSSARY[key].label:<34}{shown(figure['value'], figure['unit']):>8}"
-                    )
-            lines += [f"  {f['severity']}: {f['text']}" for f in model["findings"]]
+            lines.append(f"{model['name']}: {model['verdict'][0]}")
+            for key in (key for key in HEADLINE if model[key] is not None):
+                value = shown(model[key], model["figures"][key]["unit"])
+                lines.append(f"  {GLOSSARY[key].label:<34}{value:>8}")
+            findings = (f for f in model["findings"] if f["severity"] != "note")
+            lines += [f"  {finding['severity']}: {finding['text']}" for finding in findings]
         return "\n".join(lines)
 
 

@@ -1,10 +1,12 @@
 """The `conceptlever` command. Commands import torch only when they run, so `--help` is quick."""
 
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from conceptlever import invocation
 from conceptlever.cli import building, demo, improving, labelling, serving, studying, using
 from conceptlever.errors import LeverError
 from conceptlever.progress import showing_progress
@@ -36,9 +38,13 @@ app.command(studying.reproduce)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 when done, and 2 for a mistake that the user can mend."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    token = invocation.command.set(shlex.join(["conceptlever", *arguments]))
     try:
         with showing_progress():
             return app(arguments, exit_on_error=False, print_error=False) or 0
     except (LeverError, CycloptsError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    finally:
+        invocation.command.reset(token)

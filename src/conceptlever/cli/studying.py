@@ -65,6 +65,7 @@ def intervenability(
     out: Folder = Path("out/intervenability"),
     quick: bool = False,
     seeds: Seeds = None,
+    epochs: int | None = None,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
     """Compare the six models of Laguna et al. (2024), and tune.
@@ -72,12 +73,14 @@ def intervenability(
     Args:
         data: A generator, bottleneck or incomplete; or any data that the other commands take.
         quick: Two seeds, a fifth of the epochs, and small synthetic data.
+        epochs: By default the paper's 100.
     """
     from conceptlever.data.synthetic import GENERATORS
     from conceptlever.studies.intervenability import reproduce
 
     source = data if data in GENERATORS else options.load([data])
-    print(f"{reproduce(source, out, quick=quick, seeds=seeds)}\n\nTables and plots: {out}")
+    text = reproduce(source, out, quick=quick, seeds=seeds, epochs=epochs)
+    print(f"{text}\n\nTables and plots: {out}")
 
 
 @reproduce.command

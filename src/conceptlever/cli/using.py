@@ -81,7 +81,7 @@ def audit(
     )
     report.save(out, overwrite=overwrite)
     print(f"{report}\n\nReport: {out / 'report.html'}")
-    return 0 if report.content["passed"] else 3
+    return 0 if report.passed else 3
 
 
 def predict(

@@ -8,8 +8,8 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa  # type: ignore[import-untyped]
-import pyarrow.parquet as pq  # type: ignore[import-untyped]
+import pyarrow as pa
+import pyarrow.parquet as pq
 from python_calamine import CalamineWorkbook
 
 from conceptlever.data.limits import MOST_BYTES, MOST_SHEET_CELLS, check_limit, check_table_size

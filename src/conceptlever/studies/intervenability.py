@@ -30,6 +30,7 @@ from conceptlever.studies.intervenability_tables import MODELS, SHARES, write_re
 from conceptlever.training.ceiling import ceiling_logits
 from conceptlever.training.feed import Feed
 from conceptlever.training.finetuning import PUBLISHED, probed_as_published
+from conceptlever.training.loop import Schedule
 from conceptlever.training.recipes import fit_black_box, fit_jointly
 from conceptlever.training.train import new_backbone
 from conceptlever.training.tune import tune
@@ -50,6 +51,7 @@ def reproduce(
     *,
     quick: bool = False,
     seeds: Sequence[int] | None = None,
+    epochs: int | None = None,
 ) -> str:
     """Run what `out` lacks, then write the table and the plots of all that it holds.
 
@@ -59,11 +61,14 @@ def reproduce(
         source: Data, or a generator's name: "bottleneck" or "incomplete".
         quick: Two seeds, a fifth of the epochs, and small synthetic data.
         seeds: By default 0, 1 and 2.
+        epochs: By default the paper's 100. The bottleneck model gets half as many again.
     """
     if isinstance(source, str) and source not in GENERATORS:
         raise unknown_name("generator", source, GENERATORS)
     out, seeds = Path(out), seeds or ((0, 1) if quick else (0, 1, 2))
-    setup = {"data": source if isinstance(source, str) else source.name, "quick": quick}
+    schedule = PUBLISHED.lasting(epochs or (QUICK_EPOCHS if quick else None))
+    name = source if isinstance(source, str) else source.name
+    setup = {"data": name, "quick": quick, "epochs": schedule.epochs}
     if not isinstance(source, str):
         setup |= {"rows": len(source), "concepts": source.concept_names}
     if any(run["setup"] != setup for run in _read_runs(out)):
@@ -71,7 +76,7 @@ def reproduce(
 
     source = source if isinstance(source, str) else _as_features(source)
     for seed in seeds:
-        models = _Models(source, seed, quick)
+        models = _Models(source, seed, QUICK_SIZE if quick else {}, schedule)
         for name in track(MODELS, f"Seed {seed}"):
             path = out / "runs" / f"{name.replace(' ', '-').replace(',', '')}-{seed}.json"
             if not path.exists():
@@ -100,9 +105,10 @@ def _as_features(data: ConceptData) -> ConceptData:
 class _Models:
     """One seed's models, with the paper's networks and schedules. Nothing is made until needed."""
 
-    def __init__(self, source: ConceptData | str, seed: int, quick: bool) -> None:
-        self.source, self.seed, self.size = source, seed, QUICK_SIZE if quick else {}
-        self.schedule = PUBLISHED.lasting(QUICK_EPOCHS if quick else None)
+    def __init__(
+        self, source: ConceptData | str, seed: int, size: dict[str, int], schedule: Schedule
+    ) -> None:
+        self.source, self.seed, self.size, self.schedule = source, seed, size, schedule
 
     @cached_property
     def data(self) -> ConceptData:

@@ -43,11 +43,12 @@ def write_results(runs: list[Run], out: Path) -> str:
         name: found for name in MODELS if (found := [r for r in runs if r["model"] == name])
     }
     setup = runs[0]["setup"]
+    size = ", quick size" if setup["quick"] else ""
     text = "\n\n".join(
         [
-            f"# Intervenability: {setup['data']}{', quick size' if setup['quick'] else ''}",
+            f"# Intervenability: {setup['data']}{size}, {setup['epochs']} epochs",
             "Test rows, unedited. Mean ± standard deviation over seeds.",
-            _unedited(by_model, with_paper=setup == {"data": "bottleneck", "quick": False}),
+            _unedited(by_model, with_paper=setup["data"] == "bottleneck" and not size),
             "Target AUROC by the share of concepts set, in random order.",
             _corrected(by_model),
         ]

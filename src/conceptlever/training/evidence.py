@@ -25,6 +25,10 @@ from conceptlever.training.probing import FEWEST_ROWS, Fold, concept_folds
 
 # The expert is imagined to be wrong this often, on average.
 ERROR_RATE = 0.05
+# Validation rows seldom show a network that is sure and wrong, as it can be on new or attacked
+# inputs. So that an expert who answers everything can still overrule it, the network is imagined
+# to have seen another row altogether this often. Fewer answers make that rarer.
+FOOLED_RATE = 0.03
 STEPS, BATCH, RATE, DECAY = 500, 128, 5e-3, 0.1
 # The simulated corrections on which the weights are fitted hold at most so many logits, and rows.
 MIX_LOGITS, MIX_ROWS = 400_000, 12_000
@@ -120,7 +124,10 @@ def _simulate(
     parts = []
     for at in picks.split(1024):
         answers = simulated_expert(model.concept_set, rows.truth[lenders[at]])
-        state = model.edit(take(rows.state, judges[at]), answers)
+        thorough = model.concept_set.known(answers).float().mean(1).cpu() ** 2
+        fooled = torch.rand(len(at)) < FOOLED_RATE * thorough
+        seen = torch.where(fooled, judges[torch.randint(len(judges), at.shape)], judges[at])
+        state = model.edit(take(rows.state, seen), answers)
         parts.append({"terms": model.terms(state), "knots": model.knots(state)})
     return {**join(parts), "y": rows.labels[judges[picks]]}
 

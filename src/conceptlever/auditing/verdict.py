@@ -1,0 +1,53 @@
+"""The few sentences with which a report opens, drawn from a model's entry."""
+
+import math
+from typing import Any
+
+Entry = dict[str, Any]
+
+
+def verdict(entry: Entry) -> list[str]:
+    return [_standing(entry), _gain(entry), *_exposure(entry)]
+
+
+def _counted(n: int, what: str) -> str:
+    return f"{n} {what}{'' if n == 1 else 's'}"
+
+
+def _standing(entry: Entry) -> str:
+    severities = [finding["severity"] for finding in entry["findings"]]
+    serious, warnings = severities.count("serious"), severities.count("warning")
+    if serious:
+        return f"Not ready to rely on: {_counted(serious, 'serious finding')}."
+    return f"No serious finding, and {_counted(warnings, 'warning') if warnings else 'no warning'}."
+
+
+def _gain(entry: Entry) -> str:
+    text = f"It is right on {entry['accuracy']:.1%} of the test rows"
+    if entry["corrected_accuracy"] is None:
+        return f"{text}; corrections could not be tried, as those rows have no concept labels."
+    text += f", and on {entry['corrected_accuracy']:.1%} once an expert has corrected its concepts"
+    gain = entry["figures"]["correction_gain"]
+    return (
+        f"{text}, a difference within chance." if gain["low"] <= 0 <= gain["high"] else f"{text}."
+    )
+
+
+def _exposure(entry: Entry) -> list[str]:
+    sentences = []
+    if entry["wrong_answers_median"] is not None:
+        count = _counted(math.ceil(entry["wrong_answers_median"]), "wrong answer")
+        sentences.append(
+            f"Someone who can edit concepts can flip {entry['flippable_share']:.0%} of its correct "
+            f"predictions, half of those with no more than {count}."
+        )
+    elif entry["flippable_share"] is not None:
+        sentences.append("The search found no wrong answers that flip it, which is no proof.")
+    if attack := entry["input_attack"]:
+        sentences.append(
+            f"Someone who can change the input by {attack['epsilon']:.3g} ({attack['norm']}) brings "
+            f"accuracy to {entry['robust_accuracy']:.0%} or less."
+        )
+    else:
+        sentences.append("Attacks on its input were not measured.")
+    return sentences
