@@ -1,6 +1,9 @@
 """Time boxed, targeted flips against DAQP on one thread, on a 200 x 312 head fitted to CUB.
 
-    python benchmarks/flips.py CUB_ATTRIBUTES_NPZ
+    python benchmarks/flips.py CUB_ATTRIBUTES_NPZ [--cuda]
+
+With `--cuda`, time every test row's flip to every other class on the GPU instead, and check a
+sample against the CPU's kernel.
 
 The file holds `attributes` (images x 312, 0 or 1), `class_id` (from 1), `is_train`, and
 `class_attributes` (200 x 312, in per cent).
@@ -22,6 +25,7 @@ from conceptlever.solvers.flip import smallest_flip
 
 MARGIN = 1e-6
 REQUIRED_RATIO, REQUIRED_AGREEMENT = 20, 1e-6
+REQUIRED_CUDA_SECONDS = 2
 
 
 def cub_head(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -68,13 +72,50 @@ def timed(run: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
     return time.process_time() - start, result
 
 
+def on_cuda(weight: np.ndarray, bias: np.ndarray, concepts: np.ndarray, repeats: int) -> bool:
+    """Whether all flips take under `REQUIRED_CUDA_SECONDS`, and a sample agrees with the kernel."""
+    passed = True
+    for dtype, agreement in ((torch.float32, 1e-5), (torch.float64, 1e-9)):
+        w, b, rows = (torch.tensor(a, dtype=dtype, device="cuda") for a in (weight, bias, concepts))
+        others = torch.arange(len(w), device="cuda") != (rows @ w.T + b).argmax(1, keepdim=True)
+        row, target = others.nonzero().unbind(1)
+        pairs, seconds = rows[row], []
+        torch.cuda.reset_peak_memory_stats()
+        for _ in range(1 + repeats):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            flip = smallest_flip(w, b, pairs, target)
+            torch.cuda.synchronize()
+            seconds.append(time.perf_counter() - start)
+        sample = np.random.default_rng(0).choice(len(pairs), 20_000)
+        kernel = smallest_flip(w.cpu(), b.cpu(), pairs[sample].cpu(), target[sample].cpu())
+        difference = max(
+            (flip.delta[sample].cpu() - kernel.delta).norm(dim=1).max().item(),
+            (flip.lower_bound[sample].cpu() - kernel.lower_bound).abs().max().item(),
+        )
+        same, median = (flip.status[sample] == kernel.status).all(), np.median(seconds[1:])
+        print(
+            f"{torch.cuda.get_device_name()}, {dtype}, {len(rows)} x {len(w) - 1} flips: "
+            f"{median:.2f} s (median of {repeats}; the first call took {seconds[0]:.2f} s), "
+            f"peak {torch.cuda.max_memory_allocated() / 1e9:.1f} GB, "
+            f"{(flip.status == 'solved').sum()} of {len(pairs)} solved. On {len(sample)} of them, "
+            f"{'the same' if same else 'OTHER'} statuses as the kernel's, "
+            f"and a largest difference of {difference:.1e}."
+        )
+        passed &= bool(same and difference <= agreement and median < REQUIRED_CUDA_SECONDS)
+    return passed
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("attributes", type=Path, metavar="CUB_ATTRIBUTES_NPZ")
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--targets", type=int, default=10, help="how many classes the rows aim at")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cuda", action="store_true", help="time all flips on the GPU")
     args = parser.parse_args()
+    if args.cuda:
+        return int(not on_cuda(*cub_head(args.attributes), args.repeats))
 
     torch.set_num_threads(1)
     with threadpool_limits(1):

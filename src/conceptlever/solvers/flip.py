@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from conceptlever.solvers.flip_batched import solve_batched
 from conceptlever.solvers.flip_checks import checked_problem, with_rules
 from conceptlever.solvers.flip_cpu import solve_l2
 from conceptlever.solvers.flip_linear import solve_linear
@@ -20,6 +21,10 @@ from conceptlever.solvers.status import Status
 Solver = Callable[[FlipProblem, Tensor, Tensor, float], Proposal]
 
 CHUNK_ENTRIES = 2**22  # a chunk's concepts and logits together
+# On a GPU every chunk costs thousands of launches, so it is as large as the memory allows. An
+# entry takes about 200 bytes while it is solved, and up to 600 where many classes compete.
+GPU_BYTES_PER_ENTRY = 1024
+GPU_FROM_ROWS = 256  # fewer rows are solved sooner on the CPU than those launches are made
 # A row whose change fails its check is solved again with these multiples of the usual cushion.
 # The small ones are for a target that leads only in a sliver of the box.
 CUSHIONS = (1.0, 8.0, 512.0, 0.125, 0.0)
@@ -76,12 +81,18 @@ def flip_of(problem: FlipProblem, method: str = "exact") -> Flip:
         return printed_flip(problem, method)
     n, concepts = len(problem), problem.concepts
     flip = Flip.none(concepts)
-    size = max(1, CHUNK_ENTRIES // sum(problem.weight.shape))
+    size = max(1, _chunk_entries(concepts.device) // sum(problem.weight.shape))
     with torch.autocast(concepts.device.type, enabled=False):
         for start in range(0, n, size):
             rows = torch.arange(start, min(start + size, n), device=concepts.device)
             _settle(problem.rows(slice(start, start + size)), _solve, flip, rows)
     return flip
+
+
+def _chunk_entries(device: torch.device) -> int:
+    if device.type != "cuda":
+        return CHUNK_ENTRIES
+    return int(torch.cuda.get_device_properties(device).total_memory) // GPU_BYTES_PER_ENTRY
 
 
 def _settle(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> None:
@@ -130,7 +141,8 @@ def _settle(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> No
 
 def _solve(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: float) -> Proposal:
     """Hand the problem, without its locks and costs, to its norm's solver."""
-    solve: Solver = solve_l2 if problem.norm == 2 else solve_linear
+    on_gpu = problem.concepts.is_cuda and len(problem) >= GPU_FROM_ROWS
+    solve: Solver = solve_linear if problem.norm != 2 else solve_batched if on_gpu else solve_l2
     if not problem.locked and problem.costs is None:
         return solve(problem, anchor, logits, cushion)
     plain, unit = problem.reduced()

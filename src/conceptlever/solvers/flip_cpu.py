@@ -49,7 +49,7 @@ def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: floa
     starts = np.cumsum([0, *map(len, problem.groups)])
     if problem.target is None:
         anchors, slot = anchor.unique(return_inverse=True)
-        apart = _distances_from(anchors, weight, problem.groups)
+        apart = distances_from(anchors, weight, problem.groups)
 
     def run(rows: np.ndarray) -> None:
         region = Region(np.empty(k), np.empty(k), columns, starts)
@@ -72,7 +72,7 @@ def _double(tensor: Tensor) -> Tensor:
     return tensor.cpu().double().contiguous()
 
 
-def _distances_from(anchors: Tensor, weight: Tensor, groups: tuple[tuple[int, ...], ...]) -> Tensor:
+def distances_from(anchors: Tensor, weight: Tensor, groups: tuple[tuple[int, ...], ...]) -> Tensor:
     """Positive upper bounds on |w_c − w_anchor|, without the parts that no allowed change feels."""
     weight = weight - weight.mean(dim=0)
     # |a − b|² = |a|² + |b|² − 2a·b cancels for similar rows, so its rounding error is added.

@@ -1,0 +1,81 @@
+"""Both editors, and the flips that `test_flip_batched` leaves out, on CUDA against the CPU."""
+
+import copy
+import math
+
+import pytest
+import torch
+from solvers import test_edit, test_edit_general, test_flip
+from torch import nn
+from torch.testing import assert_close
+
+from conceptlever.solvers import flip as flip_module
+from conceptlever.solvers.edit import edit_representation
+from conceptlever.solvers.edit_general import edit_through
+from conceptlever.solvers.flip import smallest_flip
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+def assert_near(on_cuda, on_cpu):
+    assert on_cuda.is_cuda
+    assert_close(on_cuda.cpu(), on_cpu, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("groups", [[], test_edit.GROUPS])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", test_edit.SHAPES, ids=str)
+def test_the_linear_editor_and_its_gradients(shape, dtype, groups):
+    z, weight, bias, values = (t.to(dtype) for t in test_edit.problem(*shape, groups=groups))
+
+    def edit(device):
+        leaves = [t.to(device).detach().requires_grad_() for t in (z, weight, bias)]
+        result = edit_representation(*leaves, values.to(device), 2.0, groups)
+        return result, torch.autograd.grad(result.z.sin().mean(), leaves)
+
+    (found, gradients), (expected, wanted) = edit("cuda"), edit("cpu")
+    assert found.status.tolist() == expected.status.tolist()
+    pairs = zip((found.z, found.objective), (expected.z, expected.objective), strict=True)
+    for pair in (*pairs, *zip(gradients, wanted, strict=True)):
+        assert_near(*pair)
+
+
+@pytest.mark.parametrize("distance", test_edit_general.DISTANCES)
+@pytest.mark.parametrize("middle", [(), (nn.Tanh(),)], ids=["linear", "tanh"])
+def test_the_general_editor_and_its_gradient(middle, distance):
+    z, probe, values = test_edit_general.problem(*middle, soft=True)
+
+    def edit(device):
+        leaf, moved = z.to(device).detach().requires_grad_(), copy.deepcopy(probe).to(device)
+        result = edit_through(leaf, moved, values.to(device), 2.0, None, distance)
+        return result, torch.autograd.grad(result.z.mean(), leaf)[0]
+
+    (found, gradient), (expected, _) = edit("cuda"), edit("cpu")
+    assert found.z.is_cuda
+    assert gradient.isfinite().all()
+    assert found.status.tolist() == expected.status.tolist()
+    assert_near(found.objective, expected.objective)
+
+
+@pytest.mark.parametrize("target", [None, 1])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"norm": 1}, {"norm": math.inf}, {"norm": 0}, {"method": "single"}, {"method": "pinv"}],
+    ids=str,
+)
+def test_a_few_flips_in_each_norm_and_method(options, target):
+    inputs = test_flip.head(rows=5)
+    found = smallest_flip(*(t.cuda() for t in inputs), target, locked=[0], **options)
+    expected = smallest_flip(*inputs, target, locked=[0], **options)
+    assert found.status.tolist() == expected.status.tolist()
+    assert_near(found.distance, expected.distance)
+
+
+@pytest.mark.parametrize("target", [None, torch.arange(3000) % 15])
+def test_many_flips_in_several_chunks(target, monkeypatch):
+    inputs = test_flip.head(15, 312, 3000, torch.float32)
+    expected = smallest_flip(*inputs, target)
+    monkeypatch.setattr(flip_module, "_chunk_entries", lambda device: 1400 * (15 + 312))
+    found = smallest_flip(*(t.cuda() for t in inputs), target)
+    assert found.status.tolist() == expected.status.tolist()
+    assert_near(found.distance, expected.distance)
