@@ -98,6 +98,13 @@ def test_an_image_classifier_brings_its_preprocessing(kind, layer, pool, table, 
     x = torch.tensor(np.stack(images)).permute(0, 3, 1, 2) / 255
     assert set(model.encode(x)) == {"z"}
     torch.testing.assert_close(model(x), network(**pixels).logits, atol=1e-4, rtol=1e-4)
+    # The input attack follows this gradient.
+    x, (mean, std) = x.requires_grad_(), torch.tensor([MEAN, STD])[..., None, None]
+    ours, theirs = (
+        torch.autograd.grad(logits[:, 0].sum(), x)[0]
+        for logits in (model(x), network((x - mean) / std).logits)
+    )
+    assert (ours - theirs).norm() < 1e-3 * theirs.norm()
 
 
 def test_an_instance_is_normalised_only_if_its_source_says_how(squares, tmp_path, caplog):
