@@ -97,6 +97,13 @@ def test_bad_images_are_refused(serve, squares, monkeypatch):
     assert client.cases(show="uploaded") == []
 
 
+def test_an_image_may_have_twenty_megabytes_and_no_more(serve, squares):
+    client = serve(cl.load(squares[0]), cl.load_data(squares[1]))
+    content = (squares[1].parent / "1.png").read_bytes().ljust(20 * 10**6)
+    assert upload(client, content).status_code == 200
+    assert "20 MB" in upload(client, content + b" ").json()["detail"]
+
+
 def test_uploaded_numbers(client, made):
     x = torch.linspace(-1, 9, 8)[None]
     case = client.post("/api/cases", json={"numbers": x[0].tolist()}).json()["id"]

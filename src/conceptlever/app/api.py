@@ -149,6 +149,8 @@ async def _while_wanted(request: Request, work: Coroutine[Any, Any, T]) -> T:
         while not (await asyncio.wait([task], timeout=0.05))[0]:
             if await request.is_disconnected():
                 raise HTTPException(408, "The client hung up.")
+            if request.app.state.is_stopping():
+                raise HTTPException(503, "The server is stopping.")
         return task.result()
     finally:
         task.cancel()

@@ -28,7 +28,7 @@ def make_app(desk: Desk, door: Door) -> FastAPI:
     app = FastAPI(
         title="conceptlever", version=version("conceptlever"), docs_url=None, redoc_url=None
     )
-    app.state.desk = desk
+    app.state.desk, app.state.is_stopping = desk, lambda: False
     app.include_router(router)
     app.add_middleware(Guard, door=door)
     app.add_exception_handler(LeverError, _explain)
@@ -79,6 +79,8 @@ def link(listener: socket.socket, door: Door) -> str:
 
 def run(app: FastAPI, listener: socket.socket) -> None:
     """Serve until interrupted."""
-    config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=2)
+    config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5)
+    server = uvicorn.Server(config)
+    app.state.is_stopping = lambda: server.should_exit
     with contextlib.suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([listener])
+        server.run([listener])

@@ -30,12 +30,18 @@ function outcome({ model, before, after, before_probability, after_probability }
   );
 }
 
+/** To two digits, and still a bound. */
+function roundedUp(value) {
+  const unit = 10 ** (Math.floor(Math.log10(value)) - 1);
+  return number(Math.ceil(value / unit) * unit);
+}
+
 function pictures(result) {
   const one = ([name, caption]) =>
     el("figure", {}, picture(result.pictures[name], caption), el("figcaption.quiet", {}, caption));
   return [
     el("div.pictures", {}, Object.entries(CAPTIONS).map(one)),
-    el("p", {}, `No pixel moved by more than ${number(100 * result.largest, 2)}% of its range.`),
+    el("p", {}, `No pixel moved by more than ${roundedUp(100 * result.largest)}% of its range.`),
   ];
 }
 

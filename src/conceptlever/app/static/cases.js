@@ -28,8 +28,9 @@ async function load() {
   if (offset && offset >= list.total) return turnTo(0);
   draw(show);
   if (!location.hash && list.cases.length) location.replace(`#${list.cases[0].id}`);
-  if (list.progress) timer = setTimeout(reload, POLL_MS);
-  if (state.about.models.some((model) => model.unreliable === null)) {
+  const judging = state.about.models.some((model) => model.unreliable === null);
+  if (list.progress || (judging && !list.problem)) timer = setTimeout(reload, POLL_MS);
+  if (judging) {
     state.about = await ask("about");
     tell("about");
   }

@@ -29,7 +29,7 @@ function draw() {
   const facts = [label, item.uploaded ? "added here" : SPLITS[item.split]];
   setText(byId("case-facts"), facts.filter(Boolean).join(" · "));
   fill(byId("input"), VIEWS[state.about.kind](item));
-  // On a phone, the image itself scrolls out of sight above the concepts.
+  // On a small screen, the image itself scrolls out of sight.
   fill(byId("reminder"), state.about.kind === "image" && VIEWS.image(item));
 }
 

@@ -53,8 +53,8 @@ function summary({ model, before, after }) {
     {},
     `${who(model)} says `,
     el("strong", {}, readable(name)),
-    `, ${now} sure`,
-    earlier && el("span.quiet", {}, ` (was ${earlier})`),
+    `, ${now} sure `,
+    earlier && el("span.quiet", {}, `(was ${earlier})`),
   );
 }
 
