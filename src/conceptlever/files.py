@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from conceptlever.errors import LeverError
+from conceptlever.processes import is_first
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
     """Stop before any work is done if `path` holds something that must not be lost."""
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
-    if taken and not overwrite:
+    if taken and not overwrite and is_first():
         raise LeverError(
             f"{path} exists already. Choose another place, or replace it with --overwrite "
             "(in Python, overwrite=True)."

@@ -18,10 +18,12 @@ from conceptlever.errors import LeverError
 from conceptlever.measure.estimates import Estimate
 from conceptlever.models.base import LeverModel
 from conceptlever.models.runtime import isolated
+from conceptlever.processes import together
 
 Models = LeverModel | Sequence[LeverModel] | Mapping[str, LeverModel]
 
 
+@together()
 def audit(
     models: Models,
     data: ConceptData,

@@ -15,6 +15,7 @@ from conceptlever.auditing.glossary import shown
 from conceptlever.auditing.page import HEADLINE, render
 from conceptlever.auditing.verdict import verdict
 from conceptlever.files import refuse_existing, write_text
+from conceptlever.processes import by_first
 
 FORMAT = "conceptlever report"
 VERSION = 1
@@ -48,10 +49,13 @@ class Report:
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write report.html and report.json into `folder`."""
-        check_report_writable(Path(folder), overwrite)
+        by_first(lambda: self._write(Path(folder), overwrite))
+
+    def _write(self, folder: Path, overwrite: bool) -> None:
+        check_report_writable(folder, overwrite)
         texts = (json.dumps(self.content, indent=1, allow_nan=False), render(self.content))
         for name, text in zip(FILES, texts, strict=True):
-            write_text(Path(folder) / name, text)
+            write_text(folder / name, text)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each figure of each model: its value, 95% interval, n, unit and bound."""

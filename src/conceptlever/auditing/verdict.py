@@ -45,8 +45,8 @@ def _exposure(entry: Entry) -> list[str]:
         sentences.append("The search found no wrong answers that flip it, which is no proof.")
     if attack := entry["input_attack"]:
         sentences.append(
-            f"Someone who can change the input by {attack['epsilon']:.3g} ({attack['norm']}) brings "
-            f"accuracy to {entry['robust_accuracy']:.0%} or less."
+            f"Someone who can change the input by {attack['epsilon']:.3g} ({attack['norm']}) "
+            f"brings accuracy to {entry['robust_accuracy']:.0%} or less."
         )
     else:
         sentences.append("Attacks on its input were not measured.")

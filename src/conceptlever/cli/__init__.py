@@ -1,14 +1,17 @@
 """The `conceptlever` command. Commands import torch only when they run, so `--help` is quick."""
 
+import io
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 
 from cyclopts import App, CycloptsError, Parameter
 
 from conceptlever import invocation
 from conceptlever.cli import building, demo, improving, labelling, serving, studying, using
 from conceptlever.errors import LeverError
+from conceptlever.processes import is_first
 from conceptlever.progress import showing_progress
 
 app = App(
@@ -41,7 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     token = invocation.command.set(shlex.join(["conceptlever", *arguments]))
     try:
-        with showing_progress():
+        # Of several processes, only the first speaks.
+        with showing_progress() if is_first() else redirect_stdout(io.StringIO()):
             return app(arguments, exit_on_error=False, print_error=False) or 0
     except (LeverError, CycloptsError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -12,8 +12,8 @@ from conceptlever.models.base import LeverModel
 from conceptlever.models.runtime import evaluating, working_copy
 from conceptlever.models.state import State
 from conceptlever.training.feed import Feed
-from conceptlever.training.loop import Schedule, fit
-from conceptlever.training.recipes import CONCEPT_WEIGHT, class_loss, learning_rows, training
+from conceptlever.training.loop import Schedule
+from conceptlever.training.recipes import CONCEPT_WEIGHT, class_loss, fit_model, learning_rows
 
 # The margin that is asked for, as a share of the longest way across the concepts' cube.
 MARGIN_SHARE = 0.17
@@ -99,8 +99,7 @@ def fit_robustly(
             total = total + defence.jacobian * radius**2 * slope
         return total
 
-    with training(model, feed) as parameters:
-        fit(parameters, loss, rows, schedule, title="Hardening")
+    fit_model(model, feed, loss, rows, schedule, (defence, epsilon, norm), title="Hardening")
 
 
 def worst_nearby(

@@ -21,7 +21,7 @@ from conceptlever.models.runtime import sample_weight
 from conceptlever.models.state import take
 from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule, fit
-from conceptlever.training.recipes import random_corrections, training
+from conceptlever.training.recipes import fit_model, random_corrections
 
 PUBLISHED = Schedule(epochs=100, rate=1e-4, batch_size=64, optimiser="adam", cosine=False)
 # The paper's weight λ of the concept loss. Its scaling of both terms makes our strength 2dλ/K.
@@ -74,12 +74,11 @@ def finetune_i(model: LeverModel, feed: Feed, schedule: Schedule, beta: float) -
             total + (1 - beta) * F.cross_entropy(model.decide(state), labels) if beta < 1 else total
         )
 
-    with training(model, feed):
-        if feed.frozen:
-            edit_all()
-            fit(_tail(model.backbone), loss, rows, schedule, edit_all, "Fine-tuning")
-        else:
-            fit(model.backbone.parameters(), loss, rows, schedule, title="Fine-tuning")
+    if feed.frozen:
+        edit_all()
+    trained = _tail(model.backbone) if feed.frozen else model.backbone.parameters()
+    renew = edit_all if feed.frozen else None
+    fit_model(model, feed, loss, rows, schedule, ("I", beta), parameters=trained, after_epoch=renew)
     return model
 
 
@@ -97,8 +96,7 @@ def finetune_mt(model: LeverModel, feed: Feed, schedule: Schedule) -> LeverModel
         concepts = model.concept_set.loss(model.concept_logits(state), feed.concepts[at])
         return F.cross_entropy(model.decide(state), feed.labels[at]) + concepts
 
-    with training(model, feed) as parameters:
-        fit(parameters, loss, feed.labelled(), schedule, title="Fine-tuning")
+    fit_model(model, feed, loss, feed.labelled(), schedule, "MT")
     feed.freeze()
     return probed_as_published(feed, schedule)
 

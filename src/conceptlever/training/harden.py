@@ -9,7 +9,9 @@ from conceptlever.measure.key_figures import comparison, key_figures
 from conceptlever.models.base import LeverModel
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.runtime import isolated, sample_weight, working_copy
+from conceptlever.processes import together
 from conceptlever.training.adversarial import Defence, fit_robustly
+from conceptlever.training.checkpoints import kept_until_done
 from conceptlever.training.evidence import fit_evidence
 from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule, epochs_for
@@ -28,6 +30,8 @@ EPSILON_MULTIPLE = 1.5
 LARGE = 10**6
 
 
+@together()
+@kept_until_done()
 def harden(
     model: LeverModel,
     data: ConceptData,

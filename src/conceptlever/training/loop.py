@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from conceptlever.errors import LeverError
 from conceptlever.progress import track
+from conceptlever.training.checkpoints import Checkpoint
+from conceptlever.training.division import UNDIVIDED, Division
 
 # Takes a batch of row indices, and the number of epochs done so far (with its fraction).
 Loss = Callable[[Tensor, float], Tensor]
@@ -61,6 +63,8 @@ def fit(
     schedule: Schedule,
     after_epoch: Callable[[int], None] | None = None,
     title: str = "Training",
+    checkpoint: Checkpoint | None = None,
+    division: Division = UNDIVIDED,
 ) -> None:
     """Minimise `loss` over shuffled batches of `rows`, changing only `parameters`.
 
@@ -71,20 +75,25 @@ def fit(
     optimiser = kind[schedule.optimiser](
         trained, lr=schedule.rate, weight_decay=schedule.weight_decay, fused=True
     )
-    # Batches of nearly equal size, as a last batch of one row would break batch norm.
-    count = math.ceil(len(rows) / schedule.batch_size)
-    for epoch in track(range(schedule.epochs), title):
+    done = checkpoint.restore(optimiser) if checkpoint else 0
+    if done and after_epoch is not None:
+        after_epoch(done - 1)
+    for epoch in track(range(done, schedule.epochs), title):
         # On the device, so that no step has to wait for its indices.
         order = rows[torch.randperm(len(rows))].to(trained[0].device)
-        for step, batch in enumerate(order.tensor_split(count)):
-            now = epoch + (step + 0.5) / count
-            optimiser.param_groups[0]["lr"] = schedule.rate_at(now)
-            value = loss(batch, now)
-            value.backward()
-            optimiser.step()
-            optimiser.zero_grad()
+        # Batches of nearly equal size, as a last batch of one row would break batch norm.
+        batches = order.tensor_split(math.ceil(len(rows) / schedule.batch_size))
+        with division.epoch():
+            for step, batch in enumerate(batches):
+                now = epoch + (step + 0.5) / len(batches)
+                optimiser.param_groups[0]["lr"] = schedule.rate_at(now)
+                value = division.backward(loss, batch, now, trained)
+                optimiser.step()
+                optimiser.zero_grad()
         if not value.isfinite():
             raise LeverError(f"Training diverged in epoch {epoch + 1}: the loss is {value.item()}.")
+        if checkpoint is not None:
+            checkpoint.save(optimiser, epoch + 1, last=epoch + 1 == schedule.epochs)
         if after_epoch is not None:
             after_epoch(epoch)
     for parameter in trained:

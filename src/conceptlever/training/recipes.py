@@ -1,7 +1,7 @@
 """Recipes for models that are trained from the start: each a loss and a set of trainable parts."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,8 +12,10 @@ from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.state import State
+from conceptlever.training.checkpoints import Checkpoint
+from conceptlever.training.division import UNDIVIDED, Division
 from conceptlever.training.feed import Feed
-from conceptlever.training.loop import Schedule, epochs_for, fit
+from conceptlever.training.loop import Loss, Schedule, epochs_for, fit
 
 # The weight of the mean concept loss, beside the class loss.
 CONCEPT_WEIGHT = 5.0
@@ -26,14 +28,37 @@ def random_corrections(concepts: ConceptSet, truth: Tensor, share: float | None 
     return concepts.reveal(truth, truth.new_empty(len(truth), len(concepts)).uniform_() < chance)
 
 
-@contextmanager
-def training(model: LeverModel, feed: Feed) -> Iterator[list[nn.Parameter]]:
-    """Training mode, and the parameters to train: all but those of a frozen backbone."""
+def fit_model(
+    model: LeverModel,
+    feed: Feed,
+    loss: Loss,
+    rows: Tensor,
+    schedule: Schedule,
+    recipe: object,
+    *,
+    parameters: Iterable[nn.Parameter] | None = None,
+    after_epoch: Callable[[int], None] | None = None,
+    memory: dict[str, Any] | None = None,
+    title: str = "Training",
+) -> None:
+    """`fit` for a whole model: in training mode, with checkpoints, and across processes.
+
+    Args:
+        recipe: Plain values that tell this loss from any other; `memory` as for `Checkpoint`.
+        parameters: By default all but those of a frozen backbone.
+    """
+    if parameters is None:
+        fixed = set(model.backbone.parameters()) if feed.frozen else set()
+        parameters = [parameter for parameter in model.parameters() if parameter not in fixed]
+    described = (recipe, schedule, model.kind, model.settings)
+    checkpoint = Checkpoint(model, feed, described, {} if memory is None else memory)
+    # On cached features a step is quicker than an exchange of gradients.
+    division = UNDIVIDED if feed.frozen else Division.of(model)
     model.train()
     model.backbone.train(not feed.frozen)
-    fixed = set(model.backbone.parameters()) if feed.frozen else set()
-    yield [parameter for parameter in model.parameters() if parameter not in fixed]
+    fit(parameters, loss, rows, schedule, after_epoch, title, checkpoint, division)
     model.eval()
+    checkpoint.finish()
 
 
 def class_loss(
@@ -67,8 +92,7 @@ def fit_jointly(
             class_loss(model, state, feed.labels[at], truth, corrections) + concept_weight * misread
         )
 
-    with training(model, feed) as parameters:
-        fit(parameters, loss, rows, schedule)
+    fit_model(model, feed, loss, rows, schedule, ("joint", concept_weight, corrections, balanced))
 
 
 def fit_in_stages(
@@ -83,8 +107,7 @@ def fit_in_stages(
         logits = model.concept_logits(model.lift(feed.features(at)))
         return concepts.loss(logits, feed.concepts[at], weights)
 
-    with training(model, feed) as parameters:
-        fit(parameters, concept_loss, feed.labelled(rows), schedule, title="Learning concepts")
+    fit_model(model, feed, concept_loss, feed.labelled(rows), schedule, "concepts")
     feed.freeze()
 
     def head_loss(at: Tensor, epoch: float) -> Tensor:
@@ -107,7 +130,5 @@ def fit_black_box(model: ProbedModel, feed: Feed, schedule: Schedule) -> None:
     def loss(at: Tensor, epoch: float) -> Tensor:
         return F.cross_entropy(model.decide(feed.features(at)), feed.labels[at])
 
-    backbone = model.backbone
-    with training(model, feed):
-        parameters = backbone.tail_parameters() if feed.frozen else backbone.parameters()
-        fit(parameters, loss, feed.train, schedule)
+    trained = model.backbone.tail_parameters() if feed.frozen else model.backbone.parameters()
+    fit_model(model, feed, loss, feed.train, schedule, "black box", parameters=trained)

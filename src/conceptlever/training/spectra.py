@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +14,8 @@ from conceptlever.models.runtime import evaluating
 from conceptlever.models.state import State
 from conceptlever.solvers.flip_printed import class_gaps
 from conceptlever.training.feed import Feed
-from conceptlever.training.loop import Schedule, fit
-from conceptlever.training.recipes import learning_rows, training
+from conceptlever.training.loop import Schedule
+from conceptlever.training.recipes import fit_model, learning_rows
 
 # The paper names no optimiser.
 PAPER_SCHEDULE = Schedule(
@@ -76,7 +77,7 @@ def fit_spectra(
     """Train a model with a linear head on concepts. Returns λ_s as it stood in each epoch."""
     if settings.accuracy_budget is not None and not len(feed.val):
         raise LeverError("Adjusting SPECTRA's strength needs validation rows, and there are none.")
-    strength, best, history = settings.strength, 0.0, []
+    memory: dict[str, Any] = {"strength": settings.strength, "best": 0.0, "history": []}
 
     def loss(at: Tensor, epoch: float) -> Tensor:
         labels, truth = feed.labels[at], feed.concepts[at]
@@ -87,7 +88,7 @@ def fit_spectra(
         total = total + settings.concept_weight * concept_loss
         if settings.sparsity:
             total = total + settings.sparsity * weight.abs().mean()
-        if not strength:
+        if not (strength := memory["strength"]):
             return total
         point = model.read(state)
         if settings.variant == "true":  # the prediction stands in for an unknown label
@@ -95,19 +96,16 @@ def fit_spectra(
         return total + strength * settings.ramp(epoch) * stability_loss(weight, bias, point, labels)
 
     def after_epoch(epoch: int) -> None:
-        nonlocal strength, best
-        history.append(strength * settings.ramp(epoch + 1))
+        memory["history"].append(memory["strength"] * settings.ramp(epoch + 1))
         if settings.accuracy_budget is not None:
             accuracy = _validation_accuracy(model, feed)
-            best = max(best, accuracy)
+            best = memory["best"] = max(memory["best"], accuracy)
             factor = 0.5 if accuracy < best - settings.accuracy_budget else 1.25
-            strength = min(settings.strength, factor * strength)
+            memory["strength"] = min(settings.strength, factor * memory["strength"])
 
-    # With the row numbers on the device too, no step has to wait for it.
-    rows = learning_rows(feed).to(feed.labels.device)
-    with training(model, feed) as parameters:
-        fit(parameters, loss, rows, schedule, after_epoch)
-    return history
+    rows = learning_rows(feed)
+    fit_model(model, feed, loss, rows, schedule, settings, after_epoch=after_epoch, memory=memory)
+    return memory["history"]
 
 
 def _linear_head(model: LeverModel, state: State) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,9 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError, unknown_name
 from conceptlever.models.base import LeverModel
 from conceptlever.models.runtime import isolated, sample_weight, working_copy
+from conceptlever.processes import together
 from conceptlever.training import finetuning
+from conceptlever.training.checkpoints import kept_until_done
 from conceptlever.training.evidence import fit_evidence
 from conceptlever.training.feed import Feed
 
@@ -18,6 +20,8 @@ METHODS = (
 )
 
 
+@together()
+@kept_until_done()
 def tune(
     model: LeverModel,
     data: ConceptData,

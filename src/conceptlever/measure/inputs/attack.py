@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +20,7 @@ from conceptlever.measure.inputs.ensemble import climbing_search, gradient_searc
 from conceptlever.measure.inputs.goals import Goal
 from conceptlever.measure.inputs.search import Search
 from conceptlever.models.runtime import evaluating, isolated, sample_weight
-from conceptlever.progress import track
+from conceptlever.processes import shared_out
 from conceptlever.solvers.status import Status
 
 M = TypeVar("M", bound=nn.Module)
@@ -110,16 +110,26 @@ def attack(
     blind = partial(blind_search, donors=x)
     # Each search gets the rows on which those before it found nothing.
     for run in (gradient_search, climbing_search, blind) if gradients else (blind,):
-        for rows in track(threat.batches(distance.isinf().nonzero()[:, 0]), "Attacking inputs"):
-            search = threat.search(goal, rows)
-            run(search, effort)
-            delta = search.best.where(search.found & (search.lead(search.best) > 0), 0)
-            points = search.inputs(delta)
-            length = search.length(points.flatten(1) - search.origin)[:, 0]
-            changed[rows] = points.to(x.device)
-            distance[rows] = length.where(length > 0, torch.inf).to(x.device)
+        batches = threat.batches(distance.isinf().nonzero()[:, 0])
+        search = partial(_searched, run, goal, threat, effort)
+        found = shared_out(search, batches, "Attacking inputs")
+        for rows, (points, lengths) in zip(batches, found, strict=True):
+            changed[rows], distance[rows] = points.to(x.device), lengths.to(x.device)
     status = np.where(distance.isinf().cpu(), Status.NOT_FOUND, Status.SOLVED)
     return InputChange(x, changed, distance, np.where(already.cpu(), Status.ALREADY, status))
+
+
+def _searched(
+    run: Callable[[Search, int], None], goal: Goal, threat: Threat, effort: int, rows: Tensor
+) -> tuple[Tensor, Tensor]:
+    """One batch's changed inputs and their verified distances, whichever process finds them."""
+    with isolated(torch.initial_seed() + int(rows[0])):
+        search = threat.search(goal, rows)
+        run(search, effort)
+        delta = search.best.where(search.found & (search.lead(search.best) > 0), 0)
+    points = search.inputs(delta)
+    length = search.length(points.flatten(1) - search.origin)[:, 0]
+    return points.cpu(), length.where(length > 0, torch.inf).cpu()
 
 
 @contextmanager
