@@ -1,5 +1,6 @@
 import pytest
 from toys import toy_data, toy_network
+from wrapped_toys import wrapped
 
 import conceptlever as cl
 
@@ -22,6 +23,8 @@ MAKERS = {
     "finetune-mt": lambda data: cl.tune(attached(data), data, "finetune-mt", epochs=30),
     "finetune-a": lambda data: cl.tune(attached(data), data, "finetune-a"),
     "posthoc": lambda data: cl.tune(attached(data), data, "posthoc-cbm-residual", epochs=40),
+    "wrapped": wrapped,
+    "wrapped-logits": lambda data: wrapped(data, "logits"),
 }
 
 

@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from conceptlever.data.dataset import ConceptData as ConceptData
     from conceptlever.data.load import load_data as load_data
     from conceptlever.labelling.label import label as label
+    from conceptlever.measure.access import Access as Access
     from conceptlever.measure.concept_aims import steer_concepts as steer_concepts
+    from conceptlever.measure.concept_distance import concept_distance as concept_distance
     from conceptlever.measure.input_change import smallest_input_change as smallest_input_change
     from conceptlever.measure.smoothing import certify_smoothed as certify_smoothed
+    from conceptlever.measure.wrong_answers import fewest_wrong_answers as fewest_wrong_answers
     from conceptlever.models.base import LeverModel as LeverModel
     from conceptlever.models.loading import load as load
     from conceptlever.solvers.edit import edit_representation as edit_representation
@@ -26,19 +29,23 @@ if TYPE_CHECKING:
     from conceptlever.training.spectra import Spectra as Spectra
     from conceptlever.training.train import train as train
     from conceptlever.training.tune import tune as tune
+    from conceptlever.training.wrap import wrap as wrap
 
 # The public names. Each is imported on first use, so that `conceptlever --help` needs no torch.
 _HOMES = {
+    "Access": "measure.access",
     "ConceptData": "data.dataset",
     "LeverModel": "models.base",
     "Spectra": "training.spectra",
     "attach": "training.attach",
     "audit": "auditing.audit",
     "certify_smoothed": "measure.smoothing",
+    "concept_distance": "measure.concept_distance",
     "correction_curve": "auditing.curves",
     "cub_part_mask": "data.cub_parts",
     "draw_input_change": "auditing.gallery",
     "edit_representation": "solvers.edit",
+    "fewest_wrong_answers": "measure.wrong_answers",
     "harden": "training.harden",
     "label": "labelling.label",
     "label_curve": "auditing.curves",
@@ -49,6 +56,7 @@ _HOMES = {
     "steer_concepts": "measure.concept_aims",
     "train": "training.train",
     "tune": "training.tune",
+    "wrap": "training.wrap",
 }
 __all__ = ["LeverError"]
 __all__ += _HOMES

@@ -25,7 +25,8 @@ def test_blank_and_constant_concepts_do_no_harm(data, held_out, made):
 @pytest.mark.parametrize("train_backbone", [True, False])
 def test_the_backbone_changes_only_if_it_is_trained(train_backbone, tmp_path):
     data = cl.load_data(write_image_table(tmp_path), image_size=16)
-    short, long = (cl.train(data, train_backbone=train_backbone, epochs=n) for n in (1, 60))
+    epochs = (1, 60 if train_backbone else 400)
+    short, long = (cl.train(data, train_backbone=train_backbone, epochs=n) for n in epochs)
     pairs = zip(short.backbone.parameters(), long.backbone.parameters(), strict=True)
     assert all(torch.equal(a, b) for a, b in pairs) != train_backbone
     rows = data.rows("test")

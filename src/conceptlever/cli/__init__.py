@@ -9,7 +9,16 @@ from contextlib import redirect_stdout
 from cyclopts import App, CycloptsError, Parameter
 
 from conceptlever import invocation
-from conceptlever.cli import building, demo, improving, labelling, serving, studying, using
+from conceptlever.cli import (
+    building,
+    demo,
+    improving,
+    labelling,
+    serving,
+    studying,
+    using,
+    wrapping,
+)
 from conceptlever.errors import LeverError
 from conceptlever.processes import is_first
 from conceptlever.progress import showing_progress
@@ -26,9 +35,11 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     using.inspect,
     building.train,
     building.attach,
+    wrapping.wrap,
     improving.tune,
     improving.harden,
     using.audit,
+    wrapping.audit_head,
     using.predict,
     serving.serve,
     studying.curve,

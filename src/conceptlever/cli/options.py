@@ -3,6 +3,7 @@
 import pkgutil
 import runpy
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -88,7 +89,9 @@ def build_network(spec: str) -> "nn.Module":
 
     home, _, name = spec.rpartition(":")
     if not home or not name:
-        raise LeverError(f"--network must be module:factory or timm:NAME, not {spec!r}.")
+        raise LeverError(
+            f"--network must be module:factory, or a name such as timm:NAME, not {spec!r}."
+        )
     sys.path.insert(0, str(Path(home).parent.resolve() if home.endswith(".py") else Path.cwd()))
     try:
         factory = runpy.run_path(home)[name] if home.endswith(".py") else pkgutil.resolve_name(spec)
@@ -100,6 +103,17 @@ def build_network(spec: str) -> "nn.Module":
     return network
 
 
+def load_models(folders: Sequence[Path], network: str | None) -> dict[str, "cl.LeverModel"]:
+    """Each under its folder's name; or under its path, where names would repeat."""
+    if not folders:
+        raise LeverError("Name at least one model folder.")
+    names = [folder.resolve().name for folder in folders]
+    names = names if len(set(names)) == len(names) else [str(folder) for folder in folders]
+    return {name: load_model(path, network) for name, path in zip(names, folders, strict=True)}
+
+
 def load_model(folder: Path, network: str | None) -> "cl.LeverModel":
-    own = network is not None and not network.startswith("timm:")
+    from conceptlever.training.networks import is_name
+
+    own = network is not None and not is_name(network)
     return cl.load(folder, network=build_network(network) if network and own else None)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 import conceptlever as cl
-from conceptlever.cli.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Network, load_model
+from conceptlever.cli.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Network, load_models
 from conceptlever.errors import LeverError
 
 if TYPE_CHECKING:
@@ -44,8 +44,6 @@ def serve(
             f"The page needs {' and '.join(missing)}. Install conceptlever with its 'app' extra: "
             "in its folder, run pip install '.[app]'."
         )
-    if not models:
-        raise LeverError("Name at least one model folder to serve.")
     _say("Loading the models")
     from conceptlever.app import server
     from conceptlever.app.desk import Desk
@@ -53,11 +51,9 @@ def serve(
 
     door = Door(host, token, tuple(allow_host or ()))
     with server.listen(host, port) as listener:
-        names = [folder.resolve().name for folder in models]
-        names = names if len(set(names)) == len(names) else [str(folder) for folder in models]
-        loaded = {name: load_model(path, network) for name, path in zip(names, models, strict=True)}
+        loaded = load_models(models, network)
         _say("Reading the data")
-        cases = _cases(data, options, loaded[names[0]])
+        cases = _cases(data, options, next(iter(loaded.values())))
         stem = re.sub(r"[^\w.-]+", "-", Path(data[0]).resolve().stem)
         corrections = corrections or Path(f"{stem}-corrections.sqlite")
         with closing(Desk(loaded, cases, corrections)) as desk:

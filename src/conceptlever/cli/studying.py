@@ -91,6 +91,8 @@ def spectra(
     quick: bool = False,
     seeds: Seeds = None,
     strengths: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
+    variant: str | None = None,
+    epochs: int | None = None,
     freeze_backbone: bool = False,
     transfer: Annotated[bool, Parameter(negative="--no-transfer")] = True,
     accuracy_budget: float = 0.022,
@@ -102,11 +104,14 @@ def spectra(
         data: Any data that the other commands take. Of CUB, by default the first 15 species.
         quick: One seed, short runs, and for photographs frozen features at 64 pixels.
         strengths: The values of the stability weight; by default the paper's nine.
+        variant: Take the distance only at the true concepts, or only at the predicted ones.
+        epochs: By default the paper's 50.
         freeze_backbone: Leave a pretrained backbone as it is.
         transfer: Try the attacks on another head and another backbone.
         accuracy_budget: The validation accuracy that the recommended strength may cost.
     """
     from conceptlever.studies.spectra import reproduce
+    from conceptlever.training.spectra import VARIANTS
     from conceptlever.training.sweep import PAPER_STRENGTHS
 
     text = reproduce(
@@ -115,6 +120,8 @@ def spectra(
         quick=quick,
         seeds=seeds,
         strengths=strengths or PAPER_STRENGTHS,
+        variants=VARIANTS if variant is None else [variant],
+        epochs=epochs,
         frozen=freeze_backbone,
         transfer=transfer,
         accuracy_budget=accuracy_budget,

@@ -15,6 +15,7 @@ from conceptlever.cli.options import (
     Overwrite,
     Seed,
     load_model,
+    load_models,
 )
 from conceptlever.errors import LeverError
 from conceptlever.files import refuse_existing, write_text
@@ -61,18 +62,14 @@ def audit(
     from conceptlever.auditing.input_plan import AttackOptions
     from conceptlever.auditing.report import check_report_writable
 
-    if not models:
-        raise LeverError("Name at least one model folder to audit.")
     # Mistakes in the options show now, before the data is read.
     parse_gates(require or ())
     AttackOptions(attack_rows, epsilon, norm)
     check_report_writable(out, overwrite)
-    names = [folder.resolve().name for folder in models]
-    names = names if len(set(names)) == len(names) else [str(folder) for folder in models]
-    loaded = {name: load_model(path, network) for name, path in zip(names, models, strict=True)}
+    loaded = load_models(models, network)
     report = cl.audit(
         loaded,
-        options.load(data, like=loaded[names[0]]),
+        options.load(data, like=next(iter(loaded.values()))),
         require=require or (),
         attack_rows=attack_rows,
         epsilon=epsilon,

@@ -6,7 +6,7 @@ from torch import Tensor
 from conceptlever.data.csv_text import csv_text
 from conceptlever.data.edit_table import KEY
 from conceptlever.data.inputs import Inputs
-from conceptlever.models.base import LeverModel
+from conceptlever.models.base import LeverModel, Prediction
 from conceptlever.models.features import features_of
 from conceptlever.models.runtime import working_copy
 from conceptlever.progress import track
@@ -18,17 +18,13 @@ ROWS_AT_ONCE = 512
 def predictions_csv(model: LeverModel, inputs: Inputs, edits: Tensor) -> str:
     """For each input: its class, each class's probability, and the concepts after `edits`."""
     model = working_copy(model)
-    titles = [KEY, "prediction", *(f"p({name})" for name in model.classes), *model.concept_names]
-    parts = [csv_text([titles])]
+    parts: list[str] = []
     for rows in track(torch.arange(len(inputs)).split(ROWS_AT_ONCE), "Predicting"):
         state = model.edit(model.lift(features_of(model.backbone, inputs, rows)), edits[rows])
-        logits = model.decide(state)
-        numbers = torch.cat([logits.softmax(1), model.read(state)], dim=1).tolist()
-        lines = zip(rows.tolist(), logits.argmax(1).tolist(), numbers, strict=True)
-        parts.append(
-            csv_text(
-                [inputs.name(row), model.classes[best], *(f"{value:.5g}" for value in values)]
-                for row, best, values in lines
-            )
-        )
+        names = (model.classes, model.concept_names)
+        frame = Prediction(model.decide(state), model.read(state), *names).to_frame()
+        lines = [] if parts else [[KEY, *frame.columns]]
+        for row, (best, *values) in zip(rows.tolist(), frame.to_numpy(), strict=True):
+            lines.append([inputs.name(row), best, *(f"{value:.5g}" for value in values)])
+        parts.append(csv_text(lines))
     return "".join(parts)

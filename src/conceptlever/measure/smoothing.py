@@ -14,10 +14,11 @@ from conceptlever.measure.input_change import logits_of
 from conceptlever.measure.inputs.attack import batch_rows, checked_inputs, exposed, working_like
 from conceptlever.progress import track
 from conceptlever.solvers.status import Status
+from conceptlever.tabular import Tabular
 
 
 @dataclass(frozen=True)
-class Smoothed:
+class Smoothed(Tabular):
     """Certificates for the *smoothed* model, which gives the class likeliest under noise.
 
     They say nothing about the network without noise.

@@ -21,10 +21,11 @@ from conceptlever.models.state import State, take
 from conceptlever.progress import track
 from conceptlever.solvers.flip_checks import checked_targets
 from conceptlever.solvers.status import Status
+from conceptlever.tabular import Tabular
 
 
 @dataclass(frozen=True)
-class WrongAnswers:
+class WrongAnswers(Tabular):
     """For each row, the shortest set of answers found.
 
     Attributes:

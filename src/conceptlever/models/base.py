@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -20,17 +21,30 @@ from conceptlever.models.folder import check_writable, write_folder
 from conceptlever.models.runtime import evaluating, sample_weight
 from conceptlever.models.state import State
 from conceptlever.models.text import checked_texts
+from conceptlever.processes import by_first
+from conceptlever.tabular import Tabular
 
 # Each kind of model by its name. A kind enters when its class is defined.
 KINDS: dict[str, type["LeverModel"]] = {}
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(Tabular):
     """Class logits (N x C), and concept probabilities as read after any edit (N x K)."""
 
     logits: Tensor
     concepts: Tensor
+    classes: tuple[str, ...] = field(repr=False)
+    concept_names: list[str] = field(repr=False)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Each row's class, each class's probability, and each concept's."""
+        numbers = torch.cat([self.logits.softmax(1), self.concepts], dim=1).tolist()
+        titles = [*(f"p({name})" for name in self.classes), *self.concept_names]
+        frame = pd.DataFrame(numbers, columns=titles)
+        best = [self.classes[k] for k in self.logits.argmax(1).tolist()]
+        frame.insert(0, "prediction", best, allow_duplicates=True)
+        return frame
 
 
 class LeverModel(nn.Module, ABC):
@@ -132,7 +146,9 @@ class LeverModel(nn.Module, ABC):
         with evaluating(self):
             state = self.encode(batch)
             state = state if values is None else self.edit(state, values)
-            return Prediction(self.decide(state), self.read(state))
+            return Prediction(
+                self.decide(state), self.read(state), self.classes, self.concept_names
+            )
 
     def _checked(self, x: Any) -> Tensor:
         try:
@@ -149,7 +165,10 @@ class LeverModel(nn.Module, ABC):
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a folder that `conceptlever.load` opens."""
-        check_writable(Path(folder), overwrite)
+        by_first(lambda: self._write(Path(folder), overwrite))
+
+    def _write(self, folder: Path, overwrite: bool) -> None:
+        check_writable(folder, overwrite)
         description = {
             "kind": self.kind,
             "settings": self.settings,
@@ -158,4 +177,4 @@ class LeverModel(nn.Module, ABC):
         }
         tokeniser = self.backbone.tokeniser
         definition = None if tokeniser is None else tokeniser.definition
-        write_folder(Path(folder), description, self.state_dict(), definition)
+        write_folder(folder, description, self.state_dict(), definition)

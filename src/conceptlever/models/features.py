@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from conceptlever import processes
 from conceptlever.data.images import Images
 from conceptlever.data.inputs import Inputs
 from conceptlever.errors import LeverError
@@ -32,6 +33,17 @@ def cache_folder() -> Path:
 @torch.no_grad()
 def features_of(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
     """The backbone's output for these rows, on its device."""
+    if (count := min(processes.place()[1], len(rows))) < 2:
+        return _own_features(backbone, inputs, rows)
+
+    def work(part: Tensor) -> State:
+        return {key: value.cpu() for key, value in _own_features(backbone, inputs, part).items()}
+
+    features = join(processes.shared_out(work, rows.tensor_split(count)))
+    return {key: value.to(sample_weight(backbone).device) for key, value in features.items()}
+
+
+def _own_features(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
     like = sample_weight(backbone)
     with evaluating(backbone):
         store = _open_store(backbone, inputs)

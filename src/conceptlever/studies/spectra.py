@@ -1,7 +1,6 @@
 """The experiments of Sridhar's "When Interpretability Becomes a Liability", run again."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from conceptlever.data.cub import cub_root
@@ -31,6 +30,7 @@ def reproduce(
     seeds: Sequence[int] | None = None,
     strengths: Sequence[float] = PAPER_STRENGTHS,
     variants: Sequence[str] = VARIANTS,
+    epochs: int | None = None,
     frozen: bool = False,
     transfer: bool = True,
     accuracy_budget: float = 0.022,
@@ -44,6 +44,7 @@ def reproduce(
         source: What `load_data` takes; by default the digits. Of CUB, the first 15 species.
         quick: One seed, short runs, and for photographs frozen features at 64 pixels.
         seeds: By default 0, 1 and 2.
+        epochs: By default the paper's 50.
         frozen: Leave a pretrained backbone as it is. The transfer study always does.
         accuracy_budget: The validation accuracy that the recommended strength may cost.
     """
@@ -53,10 +54,10 @@ def reproduce(
     data, out, schedule = _data(source, quick), Path(out), PAPER_SCHEDULE
     pretrained = data.inputs.are_images and min(data.inputs.shape[1:]) >= SMALLEST_CROPPED
     backbones = FOR_PHOTOGRAPHS if pretrained else FOR_OTHERS
-    if quick:
+    if quick and epochs is None:
         epochs = epochs_for(QUICK_STEPS, max(1, len(data.rows("train"))), schedule.batch_size, 1)
-        schedule = replace(schedule, epochs=min(epochs, schedule.epochs))
-        schedule = replace(schedule, warmup=schedule.epochs / 10)
+        epochs = min(epochs, schedule.epochs)
+    schedule = schedule.lasting(epochs)
     bench = Bench(data, backbones[0], pretrained and (frozen or quick), schedule)
     sweep(bench, out / "runs", strengths, variants, seeds)
     if transfer:

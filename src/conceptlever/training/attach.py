@@ -13,6 +13,7 @@ from conceptlever.errors import LeverError, listed
 from conceptlever.models.backbone import SUGGESTED, make_backbone
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.runtime import isolated, sample_weight
+from conceptlever.processes import together
 from conceptlever.training.feed import Feed
 from conceptlever.training.networks import Normalisation, open_network
 from conceptlever.training.probing import fit_lever
@@ -20,6 +21,7 @@ from conceptlever.training.probing import fit_lever
 log = logging.getLogger(__name__)
 
 
+@together()
 def attach(
     network: nn.Module | str | Path,
     layer: str | None = None,

@@ -51,9 +51,10 @@ class Feed:
     def run(self, x: Tensor, backbone: Backbone | None = None) -> State:
         """A pass for training. On a GPU, photographs go through in bfloat16."""
         backbone = backbone or self.backbone
+        if self._are_photographs and backbone.takes_channels_last:
+            x = x.contiguous(memory_format=torch.channels_last)
         if not (self._are_photographs and x.is_cuda and torch.cuda.is_bf16_supported(False)):
             return backbone(x)
-        x = x.contiguous(memory_format=torch.channels_last) if backbone.takes_channels_last else x
         with torch.autocast("cuda", torch.bfloat16):
             return {key: value.to(x.dtype) for key, value in backbone(x).items()}
 

@@ -18,6 +18,8 @@ from conceptlever.models.embedding import EmbeddingModel
 from conceptlever.models.layers import Standardise
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.runtime import isolated, work_device
+from conceptlever.processes import together
+from conceptlever.training.checkpoints import kept_until_done
 from conceptlever.training.feed import SMALLEST_CROPPED, Feed
 from conceptlever.training.loop import Schedule, epochs_for
 from conceptlever.training.probing import fit_lever
@@ -29,6 +31,8 @@ PRETRAINED = "resnet18.a1_in1k"
 SENTENCE_ENCODER = "hf:sentence-transformers/all-MiniLM-L6-v2"
 
 
+@together()
+@kept_until_done()
 def train(
     data: ConceptData,
     method: str | Spectra = "cbm",
@@ -80,10 +84,11 @@ def train(
         else:
             model = BottleneckModel(data.schema, body, head, hard=hard)
         model.to(work_device()).requires_grad_(False)
-        _standardise(model.probe.standardise, feed)
         if method == "spectra":
             fit_spectra(model, feed, PAPER_SCHEDULE.lasting(epochs), spectra)
-        elif isinstance(model, BottleneckModel) and method != "cbm":
+            return model.cpu()
+        _standardise(model.probe.standardise, feed)
+        if isinstance(model, BottleneckModel) and method != "cbm":
             fit_in_stages(model, feed, schedule, method == "cbm-independent", corrections)
         else:
             fit_jointly(model, feed, schedule, CONCEPT_WEIGHT, corrections)

@@ -22,6 +22,7 @@ from conceptlever.measure.inputs.search import Search
 from conceptlever.models.runtime import evaluating, isolated, sample_weight
 from conceptlever.processes import shared_out
 from conceptlever.solvers.status import Status
+from conceptlever.tabular import Tabular
 
 M = TypeVar("M", bound=nn.Module)
 Bounds = tuple[float | Tensor, float | Tensor] | None
@@ -31,7 +32,7 @@ LEAST_EFFORT = 10
 
 
 @dataclass(frozen=True)
-class InputChange:
+class InputChange(Tabular):
     """The smallest change found for each of N inputs: an upper bound on the smallest there is.
 
     Attributes:
