@@ -1,0 +1,50 @@
+"""What was released keeps working. `make.py` adds to the files here; nothing may change them."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from surface import surface
+from toys import blank_network
+
+import conceptlever as cl
+from conceptlever.app.store import Key, Store
+from conceptlever.models.loading import KINDS
+
+HERE = Path(__file__).parent
+FOLDERS = sorted(path.parent for path in HERE.glob("format-*/*/model.json"))
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_saved_model_gives_what_it_gave(folder):
+    model = cl.load(folder, network=blank_network())
+    then = load_file(folder.with_suffix(".safetensors"))
+    edited = model.predict(then["x"], then["edits"])
+    now = {"plain": model(then["x"]), "logits": edited.logits, "concepts": edited.concepts}
+    torch.testing.assert_close(now, {key: then[key] for key in now}, atol=2e-3, rtol=2e-3)
+    frame = edited.to_frame()
+    assert frame["prediction"].tolist() == [model.classes[k] for k in then["logits"].argmax(1)]
+    assert frame["colour=red"].tolist() == edited.concepts[:, 3].tolist()
+
+
+def test_every_kind_has_a_saved_model():
+    ours = {kind for kind, model in KINDS.items() if model.__module__.startswith("conceptlever.")}
+    assert {cl.load(folder, network=blank_network()).kind for folder in FOLDERS} == ours
+
+
+def test_saved_corrections_open_whole(tmp_path):
+    path = Path(shutil.copy(HERE / "format-1/corrections.sqlite", tmp_path))
+    with closing(Store(path)) as store:
+        assert store.all_answers() == {Key("row 3", "digest"): {"round": "yes", "large": None}}
+        assert store.content("upload") == b"pixels"
+        store.undo(Key("row 3", "digest"), "second")
+        assert store.answers(Key("row 3", "digest")) == {"round": "yes", "colour": "red"}
+
+
+def test_the_public_surface_is_as_pinned():
+    pinned, now = set((HERE / "surface.txt").read_text(encoding="utf-8").splitlines()), surface()
+    assert not pinned - now, "these were released, and must keep working"
+    assert not now - pinned, "if these are meant to be public for good, run make.py"
