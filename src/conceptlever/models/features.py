@@ -43,23 +43,49 @@ def features_of(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
     return {key: value.to(sample_weight(backbone).device) for key, value in features.items()}
 
 
-def _own_features(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
-    like = sample_weight(backbone)
+@torch.no_grad()
+def mapped_features(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State | None:
+    """Tensors over all the inputs that lie in the cache's file, with these rows filled in.
+
+    None where there is no cache for such inputs.
+    """
     with evaluating(backbone):
         store = _open_store(backbone, inputs)
-        if store is None:
+
+        def fill(part: Tensor) -> None:
+            if store is not None:
+                _fill(store, backbone, inputs, part)
+
+        processes.shared_out(fill, rows.tensor_split(processes.place()[1]))
+        # What processes on other machines did lies in their caches.
+        fill(rows)
+    return None if store is None else _columns(store)
+
+
+def _own_features(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
+    with evaluating(backbone):
+        if (store := _open_store(backbone, inputs)) is None:
             return join([features for _, features in _passes(backbone, inputs, rows)])
-        missing = rows[torch.from_numpy(~store["done"][rows.numpy()])]
-        if inputs.are_text and len(missing):  # texts of like length need little padding
-            lengths = torch.tensor([len(text) for text in inputs.take(missing)])
-            missing = missing[lengths.argsort(stable=True)]
-        for batch, features in _passes(backbone, inputs, missing) if len(missing) else ():
-            for key, value in features.items():
-                store[key][batch.numpy()] = value.float().cpu().numpy()
-            # Last, so that a run that is killed leaves no row half done.
-            store["done"][batch.numpy()] = True
-    keys = [key for key in store.dtype.names or () if key != "done"]
-    return {key: torch.tensor(store[key][rows.numpy()]).to(like) for key in keys}
+        _fill(store, backbone, inputs, rows)
+    return {key: value[rows].to(sample_weight(backbone)) for key, value in _columns(store).items()}
+
+
+def _columns(store: np.ndarray) -> State:
+    return {key: torch.from_numpy(store[key]) for key in store.dtype.names or () if key != "done"}
+
+
+def _fill(store: np.ndarray, backbone: Backbone, inputs: Inputs, rows: Tensor) -> None:
+    missing = rows[torch.from_numpy(~store["done"][rows.numpy()])]
+    if not len(missing):
+        return
+    if inputs.are_text:  # texts of like length need little padding
+        lengths = torch.tensor([len(text) for text in inputs.take(missing)])
+        missing = missing[lengths.argsort(stable=True)]
+    for batch, features in _passes(backbone, inputs, missing):
+        for key, value in features.items():
+            store[key][batch.numpy()] = value.float().cpu().numpy()
+        # Last, so that a run that is killed leaves no row half done.
+        store["done"][batch.numpy()] = True
 
 
 def _passes(backbone: Backbone, inputs: Inputs, rows: Tensor) -> Iterator[tuple[Tensor, State]]:

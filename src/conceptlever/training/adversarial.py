@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.models.base import LeverModel
-from conceptlever.models.runtime import evaluating, working_copy
+from conceptlever.models.runtime import evaluating
 from conceptlever.models.state import State
 from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule
@@ -28,7 +28,6 @@ class Defence:
         on_concepts: The attack raises the concept loss as well as the class loss.
         corrections: Set random concepts to the truth in training.
         margin: The weight of the signed and bounded concept margin, where the head is affine.
-        anchor: The weight of staying near what the model made of the clean input before.
         jacobian: The weight of ε²|J|², where J is the concepts' Jacobian in the input.
     """
 
@@ -36,11 +35,7 @@ class Defence:
     on_concepts: bool = False
     corrections: bool = False
     margin: float = 0.0
-    anchor: float = 0.0
     jacobian: float = 0.0
-    features: float = 0.0
-    trades: float = 0.0
-    batch_statistics: bool = True
 
 
 def fit_robustly(
@@ -48,7 +43,6 @@ def fit_robustly(
 ) -> None:
     concepts, rows, bounds = model.concept_set, learning_rows(feed), feed.data.inputs.bounds
     weights = concepts.balancing_weights(feed.concepts[rows])
-    before = working_copy(model) if defence.anchor or defence.features else None
     # A probe's edits are solved for, which is slow, and its lever is fitted afresh afterwards.
     corrections = defence.corrections and not model.edits_activation
 
@@ -69,31 +63,10 @@ def fit_robustly(
             with evaluating(model):
                 x = torch.cat([x, worst_nearby(harm, x, radius, norm, bounds, defence.steps)])
             labels, truth = labels.repeat(2), truth.repeat(2, 1)
-        if not defence.batch_statistics:
-            model.backbone.eval()
-        features = feed.run(x)
-        model.backbone.train()
-        state = model.lift(features)
+        state = model.lift(feed.run(x))
         total = class_loss(model, state, labels, truth, corrections) + misread(state, truth)
         if defence.margin and (head := model.affine_head(state)) is not None:
             total = total + defence.margin * margin_loss(head[0], model.decide(state), labels)
-        if before is not None:
-            with torch.no_grad():
-                old = feed.run(clean, before.backbone)
-                old_logits = before.decide(before.lift(old)).repeat(2, 1)
-            new = (model.decide(state) / 2).log_softmax(1)
-            total = total + defence.anchor * 4 * F.kl_div(
-                new, (old_logits / 2).softmax(1), reduction="batchmean"
-            )
-            total = (
-                total
-                + defence.features
-                * F.mse_loss(features["z"], old["z"].repeat(2, 1))
-                / old["z"].var(0).mean()
-            )
-        if defence.trades:
-            a, b = model.decide(state).log_softmax(1).chunk(2)
-            total = total + defence.trades * F.kl_div(b, a, log_target=True, reduction="batchmean")
         if defence.jacobian:
             slope = jacobian_size(model.read(state), clean, norm)
             total = total + defence.jacobian * radius**2 * slope

@@ -45,6 +45,7 @@ class _Rows:
 
 def fit_evidence(base: LeverModel, feed: Feed) -> TunedModel:
     model = TunedModel.around(base).to(sample_weight(base)).eval().requires_grad_(False)
+    feed = feed.sample()
     everywhere = torch.arange(len(feed.rows))
     state = join([model.lift(feed.features(at)) for at in everywhere.split(256)])
     rows, folds = _Rows(state, feed.labels, feed.concepts), concept_folds(feed)

@@ -1,5 +1,6 @@
 """Hands a recipe its batches: cached features for a frozen backbone, else a fresh pass."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -9,13 +10,15 @@ from torch import Tensor
 from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError
 from conceptlever.models.backbone import Backbone
-from conceptlever.models.features import features_of
+from conceptlever.models.features import features_of, mapped_features
 from conceptlever.models.runtime import sample_weight
 from conceptlever.models.state import State, take
 from conceptlever.progress import track
 
 # Inputs up to this many floats (2 GB) are decoded once and kept on the device.
 RESIDENT_FLOATS = 2**29
+# The features of more rows than this stay in the cache's file, and are read a batch at a time.
+MOST_HELD_ROWS = 50_000
 # Images at least this wide are photographs, for which a random crop changes no concept.
 SMALLEST_CROPPED = 64
 
@@ -46,11 +49,26 @@ class Feed:
 
     def features(self, at: Tensor) -> State:
         """The backbone's output. Unless it is frozen, gradients reach it."""
-        return take(self._cached, at) if self.frozen else self.run(self.inputs(at))
+        if not self.frozen:
+            return self.run(self.inputs(at))
+        if self._mapped is None:
+            return take(self._cached, at)
+        read = take(self._mapped, self.rows[at.cpu()])
+        return {key: value.to(self.concepts) for key, value in read.items()}
 
-    def run(self, x: Tensor, backbone: Backbone | None = None) -> State:
+    def sample(self) -> "Feed":
+        """Few enough rows for a fit on all at once; those with concept labels, if it can be."""
+        if len(self.rows) <= MOST_HELD_ROWS:
+            return self
+        split = self.data.split.copy()
+        for at, share in ((self.train, 0.8), (self.val, 0.2)):
+            order = (torch.rand(len(at)) + ~self.has_concepts[at]).argsort()
+            split[self.rows[at[order[int(share * MOST_HELD_ROWS) :]]].numpy()] = ""
+        return Feed(replace(self.data, split=split), self.backbone, self.frozen)
+
+    def run(self, x: Tensor) -> State:
         """A pass for training. On a GPU, photographs go through in bfloat16."""
-        backbone = backbone or self.backbone
+        backbone = self.backbone
         if self._are_photographs and backbone.takes_channels_last:
             x = x.contiguous(memory_format=torch.channels_last)
         if not (self._are_photographs and x.is_cuda and torch.cuda.is_bf16_supported(False)):
@@ -67,7 +85,8 @@ class Feed:
         """From here on, treat the backbone as it now is as fixed."""
         self.frozen = True
         self.backbone.eval()
-        vars(self).pop("_cached", None)
+        for name in ("_cached", "_mapped"):
+            vars(self).pop(name, None)
 
     def inputs(self, at: Tensor) -> Tensor:
         """Raw inputs on the device, cropped at random while the backbone is in training mode.
@@ -88,6 +107,11 @@ class Feed:
     def _are_photographs(self) -> bool:
         inputs = self.data.inputs
         return inputs.are_images and min(inputs.shape[1:]) >= SMALLEST_CROPPED
+
+    @cached_property
+    def _mapped(self) -> State | None:
+        few = len(self.rows) <= MOST_HELD_ROWS
+        return None if few else mapped_features(self.backbone, self.data.inputs, self.rows)
 
     @cached_property
     def _cached(self) -> State:

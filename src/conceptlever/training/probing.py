@@ -108,5 +108,6 @@ def choose_strength(model: ProbedModel, feed: Feed, folds: list[Fold], probes: l
 
 
 def fit_lever(model: ProbedModel, feed: Feed) -> None:
+    feed = feed.sample()
     folds = concept_folds(feed)
     choose_strength(model, feed, folds, fit_probe(model.probe, feed, folds))

@@ -144,6 +144,7 @@ def _statistics(data: ConceptData, rows: Tensor) -> tuple[Tensor, Tensor]:
 def _standardise(layer: Standardise, feed: Feed) -> None:
     """Fit the layer to a frozen backbone's features. Those of a trained one keep moving."""
     if feed.frozen:
+        feed = feed.sample()
         layer.fit(feed.features(feed.train)["z"])
 
 
