@@ -1,6 +1,7 @@
 """`smallest_flip`: answers known by hand, rounding, and what it accepts and refuses."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -171,6 +172,16 @@ def test_chunks_and_threads_do_not_change_the_result(target, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     monkeypatch.setattr(flip_module, "CHUNK_ENTRIES", 18 * 240)
     assert_same(smallest_flip(weight, bias, concepts, target), whole)
+
+
+@both_aims
+def test_several_python_threads_may_solve_at_once(target, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    problems = [head(classes, 30 + classes, 400) for classes in range(3, 11)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda inputs: smallest_flip(*inputs, target), problems))
+    for inputs, flip in zip(problems, together, strict=True):
+        assert_same(flip, smallest_flip(*inputs, target))
 
 
 @both_aims

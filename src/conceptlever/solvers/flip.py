@@ -117,18 +117,14 @@ def _settle(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> No
         if done.all():
             break
         if done.any():
-            left = ~done
-            problem, rows, anchor, logits = (
-                problem.rows(left),
-                rows[left],
-                anchor[left],
-                logits[left],
-            )
+            left = (~done).nonzero()[:, 0]
+            problem = problem.rows(left)
+            rows, anchor, logits = (x.index_select(0, left) for x in (rows, anchor, logits))
         proposal = solve(problem, anchor, logits, multiple * problem.cushion())
         delta, moved = _rounded(problem, proposal.delta)
         flipped, reached = _outcome(problem, anchor, problem.logits(moved))
         distance = problem.length(delta).masked_fill_(~flipped, math.inf)
-        flip.delta[rows] = delta.index_fill_(0, (~flipped).nonzero()[:, 0], 0)
+        flip.delta.index_copy_(0, rows, delta.index_fill_(0, (~flipped).nonzero()[:, 0], 0))
         flip.distance[rows], flip.reached[rows] = distance, flipped
         flip.lower_bound[rows] = _rounded_down(proposal.lower_bound, delta.dtype).minimum(distance)
         flip.target[rows[flipped]] = reached[flipped]

@@ -4,17 +4,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.solvers.flip_dual import INFEASIBLE, OPTIMAL, ROUNDING, STALLED, empty_dual
 from conceptlever.solvers.flip_problem import FlipProblem
-from conceptlever.solvers.flip_region import Region
+from conceptlever.solvers.flip_region import Region, aligned
 from conceptlever.solvers.flip_result import Proposal
 from conceptlever.solvers.flip_rows import Batch
 from conceptlever.solvers.flip_targeted import reach_targets
 from conceptlever.solvers.flip_untargeted import leave_anchors
 
 ROWS_PER_THREAD = 64  # fewer do not repay starting a thread
+VECTOR = 32  # the float32 numbers that a compiled loop takes at a time. It takes a remainder singly
 
 
 def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: float) -> Proposal:
@@ -28,10 +30,11 @@ def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: floa
         logits = torch.addmm(bias, concepts, weight.T)
     (n, k), anchor = concepts.shape, anchor.cpu().contiguous()
     lengths = weight.norm(dim=1)
+    directions = (weight / lengths.clamp(min=1e-300)[:, None]).float()
     batch = Batch(
         weight=weight.numpy(),
         lengths=lengths.numpy(),
-        directions=(weight / lengths.clamp(min=1e-300)[:, None]).float().numpy(),
+        directions=F.pad(directions, (0, -k % VECTOR)).numpy(),
         bias=bias.numpy(),
         concepts=concepts.numpy(),
         logits=_double(logits).numpy(),
@@ -52,7 +55,7 @@ def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: floa
         apart = distances_from(anchors, weight, problem.groups)
 
     def run(rows: np.ndarray) -> None:
-        region = Region(np.empty(k), np.empty(k), columns, starts)
+        region = Region(aligned(k), aligned(k), columns, starts)
         if problem.target is None:
             leave_anchors(batch, rows, region, empty_dual(1, k), apart.numpy(), slot.numpy())
         else:
@@ -61,7 +64,9 @@ def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: floa
     threads = min(torch.get_num_threads(), n // ROWS_PER_THREAD)
     if threads > 1:
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(run, np.array_split(np.arange(n), threads)))
+            # Several pieces each, as rows differ in cost and a thread may have to share its core.
+            pieces = min(8 * threads, n // ROWS_PER_THREAD)
+            list(pool.map(run, np.array_split(np.arange(n), pieces)))
     else:
         run(np.arange(n))
     answers = batch.delta, batch.lower_bound, batch.outcome == OPTIMAL, batch.outcome == INFEASIBLE

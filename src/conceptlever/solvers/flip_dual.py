@@ -11,7 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from conceptlever.solvers.flip_region import Region, assign, dot, project, reach, routine, tangent
+from conceptlever.solvers.flip_region import (
+    Region,
+    aligned,
+    allocating,
+    assign,
+    dot,
+    project,
+    reach,
+    routine,
+    tangent,
+)
 
 OPTIMAL, INFEASIBLE, STALLED = 0, 1, 2
 
@@ -31,8 +41,17 @@ class Dual(NamedTuple):
     scratch: ndarray  # 3 x K
 
 
+class System(NamedTuple):
+    """Room for Newton's equations on n constraints."""
+
+    hessian: ndarray  # n x n. It is read from its upper triangle, and its factor is kept below that
+    pivots: ndarray  # n
+    moving: ndarray  # n, bool: the unknowns to solve for
+    step: ndarray  # n
+
+
 def empty_dual(m: int, k: int) -> Dual:
-    return Dual(*(np.empty(shape) for shape in [(m, k), m, m, m, k, k, (3, k)]))
+    return Dual(*(aligned(*shape) for shape in [(m, k), [m], [m], [m], [k], [k], (3, k)]))
 
 
 @routine
@@ -42,7 +61,7 @@ def restart(dual: Dual) -> None:
     dual.delta.fill(0.0)
 
 
-@routine
+@allocating
 def maximise(dual: Dual, n: int, region: Region, size: float) -> tuple[int, float]:
     """Solve from where `dual` stands, and leave the change in `dual.delta`.
 
@@ -51,7 +70,7 @@ def maximise(dual: Dual, n: int, region: Region, size: float) -> tuple[int, floa
     Returns the outcome, and a lower bound on |δ| that holds whatever the outcome.
     """
     normals, needs, multipliers, gradient, _, delta, _ = dual
-    bound = 0.0
+    bound, system = 0.0, System(np.empty((n, n)), np.empty(n), np.empty(n, np.bool_), np.empty(n))
     for _step in range(200 + 50 * n):
         length = np.sqrt(dot(delta, delta))
         mass, doubt, worst, value = 0.0, 0.0, 0.0, 0.5 * length**2
@@ -67,7 +86,8 @@ def maximise(dual: Dual, n: int, region: Region, size: float) -> tuple[int, floa
         # With no feasible point μ grows without limit, so the test can wait until μ is large.
         if mass > 10 * length and _refutes(dual, n, region, mass, doubt):
             return INFEASIBLE, np.inf
-        if not _advance(dual, n, region, _newton_step(dual, n, region)):
+        _newton_step(dual, n, region, system)
+        if not _advance(dual, n, region, system.step):
             break
     return STALLED, bound
 
@@ -98,10 +118,10 @@ def _combine(normals: ndarray, factors: ndarray, n: int, out: ndarray) -> None:
 
 
 @routine
-def _newton_step(dual: Dual, n: int, region: Region) -> ndarray:
+def _newton_step(dual: Dual, n: int, region: Region, system: System) -> None:
     """Newton's step for the multipliers that are positive, or that it makes positive."""
     normals, _, multipliers, gradient, pull, _, scratch = dual
-    moving, hessian, step = np.empty(n, np.bool_), np.empty((n, n)), np.empty(n)
+    hessian, _, moving, step = system
     for i in range(n):
         moving[i] = multipliers[i] > 0 or gradient[i] > 0
         if moving[i]:
@@ -111,22 +131,18 @@ def _newton_step(dual: Dual, n: int, region: Region) -> ndarray:
                     hessian[j, i] = dot(scratch[0], normals[j])
     settled = False
     while not settled:
-        _solve(hessian, gradient, moving, step)
+        _solve(system, gradient)
         settled = True
         for i in range(n):
             if multipliers[i] == 0 and step[i] < 0:
                 moving[i] = settled = False
-    return step
 
 
 @routine
-def _solve(matrix: ndarray, right: ndarray, used: ndarray, out: ndarray) -> None:
-    """Solve the `used` rows and columns by Cholesky, and set the other unknowns to 0.
-
-    The matrix is read from its upper triangle, and its factor is kept below that.
-    """
+def _solve(system: System, right: ndarray) -> None:
+    """Solve for the moving unknowns by Cholesky, and set the others to 0."""
+    matrix, pivots, used, out = system
     n = len(out)
-    pivots = np.empty(n)
     for i in range(n):
         out[i] = 0.0
         if used[i]:

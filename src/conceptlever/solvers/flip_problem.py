@@ -32,12 +32,16 @@ class FlipProblem:
         return len(self.concepts)
 
     def rows(self, index: slice | Tensor) -> Self:
-        """The same problem for some of the rows."""
+        """The same problem for some of the rows, given by a slice or by their numbers."""
+
+        def take(tensor: Tensor) -> Tensor:
+            return tensor[index] if isinstance(index, slice) else tensor.index_select(0, index)
+
         return replace(
             self,
-            bias=self.bias if len(self.bias) == 1 else self.bias[index],
-            concepts=self.concepts[index],
-            target=None if self.target is None else self.target[index],
+            bias=self.bias if len(self.bias) == 1 else take(self.bias),
+            concepts=take(self.concepts),
+            target=None if self.target is None else take(self.target),
         )
 
     def logits(self, concepts: Tensor) -> Tensor:

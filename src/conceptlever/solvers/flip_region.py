@@ -4,16 +4,25 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+import torch
 from numba.extending import register_jitable
 from numpy import ndarray
 
 # Sums may be reordered, which lets them use vector instructions. Infinities keep their meaning.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
 # Numba's cache watches only a kernel's own file: after editing a routine in another file, delete
 # this folder's __pycache__.
 kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)
 # For what only kernels call. It needs no wrapper for Python, which saves much of the compile time.
-routine = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
+allocating = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
+# A routine that makes no array needs no reference counts, which are atomic and cost as much as a
+# short loop for every array in every argument.
+routine = register_jitable(no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
+
+
+def aligned(*shape: int) -> ndarray:
+    """Room for float64s that starts on a cache line, so that no vector load straddles two."""
+    return torch.empty(shape, dtype=torch.float64, device="cpu").numpy()
 
 
 class Region(NamedTuple):

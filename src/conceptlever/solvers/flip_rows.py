@@ -21,7 +21,7 @@ class Batch(NamedTuple):
 
     weight: ndarray  # C x K
     lengths: ndarray  # C: the norms of the weight's rows
-    directions: ndarray  # C x K, float32: the rows scaled to length 1
+    directions: ndarray  # float32: the rows scaled to length 1, and padded with zeros
     bias: ndarray  # N x C or 1 x C
     concepts: ndarray  # N x K
     logits: ndarray  # N x C

@@ -14,7 +14,6 @@ from conceptlever.solvers.flip_rows import (
     enter,
     extra_leads,
     keep,
-    largest,
 )
 
 NEW_RIVALS = 4  # how many of the classes that are ahead join the constraints at a time
@@ -26,7 +25,8 @@ def reach_targets(batch: Batch, rows: ndarray, region: Region, dual: Dual) -> No
     classes, k = batch.weight.shape
     rivals, spans = np.empty(classes, np.int64), np.empty(classes)
     ceiling, extra, seen = np.empty(classes), np.empty(classes), np.empty(k)
-    ahead, heading = np.empty(classes), np.empty(k, np.float32)
+    ahead, heading = np.empty(classes), np.zeros(batch.directions.shape[1], np.float32)
+    listed, leaders = np.empty(classes + 3, np.int64), np.empty(NEW_RIVALS, np.int64)
     for row in rows:
         target = batch.anchor[row]
         size = enter(batch, row, region)
@@ -47,13 +47,12 @@ def reach_targets(batch: Batch, rows: ndarray, region: Region, dual: Dual) -> No
                 outcome, bound = maximise(dual, n, region, size)
                 if outcome == INFEASIBLE:
                     break
-                if not _scan(batch, row, dual.delta, extra, seen, heading, ceiling, ahead):
+                count = _scan(batch, row, dual.delta, extra, seen, heading, ceiling, ahead, listed)
+                found = _leaders(ahead, listed[:count], leaders)
+                if not found:
                     break
-                for _ in range(NEW_RIVALS):
-                    c = largest(ahead)
-                    if ahead[c] < 0:
-                        break
-                    ahead[c] = ceiling[c] = -np.inf
+                for c in leaders[:found]:
+                    ceiling[c] = -np.inf
                     span = constrain(batch, row, target, c, extra[c], region, dual, n)
                     if span > 0:
                         rivals[n], spans[n] = c, span
@@ -83,8 +82,11 @@ def _scan(
     heading: ndarray,
     ceiling: ndarray,
     ahead: ndarray,
-) -> bool:
-    """Whether any class may, after `delta`, be within `extra` of the target. `ahead` says how far.
+    listed: ndarray,
+) -> int:
+    """Set `ahead` to how far each class, with its `extra`, may lead the target after `delta`.
+
+    Returns a count: the classes that are not behind are among so many at the start of `listed`.
 
     `ceiling` holds upper bounds on the logits after the change `seen`; both move on to `delta`.
     By Cauchy-Schwarz a logit rises by at most |w| times the way gone, which spares most products.
@@ -99,13 +101,51 @@ def _scan(
         heading[j] = scale * delta[j]
     way, error = np.sqrt(way), 1e-7 * (len(delta) + 2)
     top = logits[batch.anchor[row]] + dot(batch.weight[batch.anchor[row]], delta)
-    found = False
     for c in range(len(ceiling)):
         ceiling[c] += lengths[c] * way
-        if way > 0 and ceiling[c] + extra[c] >= top:
-            ceiling[c] = logits[c] + lengths[c] * length * (dot(directions[c], heading) + error)
         ahead[c] = ceiling[c] + extra[c] - top
-        found |= ahead[c] >= 0
+    count = 0
+    for c in range(len(ceiling)):  # without a branch, which could not be predicted
+        listed[count] = c
+        count += ahead[c] >= 0
+    listed[count : count + 3].fill(listed[max(count - 1, 0)])  # fills up the last four
+    for i in range(0, count if way > 0 else 0, 4):
+        four = listed[i], listed[i + 1], listed[i + 2], listed[i + 3]
+        cosines = _four_dots(directions, four, heading)
+        for j in range(4):
+            c = four[j]
+            ceiling[c] = logits[c] + lengths[c] * length * (cosines[j] + error)
+            ahead[c] = ceiling[c] + extra[c] - top
+    return count
+
+
+@routine
+def _four_dots(matrix: ndarray, rows: tuple[int, ...], vector: ndarray) -> tuple[float, ...]:
+    """Four rows at a time share the loads of `vector`, and their sums do not wait on each other."""
+    a, b, c, d = matrix[rows[0]], matrix[rows[1]], matrix[rows[2]], matrix[rows[3]]
+    first = second = third = fourth = vector.dtype.type(0)
+    for j in range(len(vector)):
+        first += a[j] * vector[j]
+        second += b[j] * vector[j]
+        third += c[j] * vector[j]
+        fourth += d[j] * vector[j]
+    return first, second, third, fourth
+
+
+@routine
+def _leaders(ahead: ndarray, classes: ndarray, out: ndarray) -> int:
+    """Put the classes that are furthest ahead, or level, into `out`. Returns how many it holds."""
+    found, least = 0, 0.0
+    for c in classes:
+        if ahead[c] >= least:
+            found = min(found + 1, len(out))
+            place = found - 1
+            while place and ahead[out[place - 1]] < ahead[c]:
+                out[place] = out[place - 1]
+                place -= 1
+            out[place] = c
+            if found == len(out):
+                least = ahead[out[-1]]
     return found
 
 
