@@ -29,15 +29,16 @@ TERMS = {
         "Concept distance, median",
         "L2 over concept probabilities",
         "exact",
-        "The smallest change of the concepts, within 0 to 1, that flips a correct prediction. "
-        "Only for models whose head takes concepts.",
+        "The smallest change of the concepts, within 0 to 1, that flips a correct prediction, "
+        "over the rows that have one. Only for models whose head takes concepts.",
     ),
     "attackability": Term(
         "Attackability, mean",
         "1 / concept distance",
         "exact",
         "The mean of 1 / concept distance over correct predictions; a row that cannot be flipped "
-        "counts as 0. The few rows that lie next to a boundary dominate it.",
+        "counts as 0. The few rows that lie next to a boundary dominate it, so its interval is "
+        "rough.",
     ),
     "targeted_distance_median": Term(
         "Distance to a chosen class, median",
@@ -104,7 +105,7 @@ def _add_distances(section: Section, trial: Trial, accuracy: float) -> Flip | No
     found, concepts = flip.distance.isfinite(), trial.model.read(trial.state)
     scores, classes = robustness.attackability(flip.distance), len(trial.model.classes)
     median = section.figures["concept_distance_median"] = median_of(flip.distance[found])
-    section.figures["attackability"] = mean_of(scores)
+    section.figures["attackability"] = mean_of(scores, bounds=(0, math.inf))
     budgets = torch.linspace(0, float(flip.distance.nan_to_num(0, 0).max()), BUDGETS)
     section.details["concept_distance"] = {
         "rows": trial.rows,
@@ -120,11 +121,14 @@ def _add_distances(section: Section, trial: Trial, accuracy: float) -> Flip | No
     aimed = trial.sample(NONLINEAR_ROWS // 2) if head is None else trial
     if (targeted := concept_distance(aimed.model, aimed.state, _other_classes(aimed))) is not None:
         section.figures["targeted_distance_median"] = median_of(targeted.distance[targeted.reached])
-    if head is None:
+    unproven = any(
+        f is not None and (f.status == Status.STEP_LIMIT).any() for f in (flip, targeted)
+    )
+    if head is None or unproven:
         section.bounds["concept_distance_median"] = "upper bound"
         section.bounds["targeted_distance_median"] = "upper bound"
         section.bounds["attackability"] = "lower bound"
-    else:
+    if head is not None:
         add_class_matrix(section, trial, flip)
     if median.value is not None:
         which = "that the search flipped" if head is None else "that can be flipped"

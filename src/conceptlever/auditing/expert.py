@@ -8,6 +8,7 @@ from torch import Tensor
 from conceptlever.auditing import questions, readings
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.section import Finding, Section, Trial
+from conceptlever.measure.corrections import count_for
 from conceptlever.measure.estimates import gain_in_share, jackknifed, mean_of, share_of
 from conceptlever.measure.policies import SHARES, Interview, interview
 from conceptlever.measure.scores import gap_closed, intervenability
@@ -46,7 +47,8 @@ TERMS = {
         "Intervenability",
         "nats",
         "exact",
-        "The mean fall in cross-entropy when a random half of the concepts is corrected.",
+        "The mean fall in cross-entropy when a random half of the labelled concepts, rounded down, "
+        "is corrected.",
     ),
     **questions.TERMS,
     **readings.TERMS,
@@ -57,7 +59,8 @@ def audit_corrections(trial: Trial) -> Section:
     section = Section({"accuracy": share_of(trial.correct)})
     section.findings += _accuracy_findings(trial)
     readings.add_class_scores(section, trial)
-    labelled = trial.model.concept_set.known(trial.truth).any(1)
+    known = trial.model.concept_set.known(trial.truth)
+    labelled = known.any(1)
     if not labelled.all():
         section.findings.append(
             Finding(
@@ -77,16 +80,16 @@ def audit_corrections(trial: Trial) -> Section:
         "corrected_accuracy": share_of(right[-1]),
         "correction_gain": gain_in_share(trial.correct, right[-1]),
         "correction_area": mean_of(torch.trapezoid(right.T.float(), shares), bounds=(0, 1)),
-        "intervenability": mean_of(
-            intervenability(trial.logits, logits[SHARES.index(0.5)], trial.labels)
-        ),
     }
+    if count_for(known, 0.5).any():
+        falls = intervenability(trial.logits, logits[SHARES.index(0.5)], trial.labels)
+        section.figures["intervenability"] = mean_of(falls)
     section.details["correction_curve"] = questions.points(right)
-    section.findings.append(_lever_finding(trial.correct, right[-1]))
+    section.findings.append(_lever_finding(trial.correct, right[-1], known))
     _add_ceiling(section, trial, right[-1])
     readings.add_corrected_calibration(section, trial, logits[-1])
     worth = questions.add_policies(section, trial, right)
-    readings.add_concept_quality(section, trial, worth)
+    readings.add_concept_quality(section, trial.subset(labelled), worth)
     return section
 
 
@@ -123,13 +126,16 @@ def _accuracy_findings(trial: Trial) -> list[Finding]:
     return [Finding("no-better-than-guessing", "serious", text, advice)]
 
 
-def _lever_finding(before: Tensor, after: Tensor) -> Finding:
+def _lever_finding(before: Tensor, after: Tensor, known: Tensor) -> Finding:
+    """Judged on rows with concept labels, as no lever could mend the others."""
+    before, after, known = (part[known.any(1)] for part in (before, after, known))
     gain = gain_in_share(before, after)
     errors, mended = int((~before).sum()), int((after & ~before).sum())
     broken = int((before & ~after).sum())
     evidence = (
-        f"with all concepts corrected, accuracy goes from {before.float().mean():.1%} to "
-        f"{after.float().mean():.1%} ({mended} of {errors} errors mended, {broken} new ones)."
+        f"with all labelled concepts corrected, accuracy on {len(before)} rows goes from "
+        f"{before.float().mean():.1%} to {after.float().mean():.1%} ({mended} of {errors} errors "
+        f"mended, {broken} new ones)."
     )
     advice = "Do not let experts rely on it. Check the concept labels, and tune the model."
     if (gain.low or 0) > 0:
@@ -137,6 +143,9 @@ def _lever_finding(before: Tensor, after: Tensor) -> Finding:
     if (gain.high or 0) < 0:
         text = f"The lever is dead, and does harm: {evidence}"
         return Finding("lever-reversed", "serious", text, advice)
+    if errors >= 10 and (share := known[~before].float().mean()) < 0.5:
+        text = f"Too few concepts of the wrong rows ({share:.0%}) have labels to tell: {evidence}"
+        return Finding("lever-unproven", "note", text, "Label more concepts of the test rows.")
     if errors >= 10 and mended - broken <= errors / 10:
         return Finding("lever-dead", "serious", f"The lever is dead: {evidence}", advice)
     text = f"The test rows are too few to show whether corrections help: {evidence}"

@@ -1,5 +1,7 @@
 """Checks 2 to 7: signs that an input attack was fooled, and makes a model look too robust."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
@@ -25,7 +27,8 @@ def add_checks(section: Section, attacked: Attacked) -> None:
         _check_scale(section, sample)
     if len(flipped):
         _check_examples(section, flipped)
-    if relation := section.details.get("distance_relation"):
+    # Any other head has no bound that an attack could contradict.
+    if (relation := section.details.get("distance_relation")) and relation["concepts_alone"]:
         _check_order(section, relation, attacked)
 
 
@@ -55,7 +58,7 @@ def _check_examples(section: Section, attacked: Attacked) -> None:
     changed, model = attacked.change.changed, attacked.trial.model
     logits = torch.cat([logits_of(model, part) for part in changed.chunk(4)])
     length = torch.linalg.vector_norm(attacked.change.delta.flatten(1), attacked.norm, dim=1)
-    low, high = attacked.bounds
+    low, high = attacked.x.new_tensor(attacked.bounds)  # rounded as the attack had them
     holds = (
         (logits.argmax(1) != attacked.trial.labels).cpu()
         & torch.isclose(length, attacked.distance, rtol=ROUNDING, atol=0)
@@ -69,9 +72,8 @@ def _check_examples(section: Section, attacked: Attacked) -> None:
 
 
 def _check_order(section: Section, relation: dict, attacked: Attacked) -> None:
-    pairs = [(relation["concept_lower_bound"], relation["concept_distance"])]
-    if relation["concepts_alone"]:
-        pairs.append((relation["concept_distance"], relation["concept_change"]))
+    rising = ("concept_lower_bound", "concept_distance", "concept_change")
+    pairs = list(pairwise(relation[key] for key in rising))
     if relation["certified"] is not None:
         length = attacked.correct().change.delta.flatten(1).norm(dim=1)
         pairs.append((relation["certified"], length.where(length > 0, torch.inf)))

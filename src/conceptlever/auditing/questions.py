@@ -8,12 +8,14 @@ from torch import Tensor
 
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.section import Finding, Section, Trial
+from conceptlever.measure.corrections import count_for
 from conceptlever.measure.estimates import gain_in_share, share_of
 from conceptlever.measure.policies import SHARES, Interview, interview, true_class_after_each
 
 ERROR_RATE = 0.1
 # Ranking tries every answer on every row; this caps their product, over all rankings.
 ANSWER_TRIALS = 150_000
+MOST_RANKINGS = 3
 
 TERMS = {
     "fallible_accuracy": Term(
@@ -40,7 +42,9 @@ def add_policies(section: Section, trial: Trial, at_random: Tensor) -> Tensor:
     """
     answers = len(trial.model.concept_set.answers)
     at = torch.randperm(len(trial.rows))[: max(200, ANSWER_TRIALS // (2 * answers))].sort().values
-    sample, rankings = trial.subset(at), max(1, ANSWER_TRIALS // (len(at) * answers))
+    rankings = min(max(1, ANSWER_TRIALS // (len(at) * answers)), MOST_RANKINGS)
+    sample = trial.subset(at)
+    known = sample.model.concept_set.known(sample.truth)
 
     def right(rows: Trial, plan: Interview) -> Tensor:
         logits = interview(rows.model, rows.state, rows.truth, rows.labels, plan)
@@ -51,7 +55,7 @@ def add_policies(section: Section, trial: Trial, at_random: Tensor) -> Tensor:
         curves[policy] = right(sample, Interview(policy, rankings=rankings))
     curves["fallible"] = right(sample, Interview(error_rate=ERROR_RATE))
     section.details["policy_curves"] = {name: points(hits) for name, hits in curves.items()}
-    section.findings += _order_findings(curves)
+    section.findings += _order_findings(curves, known)
 
     (fallible,) = right(trial, Interview(error_rate=ERROR_RATE, shares=(1.0,)))
     section.figures["fallible_accuracy"] = share_of(fallible)
@@ -65,24 +69,27 @@ def add_policies(section: Section, trial: Trial, at_random: Tensor) -> Tensor:
 
     after = true_class_after_each(sample.model, sample.state, sample.truth, sample.labels).exp()
     rise = after - sample.logits.softmax(1).gather(1, sample.labels[:, None])
-    return rise.where(sample.model.concept_set.known(sample.truth), torch.nan).nanmean(0)
+    return rise.where(known, torch.nan).nanmean(0)
 
 
-def _order_findings(curves: dict[str, Tensor]) -> list[Finding]:
+def _order_findings(curves: dict[str, Tensor], known: Tensor) -> list[Finding]:
     half = curves["random"][SHARES.index(0.5)]
     if (gain_in_share(curves["random"][0], half).low or 0) <= 0:
         return []
+    # Of few concepts, a smaller share may round to as many questions.
+    asked = {share: count_for(known, share).sum() for share in SHARES}
     matches = [
         (share, policy)
         for policy in ("expected-change", "uncertainty")
         for share, hits in zip(SHARES, curves[policy], strict=True)
-        if share < 0.5 and hits.sum() >= half.sum()
+        if asked[share] < asked[0.5] and hits.sum() >= half.sum()
     ]
     if not matches:
         return []
     share, policy = min(matches)
     text = (
-        f"Asking by {policy.replace('-', ' ')} saves work: on {len(half)} test rows, {share:.0%} "
-        f"of the concepts gave the {half.float().mean():.1%} that a random half gives."
+        f"Asking by {policy.replace('-', ' ')} may save work: on {len(half)} test rows, "
+        f"{share:.0%} of the concepts reached the {half.float().mean():.1%} that a random half "
+        "gives. That is the best case on these rows, so expect somewhat less on others."
     )
     return [Finding("order-of-questions", "note", text)]

@@ -17,7 +17,10 @@ from conceptlever.measure.scores import Calibration, ClassRanking, brier
 MEAN = "The mean over concepts that vary on the test rows."
 TERMS = {
     "auroc": Term(
-        "AUROC", "0 to 1", "exact", "Each class against the rest, weighted by frequency."
+        "AUROC",
+        "0 to 1",
+        "exact",
+        "Each class against the rest, weighted by frequency; of two classes, the second alone.",
     ),
     "aupr": Term("AUPR", "0 to 1", "exact", "Average precision, likewise."),
     "brier": Term("Brier score", "squared error", "exact", "Of the class probabilities."),
@@ -45,7 +48,7 @@ def add_class_scores(section: Section, trial: Trial) -> None:
     section.figures |= {
         "auroc": jackknifed(lambda rows: ranking.means(rows)[0], labels),
         "aupr": jackknifed(lambda rows: ranking.means(rows)[1], labels),
-        "brier": mean_of(brier(logits.softmax(1), labels), bounds=(0, 2)),
+        "brier": mean_of(brier(logits.softmax(1), labels), (0, 1 if logits.shape[1] == 2 else 2)),
         "calibration_error": jackknifed(
             lambda rows: Calibration.of_classes(logits[rows], labels[rows]).error, labels
         ),

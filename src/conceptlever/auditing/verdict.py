@@ -26,7 +26,7 @@ def _gain(entry: Entry) -> str:
     text = f"It is right on {entry['accuracy']:.1%} of the test rows"
     if entry["corrected_accuracy"] is None:
         return f"{text}; corrections could not be tried, as those rows have no concept labels."
-    text += f", and on {entry['corrected_accuracy']:.1%} once an expert has corrected its concepts"
+    text += f", and on {entry['corrected_accuracy']:.1%} once their labelled concepts are corrected"
     gain = entry["figures"]["correction_gain"]
     return (
         f"{text}, a difference within chance." if gain["low"] <= 0 <= gain["high"] else f"{text}."
@@ -38,15 +38,17 @@ def _exposure(entry: Entry) -> list[str]:
     if entry["wrong_answers_median"] is not None:
         count = _counted(math.ceil(entry["wrong_answers_median"]), "wrong answer")
         sentences.append(
-            f"Someone who can edit concepts can flip {entry['flippable_share']:.0%} of its correct "
-            f"predictions, half of those with no more than {count}."
+            f"Someone who can edit concepts can flip {entry['flippable_share']:.1%} of the "
+            f"{entry['figures']['flippable_share']['n']} correct predictions tried, half of those "
+            f"with no more than {count}."
         )
     elif entry["flippable_share"] is not None:
         sentences.append("The search found no wrong answers that flip it, which is no proof.")
     if attack := entry["input_attack"]:
         sentences.append(
             f"Someone who can change the input by {attack['epsilon']:.3g} ({attack['norm']}) "
-            f"brings accuracy to {entry['robust_accuracy']:.0%} or less."
+            f"brings accuracy on {entry['figures']['robust_accuracy']['n']} rows to "
+            f"{entry['robust_accuracy']:.1%} or less."
         )
     else:
         sentences.append("Attacks on its input were not measured.")

@@ -29,10 +29,14 @@ def random_order(concepts: ConceptSet, truth: Tensor) -> Tensor:
     return (torch.rand(known.shape).to(truth.device) + ~known).argsort(1).argsort(1)
 
 
+def count_for(known: Tensor, share: float) -> Tensor:
+    """How many questions (N x 1) make that share of each row's `known` ones, rounded down."""
+    return (known.sum(1, keepdim=True) * share + 1e-4).floor()
+
+
 def revealed(concepts: ConceptSet, truth: Tensor, order: Tensor, share: float) -> Tensor:
     """The edits that set the first `share` of each row's labelled concepts, rounded down."""
-    count = (concepts.known(truth).sum(1, keepdim=True) * share + 1e-4).floor()
-    return concepts.reveal(truth, order < count)
+    return concepts.reveal(truth, order < count_for(concepts.known(truth), share))
 
 
 def mistaken(concepts: ConceptSet, truth: Tensor, rate: float | Tensor) -> Tensor:

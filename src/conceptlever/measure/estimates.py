@@ -45,8 +45,8 @@ def gain_in_share(before: Tensor, after: Tensor) -> Estimate:
 
 
 def mean_of(values: Tensor, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Estimate:
-    """The mean, with Student's interval."""
-    if (n := len(values)) < 2:
+    """The mean, with Student's interval. Values that are all alike give none."""
+    if (n := len(values)) < 2 or values.min() == values.max():
         return Estimate(float(values[0]) if n else None, n=n)
     mean = float(values.double().mean())
     reach = float(stats.t.ppf(0.975, n - 1) * values.double().std() / math.sqrt(n))

@@ -40,13 +40,14 @@ def head_figures(model: LeverModel, state: State, labels: Tensor, truth: Tensor)
         "pinv": norm_figures(robustness.pinv_norms(*head, concepts, labels), concepts),
     }
     figures = {f"{name}_{k}": v for name, part in by_attack.items() for k, v in part.items()}
+    mean = figures["single_nearest"]
     return {
         "rows": len(labels),
         "accuracy": float(right.double().mean()),
         "accuracy_true_concepts": float((corrected == labels).double().mean()),
         "concept_mse": spread_of(robustness.concept_mse(concepts, truth)).mean,
         **{f"attackability_{key}": value for key, value in spread.items() if key != "n"},
-        "inverse_mean_norm": 1 / ((figures["single_nearest"] or torch.inf) + robustness.STABILISER),
+        "inverse_mean_norm": None if mean is None else 1 / (mean + robustness.STABILISER),
         **figures,
         "single_all_targets_median": spread_of(norms).median,
         "single_all_targets_unmerged": spread_of(norms[~apart.merged[labels]]).mean,

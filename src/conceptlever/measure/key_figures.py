@@ -64,13 +64,17 @@ def key_figures(
     model: LeverModel, data: ConceptData, split: str, norm: float
 ) -> dict[str, Estimate]:
     outcome = outcome_of(model, data, split, norm)
+    # Rows never flipped stay in as infinite. Without them the median would be no upper bound.
+    in_inputs = median_of(outcome.input_distance)
     return {
         "accuracy": share_of(outcome.right),
         "corrected_accuracy": share_of(outcome.right_corrected),
         "concept_distance": median_of(
             outcome.concept_distance[outcome.concept_distance < math.inf]
         ),
-        "input_distance": median_of(outcome.input_distance[outcome.input_distance < math.inf]),
+        "input_distance": Estimate(None, n=in_inputs.n)
+        if in_inputs.value == math.inf
+        else in_inputs,
     }
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from conceptlever.concepts import ConceptSet
 from conceptlever.errors import LeverError, unknown_name
-from conceptlever.measure.corrections import logits_after_each, mistaken
+from conceptlever.measure.corrections import count_for, logits_after_each, mistaken
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, chunks, take
 from conceptlever.progress import track
@@ -83,7 +83,7 @@ def _ask(
     asked, now, logits = torch.zeros_like(sizes, dtype=torch.bool), state, model.decide(state)
     rankings, curve = 0 if plan.policy == "random" else plan.rankings, []
     for share in plan.shares:
-        count = ((sizes > 0).sum(1, keepdim=True) * share + 1e-4).floor()
+        count = count_for(sizes > 0, share)
         if (count > asked.sum(1, keepdim=True)).any():
             if rankings > 0 and share < 1:
                 scores = (_worth(model, now, answers, labels, plan.policy) * known) @ members
