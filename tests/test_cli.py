@@ -79,6 +79,42 @@ def test_a_users_network_from_attach_to_predict(run, fruit):
     assert table[["p(0)", "p(1)", "p(2)"]].to_numpy() == pytest.approx(expected.numpy(), abs=1e-4)
 
 
+@pytest.fixture
+def aged(run, tmp_path):
+    rows = (f"{k * 1.5},{k % 2},{('<=30', '>30')[k % 2]}" for k in range(20))
+    (tmp_path / "aged.csv").write_text("\n".join(["x,label,age", *rows]))
+    run("train aged.csv --epochs 1 --out m")
+
+
+def test_a_value_that_is_set_may_hold_an_equals_sign(run, aged):
+    table = pd.read_csv(io.StringIO(run("predict m aged.csv --set age=<=30").out))
+    assert set(table["age=>30"]) == {0}
+
+
+def test_inputs_alone_can_be_read_with_options(run, aged, tmp_path):
+    (tmp_path / "new.csv").write_text("x,remark\n1.5,a\n3,b\n")
+    assert run("predict m new.csv --ignore remark").out == run("predict m new.csv").out
+    assert "does not apply" in run("predict m new.csv --species 3", status=2).err
+
+
+def test_a_model_may_be_called_digits(run):
+    run("train digits --backbone mlp --epochs 1 --out digits")
+    assert len(run("predict digits digits").out.splitlines()) == 1 + 1797
+
+
+def test_of_several_processes_only_the_first_writes(run, aged, tmp_path, monkeypatch):
+    (tmp_path / "p.csv").write_text("kept")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, status in (("0", 2), ("1", 0)):
+        monkeypatch.setenv("RANK", rank)
+        run("predict m aged.csv --out p.csv", status)
+    assert (tmp_path / "p.csv").read_text() == "kept"
+
+
+def script(code):
+    return lambda folder: (folder / "net.py").write_text(code)
+
+
 def spoil_image(folder):
     (folder / "7.png").write_bytes(b"not an image")
 
@@ -104,6 +140,12 @@ def spoil_number(folder):
         (f"{ATTACH} --layer 1 --mean 0.5", None, "--std"),
         ("attach digits --network toys:nothing --layer 1 --out m", None, "nothing"),
         ("attach digits --network timm:resnet18 --layer 1 --out m", None, "--weights"),
+        (f"{ATTACH} --mean 0 --std 0", None, "above 0"),
+        ("train fruit.csv --label kind --out fruit.csv/m", None, "not a folder that you may write"),
+        (f"train digits --out {'m' * 300}", None, "too long"),
+        ("attach digits --network net.py --out m", None, "file.py:factory"),
+        ("attach digits --network net.py:bild --out m", script("build = 1"), "Nearest: 'build'"),
+        ("attach digits --network net.py:build --out m", script("raise SystemExit"), "SystemExit"),
         ("audit nowhere --data digits --out report", None, "nowhere"),
         ("predict cbm fruit.csv --set rund=yes --out p.csv", None, "'round'"),
         ("predict cbm fruit.csv --set round --out p.csv", None, "concept=value"),

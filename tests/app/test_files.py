@@ -137,3 +137,12 @@ def test_an_attacked_image_comes_with_its_heat_map(serve, squares):
     assert [(o["before"], o["after"]) for o in found["outcomes"]] == [("hot", "cold")]
     assert moved.max() == pytest.approx(255 * found["largest"], abs=1)
     assert moved.flat[heat.sum(2).argmax()] >= 0.9 * moved.max()
+
+
+def test_a_concept_called_input_is_exported_and_read_back(serve, tmp_path):
+    x = torch.arange(20.0)[:, None]
+    data = cl.ConceptData.from_tensors(x, x[:, 0] % 2, x % 2, concept_names=["Input"])
+    client = serve(cl.train(data, epochs=1), data)
+    client.edit(client.id(4), {"Input": "yes"})
+    (path := tmp_path / "edits.csv").write_bytes(client.get("/api/corrections.csv").content)
+    assert (read_edits(path, data.concept_set, data.inputs) == 1).nonzero().tolist() == [[4, 0]]

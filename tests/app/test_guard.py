@@ -72,4 +72,4 @@ def test_the_command_explains_a_taken_port_and_a_missing_extra(capsys, monkeypat
         assert "another --port" in capsys.readouterr().err
         monkeypatch.setattr(serving, "find_spec", lambda name: None)
         assert main(command) == 2
-        assert "'.[app]'" in capsys.readouterr().err
+        assert '".[app]"' in capsys.readouterr().err

@@ -162,3 +162,10 @@ def test_a_table_of_samples_beside_class_folders_is_read_as_a_table(tmp_path):
         {"t.csv": "path,label,c\nb/1.png,b,1\na/1.png,a,0\n"},
     )
     assert load_data(tmp_path).inputs.names == ("b/1.png", "a/1.png")
+
+
+def test_files_of_an_unknown_type_in_a_class_folder_are_counted(tmp_path):
+    make(tmp_path, ["a/1.png", "a/deep/2.png", "b/1.png"])
+    for name in ("b/2.heic", "b/.DS_Store"):
+        (tmp_path / name).write_bytes(b"")
+    assert "Left out 1 files of no known image type" in load_data(tmp_path).notes[1]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -119,3 +120,12 @@ def test_corrections_replace_only_the_concepts_that_they_set():
     torch.testing.assert_close(fixed.concepts, expected, equal_nan=True)
     torch.testing.assert_close(data.concepts, labels, equal_nan=True)
     assert fixed.notes == ("Corrections replace 2 concept labels in 2 rows.",)
+
+
+def test_shuffled_data_frames_are_read_by_position():
+    frame = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0], "y": [0, 1]}, index=[7, 0])
+    data = cl.ConceptData.from_tensors(frame[["a", "b"]], frame["y"], frame[["y"]])
+    assert data.inputs.take(torch.arange(2)).tolist() == [[1, 3], [2, 4]]
+    assert (data.labels.tolist(), data.concepts.tolist()) == ([0, 1], [[0], [1]])
+    with pytest.raises(cl.LeverError, match="labels must be an array of numbers"):
+        cl.ConceptData.from_tensors(frame[["a"]], ["cat", "dog"], frame[["y"]])

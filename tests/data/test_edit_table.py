@@ -1,9 +1,11 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from conceptlever import LeverError
+from conceptlever.concepts import ConceptSet
 from conceptlever.data.edit_table import read_edits
 from conceptlever.data.inputs import TensorInputs
 
@@ -42,3 +44,14 @@ def test_each_spelling_gives_the_same_edits(tmp_path, data, text):
 def test_bad_tables_name_their_cause(tmp_path, data, text, message):
     with pytest.raises(LeverError, match=message):
         read(tmp_path, data, text)
+
+
+def test_a_concept_and_one_of_its_values_are_not_both_columns(tmp_path, data):
+    with pytest.raises(LeverError, match="two columns, 'colour' and 'colour=red'"):
+        read(tmp_path, data, "colour,colour=red\nred,\n,1\n,\n")
+
+
+def test_names_that_differ_only_in_case_are_told_apart(tmp_path):
+    data = SimpleNamespace(concept_set=ConceptSet.from_columns(["t", "T"]))
+    edits = read(tmp_path, data, "input,t\nrow 0,1\n")
+    torch.testing.assert_close(edits[0], torch.tensor([1, NAN]), equal_nan=True)

@@ -2,6 +2,7 @@ import csv
 import multiprocessing
 import os
 import signal
+import socket
 from types import SimpleNamespace
 
 import numpy as np
@@ -209,3 +210,26 @@ def test_a_mistake_is_named(tiny, photos, tmp_path, monkeypatch, changes, messag
 def test_a_phrase_list_as_people_save_it(tmp_path):
     (tmp_path / "p.txt").write_bytes("\ufeff# birds\r\n red,  round \r\n\r\nblue\u00a0sky".encode())
     assert read_phrases(tmp_path / "p.txt") == ["red, round", "blue sky"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA does not survive a fork")
+def test_two_processes_write_the_table_of_one(tiny, photos, tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+
+    def work(rank):
+        os.environ.update(RANK=rank, WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
+        torch.set_num_threads(1)
+        label(photos, PHRASES, tmp_path / f"{rank}.csv", model=tiny())
+
+    label(photos, PHRASES, tmp_path / "alone.csv", model=tiny())
+    monkeypatch.setenv("CONCEPTLEVER_CACHE", str(tmp_path / "empty"))
+    fork = multiprocessing.get_context("fork")
+    processes = [fork.Process(target=work, args=[rank], daemon=True) for rank in "01"]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(120)
+    assert [process.exitcode for process in processes] == [0, 0]
+    assert (tmp_path / "0.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
+    assert not (tmp_path / "1.csv").exists()

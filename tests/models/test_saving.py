@@ -111,3 +111,18 @@ def test_a_weights_file_runs_no_code(tmp_path):
 def test_a_checkpoint_gives_its_state_dict(tmp_path):
     torch.save({"epoch": 3, "state_dict": {"w": torch.ones(1)}}, tmp_path / "last.ckpt")
     assert list(read_weights(tmp_path / "last.ckpt")) == ["w"]
+
+
+@pytest.mark.parametrize("content", [b"", b"hello", b"a,b\n1,2\n"])
+def test_a_file_that_holds_no_weights_is_refused(tmp_path, content):
+    (tmp_path / "net.pt").write_bytes(content)
+    with pytest.raises(cl.LeverError, match="is damaged"):
+        read_weights(tmp_path / "net.pt")
+
+
+@pytest.mark.parametrize(
+    ("normalise", "cause"), [(([0] * 3, [1] * 3), "3 means"), (([0], [-1]), "negative")]
+)
+def test_statistics_that_do_not_fit_are_not_replaced(data, normalise, cause):
+    with pytest.raises(cl.LeverError, match=cause):
+        cl.attach(blank_network(), "1", data, normalise=normalise)

@@ -10,7 +10,7 @@ from conceptlever.app.store import Key, Store
 from conceptlever.app.uploads import UploadedImage
 from conceptlever.concepts import ConceptSet
 from conceptlever.data.csv_text import csv_text
-from conceptlever.data.edit_table import KEY
+from conceptlever.data.edit_table import KEY, key_title
 from conceptlever.errors import LeverError, listed, unknown_name
 
 
@@ -102,7 +102,7 @@ class Corrections:
         used = {c for answers in rows.values() for c, value in answers.items() if value is not None}
         columns = [concept.name for concept in self._concepts if concept.name in used]
         lines = ([name, *map(answers.get, columns)] for name, answers in rows.items())
-        return csv_text([[KEY, *columns], *lines]) if rows else None
+        return csv_text([[key_title(self._concepts), *columns], *lines]) if rows else None
 
 
 def sets_any(answers: Answers) -> bool:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from conceptlever.app.messages import InputKind, Upload
-from conceptlever.data.images import Images, pixels_of
+from conceptlever.data.images import UNREADABLE, Images, decoded
 from conceptlever.data.inputs import Inputs, TensorInputs, TextInputs
 from conceptlever.data.schema import Schema
 from conceptlever.errors import LeverError
@@ -35,13 +35,10 @@ class UploadedImage(Images):
     def _read(self, row: int) -> np.ndarray:
         try:
             with Image.open(io.BytesIO(self.content), formats=FORMATS) as image:
-                if (pixels := image.width * image.height) > MOST_PIXELS:
-                    raise ValueError(f"it has {pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
-                image.draft(None, (2 * max(self.size),) * 2)
-                return pixels_of(ImageOps.exif_transpose(image) or image, self.shape)
+                return decoded(image, self.shape, MOST_PIXELS)
         except Image.UnidentifiedImageError as error:
             raise LeverError("This file is not a JPEG, PNG, TIFF, WebP, BMP or GIF.") from error
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except UNREADABLE as error:
             raise LeverError(f"Cannot read this image: {error}.") from error
 
 

@@ -1,6 +1,7 @@
 """The `conceptlever` command. Commands import torch only when they run, so `--help` is quick."""
 
 import io
+import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -58,7 +59,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Of several processes, only the first speaks.
         with showing_progress() if is_first() else redirect_stdout(io.StringIO()):
             return app(arguments, exit_on_error=False, print_error=False) or 0
-    except (LeverError, CycloptsError) as error:
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would else fail again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (LeverError, CycloptsError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     finally:

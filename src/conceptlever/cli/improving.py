@@ -4,14 +4,13 @@ from pathlib import Path
 
 import conceptlever as cl
 from conceptlever.cli.building import DEFAULT_SPECTRA_OPTIONS, Out, SpectraOptions, write_model
+from conceptlever.cli.networks import Network, load_model
 from conceptlever.cli.options import (
     DEFAULT_DATA_OPTIONS,
     Data,
     DataOptions,
-    Network,
     Overwrite,
     Seed,
-    load_model,
 )
 
 

@@ -1,28 +1,15 @@
-"""Options that several commands share, and the objects that they name."""
+"""Options that several commands share."""
 
-import pkgutil
-import runpy
-import sys
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import conceptlever as cl
-from conceptlever.errors import LeverError
-
-if TYPE_CHECKING:
-    from torch import nn
 
 Data = Annotated[
     list[str],
     Parameter(consume_multiple=True, help="A table, a data set's folder, or 'digits'."),
-]
-Network = Annotated[
-    str | None,
-    Parameter(help="For a model attached to your own class: module:factory, which builds it."),
 ]
 Overwrite = Annotated[bool, Parameter(help="Replace an earlier output.")]
 Seed = Annotated[int, Parameter(help="Seeds all that is random.")]
@@ -81,39 +68,3 @@ class DataOptions:
 
 
 DEFAULT_DATA_OPTIONS = DataOptions()
-
-
-def build_network(spec: str) -> "nn.Module":
-    """Call the factory that `package.module:factory` or `file.py:factory` names."""
-    from torch import nn
-
-    home, _, name = spec.rpartition(":")
-    if not home or not name:
-        raise LeverError(
-            f"--network must be module:factory, or a name such as timm:NAME, not {spec!r}."
-        )
-    sys.path.insert(0, str(Path(home).parent.resolve() if home.endswith(".py") else Path.cwd()))
-    try:
-        factory = runpy.run_path(home)[name] if home.endswith(".py") else pkgutil.resolve_name(spec)
-        network = factory if isinstance(factory, nn.Module) else factory()
-    except Exception as error:  # the user's own code, which can fail in any way
-        raise LeverError(f"Cannot build the network {spec!r}: {error!r}") from error
-    if not isinstance(network, nn.Module):
-        raise LeverError(f"{spec} gives a {type(network).__name__}, not a torch.nn.Module.")
-    return network
-
-
-def load_models(folders: Sequence[Path], network: str | None) -> dict[str, "cl.LeverModel"]:
-    """Each under its folder's name; or under its path, where names would repeat."""
-    if not folders:
-        raise LeverError("Name at least one model folder.")
-    names = [folder.resolve().name for folder in folders]
-    names = names if len(set(names)) == len(names) else [str(folder) for folder in folders]
-    return {name: load_model(path, network) for name, path in zip(names, folders, strict=True)}
-
-
-def load_model(folder: Path, network: str | None) -> "cl.LeverModel":
-    from conceptlever.training.networks import is_name
-
-    own = network is not None and not is_name(network)
-    return cl.load(folder, network=build_network(network) if network and own else None)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 import conceptlever as cl
-from conceptlever.cli.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Network, load_models
+from conceptlever.cli.networks import Network, load_models
+from conceptlever.cli.options import DEFAULT_DATA_OPTIONS, Data, DataOptions
 from conceptlever.errors import LeverError
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def serve(
     if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
         raise LeverError(
             f"The page needs {' and '.join(missing)}. Install conceptlever with its 'app' extra: "
-            "in its folder, run pip install '.[app]'."
+            'in its folder, run pip install ".[app]".'
         )
     _say("Loading the models")
     from conceptlever.app import server
@@ -73,9 +74,7 @@ def _cases(
     try:
         return options.load(source, model).fitted_to(model.schema)
     except LeverError as error:
-        if options != DEFAULT_DATA_OPTIONS:
-            raise
-        inputs = load_inputs(source, model.schema)
+        inputs = load_inputs(source, model.schema, **options.given)
         _say(f"Showing the inputs without labels. To read labels too, mend this: {error}")
         return inputs
 

@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 import conceptlever as cl
+from conceptlever.cli.networks import Network, load_model
 from conceptlever.cli.options import (
     DEFAULT_DATA_OPTIONS,
     Data,
     DataOptions,
-    Network,
     Seed,
-    load_model,
 )
 from conceptlever.errors import LeverError
 

@@ -7,18 +7,17 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import conceptlever as cl
+from conceptlever.cli.networks import Network, load_model, load_models
 from conceptlever.cli.options import (
     DEFAULT_DATA_OPTIONS,
     Data,
     DataOptions,
-    Network,
     Overwrite,
     Seed,
-    load_model,
-    load_models,
 )
 from conceptlever.errors import LeverError
 from conceptlever.files import refuse_existing, write_text
+from conceptlever.processes import is_first
 
 
 def inspect(data: Data, *, json: bool = False, options: DataOptions = DEFAULT_DATA_OPTIONS) -> None:
@@ -105,17 +104,15 @@ def predict(
     from conceptlever.edits import as_edit_tensor
     from conceptlever.measure.predictions import predictions_csv
 
+    if not is_first():
+        return
     if out is not None:
         refuse_existing(out, overwrite)
     loaded = load_model(model, network)
-    schema, concepts = loaded.schema, loaded.concept_set
-    if options == DEFAULT_DATA_OPTIONS:
-        inputs = load_inputs(data, schema)
-    else:
-        inputs = options.load(data, loaded).inputs.fitted_to(
-            schema.input_shape, schema.input_columns
-        )
-    values = as_edit_tensor(dict(map(_setting, settings or [])), concepts, len(inputs))
+    concepts, inputs = loaded.concept_set, load_inputs(data, loaded.schema, **options.given)
+    names = {*concepts.by_name, *concepts.column_names}
+    for_all = dict(_setting(text, names) for text in settings or [])
+    values = as_edit_tensor(for_all, concepts, len(inputs))
     if edits is not None:
         by_row = read_edits(edits, concepts, inputs)
         untouched = concepts.sum_answers(concepts.to_answers(by_row).isfinite().float()) == 0
@@ -127,8 +124,12 @@ def predict(
         write_text(out, text)
 
 
-def _setting(text: str) -> tuple[str, str]:
+def _setting(text: str, names: set[str]) -> tuple[str, str]:
+    """A name and a value may each have an `=` of their own, as in `age=<=30`."""
     name, _, value = text.rpartition("=")
+    for at in (at for at, letter in enumerate(text) if letter == "="):
+        if text[:at].strip() in names:
+            name, value = text[:at], text[at + 1 :]
     if not name.strip() or not value.strip():
         raise LeverError(f"--set takes concept=value, not {text!r}.")
     return name.strip(), value

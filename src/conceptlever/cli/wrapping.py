@@ -3,14 +3,21 @@
 from pathlib import Path
 
 from conceptlever.cli.building import Out, write_model
-from conceptlever.cli.networks import Mean, Std, Tokenizer, Weights, named_network, normalisation
+from conceptlever.cli.networks import (
+    Mean,
+    Std,
+    Tokenizer,
+    Weights,
+    build_network,
+    named_network,
+    normalisation,
+)
 from conceptlever.cli.options import (
     DEFAULT_DATA_OPTIONS,
     Data,
     DataOptions,
     Overwrite,
     Seed,
-    build_network,
 )
 from conceptlever.errors import LeverError
 
@@ -118,7 +125,7 @@ def audit_head(
     report = audit({head.stem: model}, data, require=require or (), attack_rows=0, seed=seed)
     report.save(out, overwrite=overwrite)
     print(f"{report}\n\nReport: {out / 'report.html'}")
-    return 0 if report.content["passed"] else 3
+    return 0 if report.passed else 3
 
 
 def _names(text: str | None) -> list[str]:

@@ -12,7 +12,7 @@ from conceptlever.data.columns import Column, folded
 from conceptlever.data.concept_columns import read_concepts
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.grids import ROW_NUMBERS
-from conceptlever.data.images import IMAGE_SUFFIXES, ImageFiles, images_in
+from conceptlever.data.images import IMAGE_SUFFIXES, ImageFiles, images_in, paths_in
 from conceptlever.data.roles import LABELLED_BY, labeller_notes
 from conceptlever.data.schema import Schema
 from conceptlever.data.sheets import Sheet, tables_in
@@ -72,7 +72,10 @@ def load_class_folders(root: Path, like: Schema | None, **options: Any) -> Conce
     if not images:
         raise LeverError(f"{root} has no folder of images for each class.")
     notes = ["Each folder of images is a class."]
-    if strays := sorted(set(images_in(root)) - {image.path for image in images}):
+    taken = {image.path for image in images}
+    if others := [p for top, _ in folders for p in paths_in(top) if p not in taken and p.is_file()]:
+        notes.append(f"Left out {len(others)} files of no known image type, such as {others[0]}.")
+    if strays := sorted(set(images_in(root)) - taken):
         notes.append(f"Left out {len(strays)} images in no class's folder, such as {strays[0]}.")
     if "class_table" not in options and (tables := tables_in(root)):
         options["class_table"] = tables[0]

@@ -70,8 +70,7 @@ class ConceptData:
                 seen.
         """
         inputs = _as_inputs(x, bounds)
-        classes, values = (torch.as_tensor(t).detach().cpu() for t in (labels, concepts))
-        values = values.float()
+        classes, values = _numbers(labels, "labels"), _numbers(concepts, "concepts").float()
         if classes.ndim != 1 or values.ndim != 2:
             raise LeverError(
                 "Expected labels N and concepts N x K, but the shapes are "
@@ -180,14 +179,23 @@ class ConceptData:
 
 
 def _as_inputs(x: Any, bounds: tuple[float, float] | None) -> Inputs:
-    if not isinstance(x, Tensor) and any(isinstance(item, str) for item in x):
+    # To go through a data frame gives the names of its columns, which would pass for texts.
+    if getattr(x, "ndim", 1) == 1 and any(isinstance(item, str) for item in x):
         if isinstance(x, str) or not all(isinstance(item, str) for item in x):
             raise LeverError("Text inputs must be a list with a string for each row.")
         return TextInputs(tuple(map(str, x)))
-    x = torch.as_tensor(x).detach().cpu()
+    x = _numbers(x, "inputs")
     if x.ndim < 2:
         raise LeverError(f"Expected inputs N x ..., but the shape is {tuple(x.shape)}.")
     return TensorInputs(x.float() if x.is_floating_point() else x, bounds)
+
+
+def _numbers(given: Any, what: str) -> Tensor:
+    try:
+        given = given.to_numpy(copy=True) if hasattr(given, "to_numpy") else given
+        return torch.as_tensor(given).detach().cpu()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise LeverError(f"The {what} must be an array of numbers: {error}") from error
 
 
 def _checked_classes(labels: Tensor, names: Sequence[str] | None) -> tuple[Tensor, tuple[str, ...]]:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -19,30 +20,40 @@ from conceptlever.errors import LeverError, unknown_name
 KEY = "input"
 
 
+def key_title(concepts: ConceptSet) -> str:
+    """The title of the column that names the inputs. It gives way to a concept of that name."""
+    title, taken = KEY, set(map(folded, concepts.by_name))
+    while title in taken:
+        title += " name"
+    return title
+
+
 def read_edits(path: Path, concepts: ConceptSet, inputs: Inputs) -> Tensor:
     """An edit tensor with a row for each input. A blank cell leaves its concept alone.
 
-    Each column is a concept, but for one that names the inputs: `input`, or a column of image
+    Each column is a concept, but for one that names the inputs: `key_title`, or a column of image
     paths. Without that, the table needs a row for every input, in their order.
     """
     table = read_table(path, keep_empty_rows=True)
     count = len(table.numbers)
-    names = {folded(name): name for name in [*concepts.column_names, *concepts.by_name]}
+    known = [*concepts.column_names, *concepts.by_name]
+    names = {folded(name): name for name in known} | {name: name for name in known}
     edits, key = {}, None
 
     def place(row: int) -> str:
         return f"row {table.numbers[row]} of {path.name}"
 
     for title in (title for title in table.columns if title != ROW_NUMBERS):
-        name = names.get(folded(title))
+        name = names.get(title, names.get(folded(title)))
         values = concepts.by_name[name].values if name in concepts.by_name else ()
         column = Column(title, table.columns[title], place, values)
         if name is not None:
             edits[name] = _edits(column, name, values, concepts)
-        elif key is None and (folded(title) == KEY or column.holds_images):
+        elif key is None and (folded(title) == key_title(concepts) or column.holds_images):
             key = column
         else:
             raise unknown_name(f"concept in {path.name}:", title, concepts.by_name)
+    _refuse_overlap(path, edits, concepts)
     lines = as_edit_tensor(edits, concepts, count)
     tensor = torch.full((len(inputs), concepts.width), torch.nan)
     given = (~lines.isnan()).any(1).nonzero()[:, 0]
@@ -54,9 +65,19 @@ def read_edits(path: Path, concepts: ConceptSet, inputs: Inputs) -> Tensor:
     else:
         raise LeverError(
             f"{path} has {count} rows for {len(inputs)} inputs. Give it a row for each, or "
-            f"a column {KEY!r} that names the inputs as the predictions do."
+            f"a column {key_title(concepts)!r} that names the inputs as the predictions do."
         )
     return tensor
+
+
+def _refuse_overlap(path: Path, titles: Collection[str], concepts: ConceptSet) -> None:
+    """The blanks of one such column would wipe out the other's corrections."""
+    for concept in (concept for concept in concepts if concept.name in titles):
+        for part in (n for n in concept.column_names if n != concept.name and n in titles):
+            raise LeverError(
+                f"{path} corrects one concept in two columns, {concept.name!r} and {part!r}. "
+                "Keep one of them."
+            )
 
 
 def _edits(

@@ -19,6 +19,7 @@ from conceptlever.errors import LeverError
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 IMAGE_SIZE = 224
+UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 class Images(Inputs):
@@ -97,12 +98,8 @@ class ImageFiles(Images):
         path = self.paths[row]
         try:
             with Image.open(path) as stored:
-                if (pixels := stored.width * stored.height) > MOST_PIXELS:
-                    raise ValueError(f"it has {pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
-                # A large JPEG decodes far faster at a fraction of its size.
-                stored.draft(None, (2 * max(self.size),) * 2)
-                return pixels_of(ImageOps.exif_transpose(stored) or stored, self.shape)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+                return decoded(stored, self.shape, MOST_PIXELS)
+        except UNREADABLE as error:
             raise LeverError(f"Cannot read the image {path}: {error}.") from error
 
 
@@ -120,6 +117,15 @@ class ImageArray(Images):
         return pixels_of(Image.fromarray(self.pixels[row]), self.shape)
 
 
+def decoded(stored: Image.Image, shape: tuple[int, ...], most_pixels: int) -> np.ndarray:
+    """`pixels_of` an image that has just been opened, upright. Raises one of `UNREADABLE`."""
+    if (pixels := stored.width * stored.height) > most_pixels:
+        raise ValueError(f"it has {pixels:,} pixels, and the limit is {most_pixels:,}")
+    # A large JPEG decodes far faster at a fraction of its size.
+    stored.draft(None, (2 * max(shape[1:]),) * 2)
+    return pixels_of(ImageOps.exif_transpose(stored) or stored, shape)
+
+
 def pixels_of(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
     """An image of any mode as floats in [0, 1], scaled and cropped to C x H x W."""
     image, white = _plain(image, shape[0])
@@ -130,12 +136,15 @@ def pixels_of(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def images_in(folder: Path) -> list[Path]:
-    """The images in a folder and below it, by name, without hidden ones."""
+    return [path for path in paths_in(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+
+
+def paths_in(folder: Path) -> list[Path]:
+    """All that is in a folder and below it, by name, without what is hidden."""
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
 
 

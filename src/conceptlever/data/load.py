@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from conceptlever.data.dataset import ConceptData
@@ -13,6 +14,7 @@ from conceptlever.data.schema import Schema
 from conceptlever.data.sources import (
     TABLES,
     Options,
+    Reader,
     Source,
     has_class_folders,
     loose_images,
@@ -24,6 +26,7 @@ from conceptlever.errors import LeverError, listed
 Names = str | Sequence[str]
 
 LIST_OPTIONS = ("inputs", "concepts", "ignore", "classes")
+COMMON_OPTIONS = ("classes", "image_size")
 
 
 def load_data(
@@ -81,20 +84,22 @@ def load_like(source: Source, schema: Schema, **overrides: Any) -> ConceptData:
     return _load(source, overrides, schema)
 
 
-def load_inputs(source: Source, schema: Schema) -> Inputs:
+def load_inputs(source: Source, schema: Schema, **overrides: Any) -> Inputs:
     """Read inputs alone, in the source's order and in the form that a model takes.
 
     Args:
         source: Whatever `load_data` takes, though a table needs neither labels nor concepts;
             or images: a file, a list of files, or a folder that has no table.
+        overrides: As for `load_like`.
     """
-    inputs: Inputs | None = loose_images(source)
+    given = _given(overrides)
+    inputs: Inputs | None = None if given else loose_images(source)
     if inputs is None:
-        reader, paths = recognise(source, {})
+        reader, paths = _reader(source, given)
         if reader is TABLES:
-            inputs = load_table_inputs(paths, schema)
+            inputs = load_table_inputs(paths, schema.options | given, schema)
         else:
-            inputs = load_like(source, schema).inputs
+            inputs = load_like(source, schema, **given).inputs
     return inputs.fitted_to(schema.input_shape, schema.input_columns)
 
 
@@ -113,12 +118,7 @@ def _load(
     classes, size = given.pop("classes", None), given.pop("image_size", None)
     if size is not None and not 1 <= size <= LARGEST_SIDE:
         raise LeverError(f"{_flag('image_size')} must be from 1 to {LARGEST_SIDE}, not {size}.")
-    try:
-        reader, paths = recognise(source, given)
-    except OSError as error:
-        raise LeverError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    for option in (option for option in given if option not in reader.options):
-        raise LeverError(f"{_flag(option)} does not apply to {reader.what}.")
+    reader, paths = _reader(source, given)
     saved = {k: v for k, v in like.options.items() if k in reader.options} if like else {}
     if classless and reader is TABLES:
         data = load_tables(paths, given, None, classless=True)
@@ -131,6 +131,16 @@ def _load(
             raise LeverError(f"{_flag('image_size')} applies only to image files.")
         data = replace(data, inputs=data.inputs.fitted_to((3, size, size), ()))
     return data if classes is None else _in_order(data, classes)
+
+
+def _reader(source: Source, given: Options) -> tuple[Reader, list[Path]]:
+    try:
+        reader, paths = recognise(source, given)
+    except OSError as error:
+        raise LeverError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    for option in (name for name in given if name not in (*reader.options, *COMMON_OPTIONS)):
+        raise LeverError(f"{_flag(option)} does not apply to {reader.what}.")
+    return reader, paths
 
 
 def _given(arguments: Options) -> Options:

@@ -70,7 +70,7 @@ DATA_SETS: list[tuple[Callable[[Path], Path | None], Reader]] = [
 
 def recognise(source: Source, options: Options) -> tuple[Reader, list[Path]]:
     paths = _paths(source)
-    if source in ("digits", ["digits"], ("digits",)):
+    if _names_digits(source):
         return DIGITS, []
     if len(paths) == 1 and paths[0].is_dir():
         if known := _data_set(paths[0]):
@@ -92,7 +92,7 @@ def loose_images(source: Source) -> ImageFiles | None:
     if all(path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
         return ImageFiles.checked(paths, [str(path) for path in paths])
     folder = paths[0]
-    if source == "digits" or len(paths) > 1 or not folder.is_dir():
+    if _names_digits(source) or len(paths) > 1 or not folder.is_dir():
         return None
     if _data_set(folder) or tables_in(folder):
         return None
@@ -104,6 +104,11 @@ def loose_images(source: Source) -> ImageFiles | None:
 def has_class_folders(source: Source) -> bool:
     folder = _paths(source)[0]
     return folder.is_dir() and class_folders_root(folder) is not None
+
+
+def _names_digits(source: Source) -> bool:
+    """A folder of that name has to be given as `./digits`."""
+    return source in ("digits", ["digits"], ("digits",))
 
 
 def _paths(source: Source) -> list[Path]:

@@ -58,10 +58,10 @@ def load_tables(
     )
 
 
-def load_table_inputs(paths: Sequence[Path], like: Schema) -> Inputs:
+def load_table_inputs(paths: Sequence[Path], options: dict[str, Any], like: Schema) -> Inputs:
     """The inputs alone, from tables that need no other column."""
-    sheet = Sheet.read(paths, like.options.get("sheet"))
-    return _inputs(sheet, assign_roles(sheet, like.options, like), like)[0]
+    sheet = Sheet.read(paths, options.get("sheet"))
+    return _inputs(sheet, assign_roles(sheet, options, like), like)[0]
 
 
 def _labels(

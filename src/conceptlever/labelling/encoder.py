@@ -15,6 +15,8 @@ from conceptlever.errors import LeverError
 from conceptlever.files import staged
 from conceptlever.models.features import cache_folder
 from conceptlever.models.runtime import work_device
+from conceptlever.models.text import EXTRA
+from conceptlever.processes import shared_out
 from conceptlever.progress import track
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
@@ -34,7 +36,7 @@ class Encoder:
         try:
             from transformers import AutoConfig, AutoModel, AutoProcessor
         except ImportError as error:
-            raise LeverError("Labelling needs: pip install 'conceptlever[transformers]'") from error
+            raise LeverError(EXTRA) from error
         try:
             kind = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
             if kind not in KINDS:
@@ -72,8 +74,12 @@ class Encoder:
         """Each batch is kept on disk, so a run that was stopped goes on from there."""
         side = self._model.config.vision_config.image_size
         images, (mean, deviation) = images.fitted_to((3, side, side), ()), self._statistics
-        batches = track(torch.arange(len(images)).split(IMAGES_AT_ONCE), "Reading images")
-        return torch.cat([self._batch((images.take(at) - mean) / deviation) for at in batches])
+
+        def embed(rows: Tensor) -> Tensor:
+            return self._batch((images.take(rows) - mean) / deviation)
+
+        batches = torch.arange(len(images)).split(IMAGES_AT_ONCE)
+        return torch.cat(shared_out(embed, batches, "Reading images"))
 
     @torch.no_grad()
     def _batch(self, pixels: Tensor) -> Tensor:

@@ -18,11 +18,12 @@ from conceptlever.data.inputs import Inputs
 from conceptlever.data.load import load_unlabelled
 from conceptlever.data.roles import LABELLED_BY
 from conceptlever.data.sources import Source
-from conceptlever.errors import LeverError, unknown_name
+from conceptlever.errors import LeverError, listed, unknown_name
 from conceptlever.files import refuse_existing, staged, write_text
 from conceptlever.labelling.encoder import DEFAULT_MODEL, Encoder
 from conceptlever.labelling.phrases import PATH, Phrases, read_phrases
 from conceptlever.labelling.rules import RULES
+from conceptlever.processes import by_first, together
 from conceptlever.progress import track
 
 # With fewer images to compare with, the relative rule's threshold is mostly chance.
@@ -43,6 +44,7 @@ class Labelled:
     notes: tuple[str, ...]
 
 
+@together()
 def label(
     data: Source | ConceptData,
     phrases: Phrases,
@@ -72,6 +74,8 @@ def label(
         raise unknown_name("rule", rule, RULES)
     if out.suffix.lower() != ".csv" or out.is_dir():
         raise LeverError(f"The labels are written to a .csv file, which {out} is not.")
+    if options and isinstance(data, ConceptData):
+        raise LeverError(f"The data is loaded already, so {listed(options)} cannot apply.")
     refuse_existing(out, overwrite)
     source = data if isinstance(data, ConceptData) else load_unlabelled(data, **options)
     inputs = source.inputs if isinstance(source, ConceptData) else source
@@ -98,7 +102,7 @@ def label(
         **dict(zip(wording, present.int().T.tolist(), strict=True)),
         LABELLED_BY: [f"model-labelled by {maker} with the {rule} rule"] * len(rows),
     }
-    write_text(out, csv_text([columns, *zip(*columns.values(), strict=True)]))
+    by_first(lambda: write_text(out, csv_text([columns, *zip(*columns.values(), strict=True)])))
     shares = dict(zip(wording, present.double().mean(0).tolist(), strict=True))
     notes = []
     if "label" not in columns:

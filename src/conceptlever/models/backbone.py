@@ -194,13 +194,15 @@ def _standardise(normalisation: tuple[Any, Any], example: Batch) -> Standardise:
         raise LeverError("The inputs are text, which has no mean or deviation to take off.")
     mean, scale = (torch.as_tensor(part, dtype=torch.float32) for part in normalisation)
     channels = example.shape[1]
-    if mean.numel() == 3 != channels:  # colour statistics, other images
+    if mean.numel() == 3 != channels and example.ndim == 4:  # colour statistics, other images
         mean, scale = mean.mean(), scale.mean()
     if {mean.numel(), scale.numel()} - {1, channels}:
         raise LeverError(
             f"The inputs have {channels} channels, but there are {mean.numel()} means and "
             f"{scale.numel()} deviations."
         )
+    if (scale < 0).any() or not mean.isfinite().all():
+        raise LeverError("The means must be finite, and no deviation may be negative.")
     normalise = Standardise(channels)
     normalise.set(mean.flatten(), scale.flatten())
     return normalise

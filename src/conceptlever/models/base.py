@@ -153,7 +153,7 @@ class LeverModel(nn.Module, ABC):
     def _checked(self, x: Any) -> Tensor:
         try:
             x = torch.as_tensor(x)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RuntimeError) as error:
             raise LeverError(f"The model takes a batch of numbers: {error}.") from error
         if x.shape[1:] != self.schema.input_shape:
             raise LeverError(

@@ -1,12 +1,10 @@
 """Opens saved models, and a user's own network and weights."""
 
 import copy
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -59,7 +57,7 @@ def read_weights(path: Path) -> Mapping[str, Tensor]:
         if path.suffix == ".safetensors":
             return load_file(path)
         saved = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, OSError) as error:
+    except Exception as error:  # a file that is no pickle can fail in any way
         raise LeverError(
             f"{path} is damaged, or holds more than tensors, which is unsafe to load. "
             "Save the weights alone, with torch.save(network.state_dict(), path)."

@@ -13,7 +13,10 @@ from conceptlever.errors import LeverError
 from conceptlever.models.pooling import pooled
 
 PADDING = -1
-EXTRA = "Text and Hugging Face models need: pip install 'conceptlever[transformers]'"
+EXTRA = (
+    "Text, labelling and Hugging Face models need conceptlever's 'transformers' extra: in its "
+    'folder, run pip install ".[transformers]".'
+)
 
 
 def checked_texts(x: Any) -> list[str]:
