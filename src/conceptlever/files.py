@@ -1,5 +1,6 @@
 """Writes outputs so that a failure leaves nothing half-written."""
 
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -11,13 +12,16 @@ from conceptlever.processes import is_first
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
-    """Stop before any work is done if `path` holds something that must not be lost."""
+    """Stop before any work is done if `path` cannot be written, or holds what must stay."""
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if taken and not overwrite and is_first():
         raise LeverError(
             f"{path} exists already. Choose another place, or replace it with --overwrite "
             "(in Python, overwrite=True)."
         )
+    parent = next((folder for folder in path.resolve().parents if folder.exists()), path)
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+        raise LeverError(f"Cannot write {path}: {parent} is not a folder that you may write to.")
 
 
 @contextmanager

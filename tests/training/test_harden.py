@@ -80,6 +80,7 @@ def test_each_method_ends_by_showing_before_and_after(method, made, data, capsys
     ("kind", "options", "message"),
     [
         ("cbm", {"epsilon": -1}, "above 0"),
+        ("cbm", {"method": "spectra", "epsilon": 1}, "no epsilon"),
         ("cbm", {"norm": 1}, "2 or inf"),
         ("cbm", {"method": "adversary"}, "Nearest: 'adversarial'"),
         ("attached", {"method": "spectra", "show": False}, "linear head"),

@@ -20,11 +20,11 @@ from conceptlever.measure.scores import (
     gap_closed,
     intervenability,
 )
-from conceptlever.models.base import LeverModel
+from conceptlever.models.base import LeverModel, check_model
 from conceptlever.models.runtime import isolated
 from conceptlever.progress import track
 from conceptlever.training.ceiling import ceiling_logits
-from conceptlever.training.tune import check_model, tune
+from conceptlever.training.tune import tune
 
 FEWEST_LABELLED = 25
 

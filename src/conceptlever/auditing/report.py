@@ -14,7 +14,7 @@ from conceptlever.auditing.contents import GLOSSARY
 from conceptlever.auditing.glossary import shown
 from conceptlever.auditing.page import HEADLINE, render
 from conceptlever.auditing.verdict import verdict
-from conceptlever.files import refuse_existing, write_text
+from conceptlever.files import refuse_existing, staged
 from conceptlever.processes import by_first
 
 FORMAT = "conceptlever report"
@@ -54,8 +54,10 @@ class Report:
     def _write(self, folder: Path, overwrite: bool) -> None:
         check_report_writable(folder, overwrite)
         texts = (json.dumps(self.content, indent=1, allow_nan=False), render(self.content))
-        for name, text in zip(FILES, texts, strict=True):
-            write_text(folder / name, text)
+        # Neither takes its place until both are written.
+        with staged(folder / FILES[0]) as first, staged(folder / FILES[1]) as second:
+            for path, text in zip((first, second), texts, strict=True):
+                path.write_text(text, encoding="utf-8", newline="")
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each figure of each model: its value, 95% interval, n, unit and bound."""

@@ -6,7 +6,7 @@ import conceptlever as cl
 from conceptlever.cli.options import Overwrite, Seed
 
 NAMES = ("black-box", "tuned", "bottleneck", "hardened")
-EPSILON = 0.7
+EPSILON, ATTACKED_ROWS = 0.7, 150
 
 
 def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = False) -> None:
@@ -26,7 +26,7 @@ def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = Fals
     tuned = cl.tune(black_box, data, seed=seed)
     hardened = cl.harden(bottleneck, data, EPSILON, seed=seed, show=False)
     models = dict(zip(NAMES, (black_box, tuned, bottleneck, hardened), strict=True))
-    report = cl.audit(models, data, seed=seed)
+    report = cl.audit(models, data, attack_rows=ATTACKED_ROWS, seed=seed)
     for name, model in models.items():
         model.save(out / name, overwrite=overwrite)
     report.save(out, overwrite=overwrite)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.data.csv_text import csv_text
-from conceptlever.data.edit_table import KEY
+from conceptlever.data.edit_table import key_title
 from conceptlever.data.inputs import Inputs
 from conceptlever.models.base import LeverModel, Prediction
 from conceptlever.models.features import features_of
@@ -23,7 +23,7 @@ def predictions_csv(model: LeverModel, inputs: Inputs, edits: Tensor) -> str:
         state = model.edit(model.lift(features_of(model.backbone, inputs, rows)), edits[rows])
         names = (model.classes, model.concept_names)
         frame = Prediction(model.decide(state), model.read(state), *names).to_frame()
-        lines = [] if parts else [[KEY, *frame.columns]]
+        lines = [] if parts else [[key_title(model.concept_set), *frame.columns]]
         for row, (best, *values) in zip(rows.tolist(), frame.to_numpy(), strict=True):
             lines.append([inputs.name(row), best, *(f"{value:.5g}" for value in values)])
         parts.append(csv_text(lines))

@@ -178,3 +178,10 @@ class LeverModel(nn.Module, ABC):
         tokeniser = self.backbone.tokeniser
         definition = None if tokeniser is None else tokeniser.definition
         write_folder(folder, description, self.state_dict(), definition)
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, LeverModel):
+        raise LeverError(
+            f"A {type(model).__name__} has no lever yet. Give it one with `attach` first."
+        )

@@ -1,7 +1,6 @@
 """The model folder: JSON files and a safetensors file. None of them can run code."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +21,6 @@ def check_writable(folder: Path, overwrite: bool) -> None:
     refuse_existing(folder, overwrite)
     if folder.is_file():
         raise LeverError(f"{folder} is a file, but a model is saved as a folder.")
-    # Known now, this costs no training.
-    parent = next((path for path in folder.resolve().parents if path.exists()), folder)
-    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
-        raise LeverError(f"Cannot write {folder}: {parent} is not a folder that you may write to.")
     ours = {DESCRIPTION, WEIGHTS, TOKENIZER} if (folder / DESCRIPTION).exists() else {WEIGHTS}
     if others := sorted({path.name for path in folder.glob("*")} - ours):
         raise LeverError(f"{folder} holds more than a model ({listed(others)}), so it is kept.")

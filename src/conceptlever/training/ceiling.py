@@ -40,7 +40,7 @@ def ceiling_logits(model: LeverModel, data: ConceptData, rows: Tensor) -> Tensor
     fit_labels, val_labels, _ = data.labels[every].to(z.device).split(sizes)
 
     def trial(scales: tuple[float, float], kind: str) -> tuple[float, Tensor]:
-        x = torch.cat([z * scales[0], answers * scales[1]], dim=1) if scales[0] else answers * 3
+        x = torch.cat([part * s for part, s in zip((z, answers), scales, strict=True) if s], dim=1)
         x_fit, x_val, x_rows = x.split(sizes)
         head = _fitted_head(x_fit, fit_labels, len(data.classes), kind)
         return float(brier(head(x_val).softmax(1), val_labels).mean()), head(x_rows)

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from conceptlever.concepts import ConceptSet
+from conceptlever.errors import LeverError
 from conceptlever.measure.corrections import mistaken
 from conceptlever.models.base import LeverModel
 from conceptlever.models.runtime import sample_weight
@@ -45,6 +46,11 @@ class _Rows:
 
 def fit_evidence(base: LeverModel, feed: Feed) -> TunedModel:
     model = TunedModel.around(base).to(sample_weight(base)).eval().requires_grad_(False)
+    if not len(feed.val):
+        raise LeverError(
+            "Tuning needs validation rows with a class: only rows that the model was not trained "
+            "on show how far to trust it."
+        )
     feed = feed.sample()
     everywhere = torch.arange(len(feed.rows))
     state = join([model.lift(feed.features(at)) for at in everywhere.split(256)])
@@ -58,8 +64,8 @@ def fit_evidence(base: LeverModel, feed: Feed) -> TunedModel:
         model.witness = untrained
         _learn_meanings(model, rows, feed.labelled(), everywhere[~feed.has_concepts])
     # Rows with no concept set tie the first knot down, and need no concept labels.
-    unedited = take(state, feed.val if len(feed.val) else feed.train)
-    labels = feed.labels[feed.val if len(feed.val) else feed.train]
+    unedited = take(state, feed.val)
+    labels = feed.labels[feed.val]
     trials.append({"terms": model.terms(unedited), "knots": model.knots(unedited), "y": labels})
     _fit_mix(model, join(trials), len(labels))
     return model

@@ -6,7 +6,7 @@ from typing import cast
 from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError, unknown_name
 from conceptlever.measure.key_figures import comparison, key_figures
-from conceptlever.models.base import LeverModel
+from conceptlever.models.base import LeverModel, check_model
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.runtime import isolated, sample_weight, working_copy
 from conceptlever.processes import together
@@ -17,7 +17,6 @@ from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule, epochs_for
 from conceptlever.training.probing import fit_lever
 from conceptlever.training.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
-from conceptlever.training.tune import check_model
 
 DEFENCES = {
     "combined": Defence(on_concepts=True, corrections=True, margin=0.3),
@@ -57,11 +56,13 @@ def harden(
     check_model(model)
     recipe = _recipe(method, data, epsilon, norm)
     data = data.fitted_to(model.schema)
+    if not (len(data.rows("train")) and len(data.rows("val"))):
+        raise LeverError("Hardening needs both training and validation rows with a class.")
     needs_epsilon = epsilon is None and isinstance(recipe, Defence)
     before = key_figures(model, data, "val", norm) if show or needs_epsilon else {}
     if needs_epsilon:
         if (median := before["input_distance"].value) is None:
-            raise LeverError("No validation row could be flipped, so give an epsilon.")
+            raise LeverError("Too few validation rows could be flipped, so give an epsilon.")
         epsilon = float(f"{EPSILON_MULTIPLE * median:.2g}")
     with isolated(seed):
         ours = working_copy(model.untuned)
@@ -88,6 +89,8 @@ def _recipe(
     if epsilon is not None and not 0 < epsilon < math.inf:
         raise LeverError(f"epsilon must be a number above 0, not {epsilon}.")
     if isinstance(method, Spectra) or method == "spectra":
+        if epsilon is not None:
+            raise LeverError("SPECTRA changes no input, so it takes no epsilon.")
         return method if isinstance(method, Spectra) else Spectra()
     if method not in DEFENCES:
         raise unknown_name("method", method, [*DEFENCES, "spectra"])

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from conceptlever.concepts import ConceptSet
 from conceptlever.models.base import LeverModel
-from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.state import State
 from conceptlever.training.checkpoints import Checkpoint
@@ -96,7 +95,7 @@ def fit_jointly(
 
 
 def fit_in_stages(
-    model: BottleneckModel, feed: Feed, schedule: Schedule, independent: bool, corrections: bool
+    model: LeverModel, feed: Feed, schedule: Schedule, independent: bool, corrections: bool
 ) -> None:
     """The concept predictor first, then the head: on its readings, or if `independent` on the true
     concepts wherever they are known."""
@@ -116,7 +115,13 @@ def fit_in_stages(
         return class_loss(model, state, feed.labels[at], truth, corrections and not independent)
 
     by_itself = Schedule(epochs_for(HEAD_STEPS, len(rows)), HEAD_RATE, weight_decay=0.01)
-    fit(model.head.parameters(), head_loss, rows, by_itself, title="Learning the head")
+    fit(
+        model.get_submodule("head").parameters(),
+        head_loss,
+        rows,
+        by_itself,
+        title="Learning the head",
+    )
 
 
 def learning_rows(feed: Feed) -> Tensor:

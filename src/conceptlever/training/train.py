@@ -88,7 +88,7 @@ def train(
             fit_spectra(model, feed, PAPER_SCHEDULE.lasting(epochs), spectra)
             return model.cpu()
         _standardise(model.probe.standardise, feed)
-        if isinstance(model, BottleneckModel) and method != "cbm":
+        if method.startswith("cbm-"):
             fit_in_stages(model, feed, schedule, method == "cbm-independent", corrections)
         else:
             fit_jointly(model, feed, schedule, CONCEPT_WEIGHT, corrections)

@@ -2,7 +2,7 @@
 
 from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError, unknown_name
-from conceptlever.models.base import LeverModel
+from conceptlever.models.base import LeverModel, check_model
 from conceptlever.models.runtime import isolated, sample_weight, working_copy
 from conceptlever.processes import together
 from conceptlever.training import finetuning
@@ -71,10 +71,3 @@ def tune(
             tuned = finetuning.post_hoc_cbm(feed, schedule, method.endswith("residual"))
         tuned.schema = model.schema
         return tuned.to(sample_weight(model)).eval().requires_grad_(False)
-
-
-def check_model(model: object) -> None:
-    if not isinstance(model, LeverModel):
-        raise LeverError(
-            f"A {type(model).__name__} has no lever yet. Give it one with `attach` first."
-        )
