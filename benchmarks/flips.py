@@ -1,18 +1,20 @@
-"""Time boxed, targeted flips against DAQP on one thread, on a 200 x 312 head fitted to CUB.
+"""Time boxed, targeted flips against DAQP. The other peers here are for `speed.py`.
 
     python benchmarks/flips.py CUB_ATTRIBUTES_NPZ [--cuda]
 
-With `--cuda`, time every test row's flip to every other class on the GPU instead, and check a
-sample against the CPU's kernel.
-
 The file holds `attributes` (images x 312, 0 or 1), `class_id` (from 1), `is_train`, and
-`class_attributes` (200 x 312, in per cent).
+`class_attributes` (200 x 312, in per cent). A 200 x 312 head is fitted to it. The exit status is 1
+if the flips miss the required accuracy or speed. With `--cuda`, every test row's flip to every
+other class is timed on the GPU instead, and a sample is checked against the CPU's kernel.
 """
 
 import argparse
+import re
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import daqp
@@ -20,14 +22,18 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
+from timing import Row, in_turns, print_table
 
 from conceptlever.solvers.flip import smallest_flip
+from conceptlever.solvers.flip_result import Flip
 
 MARGIN = 1e-6
+TARGETS = 10  # how many classes the rows aim at
 REQUIRED_RATIO, REQUIRED_AGREEMENT = 20, 1e-6
 REQUIRED_CUDA_SECONDS = 2
 
 
+@cache
 def cub_head(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Weight, bias and test concepts. A row is halfway between an image and its class."""
     data = np.load(path)
@@ -66,13 +72,112 @@ def daqp_flips(
     return deltas
 
 
-def timed(run: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
-    start = time.process_time()
-    result = run()
-    return time.process_time() - start, result
+def pinv_flips(
+    weight: np.ndarray, bias: np.ndarray, concepts: np.ndarray, targets: np.ndarray
+) -> np.ndarray:
+    """The paper's A⁺(β + ε), bare: one factorisation for each target, and no check."""
+    logits, deltas = concepts @ weight.T + bias, np.empty_like(concepts)
+    for target in np.unique(targets):
+        rows, inverse = targets == target, np.linalg.pinv(weight[target] - weight)
+        deltas[rows] = (logits[rows] - logits[rows, target, None] + MARGIN) @ inverse.T
+    return deltas
 
 
-def on_cuda(weight: np.ndarray, bias: np.ndarray, concepts: np.ndarray, repeats: int) -> bool:
+def cub_problems(path: Path, count: int) -> tuple[np.ndarray, ...]:
+    """The head, and so many random test rows, each with one of the `TARGETS` classes."""
+    weight, bias, concepts = cub_head(path)
+    rng = np.random.default_rng(0)
+    classes = rng.choice(len(weight), TARGETS, replace=False)
+    return weight, bias, concepts[rng.choice(len(concepts), count)], rng.choice(classes, count)
+
+
+def against_daqp(path: Path, count: int = 2000) -> Iterator[Row]:
+    """Times are for one flip. DAQP's is that of the faster of its two ways to start."""
+    problem = cub_problems(path, count)
+
+    def ours(threads: int) -> Flip:
+        torch.set_num_threads(threads)
+        return smallest_flip(*problem, MARGIN)
+
+    runs = [partial(daqp_flips, *problem, warm) for warm in (True, False)]
+    ours(1)  # compiles the kernels, or loads them
+    with threadpool_limits(1, "blas"):
+        # Ours is so short that it gets several tries in each turn.
+        seconds, (*expected, flip) = in_turns([*runs, *[partial(ours, 1)] * 3], 3)
+    theirs, one = min(seconds[:2]) / count, min(seconds[2:]) / count
+    difference = np.linalg.norm(np.array(expected[:2]) - flip.delta.numpy(), axis=2).max()
+    if not difference <= REQUIRED_AGREEMENT:
+        raise RuntimeError(f"A flip differs from DAQP's by {difference:.1e}.")
+    work, peer = "a boxed targeted flip, 200 x 312", "DAQP, reusing its workspace"
+    result = f"{theirs / one:.0f} times as fast; changes agree to {difference:.0e}"
+    yield Row(f"{work}, one thread", one, peer, theirs, result, "50 times", theirs >= 50 * one)
+
+    problem = cub_problems(path, 10 * count)
+    seconds, _ = in_turns([partial(ours, 2), partial(ours, 1)], 5, time.perf_counter)
+    two, one = np.divide(seconds, 10 * count)
+    result = f"{one / two:.2f} times as fast, and {theirs / two:.0f} times DAQP on one"
+    yield Row(f"{work}, two threads", two, "one thread", one, result, "1.8 times", one >= 1.8 * two)
+
+
+def against_pinv(path: Path, count: int = 20_000) -> Iterator[Row]:
+    problem = cub_problems(path, count)
+    with threadpool_limits(1, "blas"):
+        runs = [partial(smallest_flip, *problem, MARGIN), partial(pinv_flips, *problem)]
+        (ours, theirs), (flip, deltas) = in_turns(runs, 3)
+    solved, moved = flip.status == "solved", problem[2] + deltas
+    longer = np.median(np.linalg.norm(deltas[solved], axis=1) / flip.distance.numpy()[solved])
+    outside = ((moved < 0) | (moved > 1)).any(axis=1)[solved].mean()
+    yield Row(
+        "a boxed targeted flip, 200 x 312, one thread",
+        ours / count,
+        f"the paper's pseudoinverse, factored once for each {count // TARGETS:,} rows",
+        theirs / count,
+        f"{ours / theirs:.1f} times its time. Its change is a median {longer:.1f} times as long, "
+        f"and leaves the box in {outside:.0%} of rows",
+    )
+
+
+def against_forward_pass() -> Iterator[Row]:
+    """Each head gets a fresh process, so that the peak memory is its own."""
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        yield from pool.map(_untargeted, (False, True))
+
+
+def _untargeted(separated: bool, rows: int = 50_000, classes: int = 1000, k: int = 512) -> Row:
+    """Under a random head, a row lies near one boundary. With separated classes, it lies near its
+    class's corner of the box, and hundreds of boundaries are about equally far.
+    """
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    weight, bias, concepts = torch.randn(classes, k), torch.randn(classes), torch.rand(rows, k)
+    if separated:
+        for block in concepts.split(classes):
+            block.lerp_((weight[: len(block)] > 0).float(), 0.5)
+    smallest_flip(weight, bias, concepts[:2])
+    before = _memory("VmRSS")
+    run = partial(smallest_flip, weight, bias, concepts)
+    solved = (run().status == "solved").sum()
+    peak = _memory("VmHWM") - before
+    (ours, theirs), _ = in_turns([run, partial(torch.addmm, bias, concepts, weight.T)], 2)
+    return Row(
+        f"{rows:,} untargeted boxed flips, {classes:,} x {k}, "
+        f"{'separated classes' if separated else 'random head'}",
+        ours,
+        "the head's forward pass",
+        theirs,
+        f"{ours / theirs:.1f} times its time; {peak / 1e9:.2f} GB beyond the inputs; "
+        f"{solved:,} solved",
+        "10 times, 1 GB",
+        ours <= 10 * theirs and peak < 1e9,
+    )
+
+
+def _memory(name: str) -> int:
+    """In bytes, from Linux. The peak that `getrusage` gives would include the parent process's."""
+    return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def on_cuda(weight: np.ndarray, bias: np.ndarray, concepts: np.ndarray, repeats: int = 3) -> bool:
     """Whether all flips take under `REQUIRED_CUDA_SECONDS`, and a sample agrees with the kernel."""
     passed = True
     for dtype, agreement in ((torch.float32, 1e-5), (torch.float64, 1e-9)):
@@ -109,41 +214,14 @@ def on_cuda(weight: np.ndarray, bias: np.ndarray, concepts: np.ndarray, repeats:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("attributes", type=Path, metavar="CUB_ATTRIBUTES_NPZ")
-    parser.add_argument("--rows", type=int, default=1000)
-    parser.add_argument("--targets", type=int, default=10, help="how many classes the rows aim at")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=2000, help="the flips that DAQP is given")
     parser.add_argument("--cuda", action="store_true", help="time all flips on the GPU")
     args = parser.parse_args()
     if args.cuda:
-        return int(not on_cuda(*cub_head(args.attributes), args.repeats))
-
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
-        weight, bias, concepts = cub_head(args.attributes)
-        rng = np.random.default_rng(0)
-        concepts = concepts[rng.choice(len(concepts), args.rows)]
-        targets = rng.choice(rng.choice(len(weight), args.targets, replace=False), args.rows)
-
-        def ours() -> np.ndarray:
-            return smallest_flip(weight, bias, concepts, targets, MARGIN).delta.numpy()
-
-        ours()  # compiles the kernels, or loads them
-        theirs = partial(daqp_flips, weight, bias, concepts, targets)
-        runs = [ours, partial(theirs, warm=True), partial(theirs, warm=False)]
-        # Taking turns exposes all three to the same load on the machine.
-        rounds = [[timed(run) for run in runs] for _ in range(args.repeats)]
-
-    our_time, warm, cold = np.min([[seconds for seconds, _ in turn] for turn in rounds], axis=0)
-    found, *expected = (deltas for _, deltas in rounds[0])
-    ratio = min(warm, cold) / our_time
-    difference = np.linalg.norm(np.array(expected) - found, axis=2).max()
-    print(f"{args.rows} flips to {args.targets} targets, head {weight.shape}, one thread")
-    print(f"smallest_flip       {1e6 * our_time / args.rows:8.1f} µs a flip")
-    print(f"DAQP, warm start    {1e6 * warm / args.rows:8.1f} µs a flip")
-    print(f"DAQP, empty start   {1e6 * cold / args.rows:8.1f} µs a flip")
-    print(f"ratio               {ratio:8.1f}   (to the faster; required: {REQUIRED_RATIO})")
-    print(f"largest difference  {difference:8.1e}   (required: {REQUIRED_AGREEMENT})")
-    return int(not (ratio >= REQUIRED_RATIO and difference <= REQUIRED_AGREEMENT))
+        return int(not on_cuda(*cub_head(args.attributes)))
+    rows = list(against_daqp(args.attributes, args.rows))
+    print_table(rows)
+    return int(rows[0].peer_seconds < REQUIRED_RATIO * rows[0].seconds)
 
 
 if __name__ == "__main__":

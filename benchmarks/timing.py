@@ -1,0 +1,49 @@
+"""What the speed benchmarks share: timing in turns, and the rows of their table."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Row:
+    """One piece of work, timed beside its peer. `met` is None where nothing is aimed at."""
+
+    work: str
+    seconds: float
+    peer: str
+    peer_seconds: float
+    result: str
+    aim: str = ""
+    met: bool | None = None
+
+
+def in_turns(
+    runs: Sequence[Callable[[], Any]], turns: int, clock: Callable[[], float] = time.process_time
+) -> tuple[list[float], list[Any]]:
+    """Each run's least time, and its last result. Taking turns exposes all to the same load."""
+    seconds, results = [float("inf")] * len(runs), [None] * len(runs)
+    for _ in range(turns):
+        for i, run in enumerate(runs):
+            results[i] = None  # or two results would count towards the peak memory
+            start = clock()
+            results[i] = run()
+            seconds[i] = min(seconds[i], clock() - start)
+    return seconds, results
+
+
+def print_table(rows: Iterable[Row]) -> None:
+    """As Markdown, each row as soon as it is measured."""
+    print("| work | time | beside | its time | result | aim |\n|---|---|---|---|---|---|")
+    for row in rows:
+        aim = "" if row.met is None else f"{row.aim}: {'met' if row.met else '**missed**'}"
+        ours, theirs = _duration(row.seconds), _duration(row.peer_seconds)
+        print(f"| {row.work} | {ours} | {row.peer} | {theirs} | {row.result} | {aim} |", flush=True)
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= 0.9995 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
