@@ -57,7 +57,7 @@ def against_ddn(count: int = 200) -> Iterator[Row]:
     )
 
 
-def against_timm(folder: Path, count: int = 96) -> Iterator[Row]:
+def against_timm(folder: Path, count: int = 64) -> Iterator[Row]:
     """Reads the table that `features.py` prints, whose first row is ours and the others timm's."""
     with redirect_stdout(io.StringIO()) as printed:
         features.main(str(folder), str(count))
