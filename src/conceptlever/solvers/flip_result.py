@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from conceptlever.solvers.status import Status
+from conceptlever.tabular import Tabular
 
 
 @dataclass(frozen=True)
-class Flip:
+class Flip(Tabular):
     """The smallest flip of each of N rows.
 
     The paper's methods hand back their change whether or not it works. It counts as "solved" only

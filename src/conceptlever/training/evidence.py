@@ -30,7 +30,6 @@ ERROR_RATE = 0.05
 # inputs. So that an expert who answers everything can still overrule it, the network is imagined
 # to have seen another row altogether this often. Fewer answers make that rarer.
 FOOLED_RATE = 0.03
-STEPS, BATCH, RATE, DECAY = 500, 128, 5e-3, 0.1
 # The simulated corrections on which the weights are fitted hold at most so many logits, and rows.
 MIX_LOGITS, MIX_ROWS = 400_000, 12_000
 
@@ -101,9 +100,15 @@ def _learn_meanings(model: TunedModel, rows: _Rows, labelled: Tensor, unlabelled
         given = concepts.to_answers(simulated_expert(concepts, truth[at])).nan_to_num()
         return F.cross_entropy(model.witness(given), labels[at])
 
-    epochs = epochs_for(STEPS, len(truth), BATCH, least=8)
-    schedule = Schedule(epochs, RATE, BATCH, weight_decay=DECAY, warmup=epochs / 20)
+    schedule = _schedule(len(truth))
     fit(model.witness.parameters(), loss, torch.arange(len(truth)), schedule, title="Tuning")
+
+
+def _schedule(rows: int) -> Schedule:
+    """More rows can teach finer interactions, so they get more steps, and larger ones."""
+    steps, batch_size = min(max(rows // 10, 500), 2500), min(max(rows // 20, 128), 512)
+    epochs, rate = epochs_for(steps, rows, batch_size), 5e-3 * (batch_size / 128) ** 0.5
+    return Schedule(epochs, rate, batch_size, weight_decay=0.1, warmup=epochs / 20)
 
 
 def _judges(feed: Feed, fold: Fold) -> tuple[Tensor, Tensor]:
