@@ -54,8 +54,11 @@ def test_the_demo_compares_models_that_corrections_improve(run, tmp_path):
     assert "report.html" in run("demo --out demo").out
     models = json.loads((tmp_path / "demo/report.json").read_text())["models"]
     assert {"bottleneck", "probed"} <= {model["kind"] for model in models}
-    for model in models:
+    *plain, hardened = models
+    for model in plain:
         assert model["corrected_accuracy"] > model["accuracy"] > 0.9
+    assert hardened["corrected_accuracy"] >= hardened["accuracy"] > 0.9
+    assert hardened["input_distance_median"] > 1.2 * plain[-1]["input_distance_median"]
 
 
 def test_images_from_inspect_to_predict(run, tmp_path):

@@ -104,7 +104,7 @@ def _add_ceiling(section: Section, trial: Trial, after: Tensor) -> None:
     closed = section.figures["gap_closed"] = jackknifed(
         lambda rows: gap_closed(before[rows], after[rows], top[rows]), top, (-math.inf, math.inf)
     )
-    if (gain_in_share(after, top).low or 0) > 0 and (closed.value or 0) < 0.75:
+    if (gain_in_share(after, top).low or 0) > 0 and 0 <= (closed.value or 0) < 0.75:
         text = (
             f"Corrections close {closed.value:.0%} of the gap to the ceiling: a head that is given "
             f"the true concepts reaches {ceiling.value:.1%}."

@@ -6,7 +6,9 @@ import conceptlever as cl
 from conceptlever.cli.options import Overwrite, Seed
 
 NAMES = ("black-box", "tuned", "bottleneck", "hardened")
-EPSILON, ATTACKED_ROWS = 0.7, 150
+EPSILON = 0.7
+# About half of the defaults, so that the demo is quick.
+EPOCHS, HARDENING_EPOCHS, ATTACKED_ROWS = 18, 8, 100
 
 
 def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = False) -> None:
@@ -22,9 +24,11 @@ def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = Fals
     for name in NAMES:
         check_writable(out / name, overwrite)
     data = cl.load_data("digits")
-    black_box, bottleneck = (cl.train(data, method, seed=seed) for method in ("blackbox", "cbm"))
+    black_box, bottleneck = (
+        cl.train(data, method, epochs=EPOCHS, seed=seed) for method in ("blackbox", "cbm")
+    )
     tuned = cl.tune(black_box, data, seed=seed)
-    hardened = cl.harden(bottleneck, data, EPSILON, seed=seed, show=False)
+    hardened = cl.harden(bottleneck, data, EPSILON, epochs=HARDENING_EPOCHS, seed=seed, show=False)
     models = dict(zip(NAMES, (black_box, tuned, bottleneck, hardened), strict=True))
     report = cl.audit(models, data, attack_rows=ATTACKED_ROWS, seed=seed)
     for name, model in models.items():
