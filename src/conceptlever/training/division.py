@@ -44,7 +44,7 @@ class Division:
         loss: Callable[[Tensor, float], Tensor],
         batch: Tensor,
         now: float,
-        parameters: Sequence[nn.Parameter],
+        parameters: Sequence[Tensor],
     ) -> Tensor:
         """Set the gradients of the batch's mean loss, and return that loss."""
         if self.count == 1:
