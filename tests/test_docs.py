@@ -36,9 +36,19 @@ def readers_own(page):
     table.to_csv("cells.csv", index=False)
     predictor, head = foreign_parts()
     return {
-        "cl": cl, "data": toy_data(), "net": toy_network(), "x": x, "labels": labels,
-        "concepts": concepts, "truth": concepts, "names": NAMES, "split": None,
-        "predictor": predictor, "head": head, "weight": head.weight, "bias": head.bias,
+        "cl": cl,
+        "data": toy_data(),
+        "net": toy_network(),
+        "x": x,
+        "labels": labels,
+        "concepts": concepts,
+        "truth": concepts,
+        "names": NAMES,
+        "split": None,
+        "predictor": predictor,
+        "head": head,
+        "weight": head.weight,
+        "bias": head.bias,
         "activations": torch.cat([0.1 + 0.8 * concepts[:, :3], concepts[:, 3:]], dim=1),
     }
 
