@@ -12,6 +12,8 @@ import torch
 import conceptlever as cl
 
 LABELLED_SHARE = 0.3
+# With more concepts, ranking them afresh after every answer takes too long.
+MOST_RANKED = 100
 
 
 def with_few_labels(data: cl.ConceptData, seed: int) -> cl.ConceptData:
@@ -32,7 +34,7 @@ def measure(data: cl.ConceptData, seed: int) -> dict[str, float]:
     plain, ours, theirs = curve(black_box, 0, 1), curve(tuned, 0, 0.5, 1), curve(thrifty, 0, 1)
     # One question at a time, up to half as many as a random half takes.
     count = len(data.concept_set)
-    steps = [n / count for n in range(0, count // 2 // 2 + 1, 1 + count // 100)]
+    steps = [n / count for n in range(1 + (count // 4 if count <= MOST_RANKED else 0))]
     guided = curve(tuned, *steps, policy="expected-change")["accuracy"]
     enough = [share for share, a in zip(steps, guided, strict=True) if a >= ours["accuracy"][1]]
     return {

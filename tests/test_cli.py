@@ -57,6 +57,9 @@ def test_the_demo_compares_models_that_corrections_improve(run, tmp_path):
     *plain, hardened = models
     for model in plain:
         assert model["corrected_accuracy"] > model["accuracy"] > 0.9
+    # Digits differ in several concepts, so a thorough expert can overrule even a sure network.
+    (tuned,) = (model for model in plain if model["kind"] == "tuned")
+    assert tuned["flippable_share"] > 0.8
     assert hardened["corrected_accuracy"] >= hardened["accuracy"] > 0.9
     assert hardened["input_distance_median"] > 1.2 * plain[-1]["input_distance_median"]
 

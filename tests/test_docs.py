@@ -27,12 +27,16 @@ def readers_own(page):
     """What the examples take the reader to have: a table, a network, and tensors."""
     x, labels, concepts = toy_tensors()
     table = pd.DataFrame(x.numpy()).add_prefix("x")
-    table = table.assign(**dict(zip(["granularity", "striped", "large"], concepts.T, strict=False)))
+    table = table.assign(
+        **dict(zip(["granularity", "striped", "large"], concepts.T.numpy(), strict=False))
+    )
     table["colour"] = [("red", "green", "blue")[c] for c in concepts[:, 3:].argmax(1)]
     if page.stem == "data":
-        table = table.assign(cell_type=labels, patient=[f"p{row // 3}" for row in table.index])
+        table = table.assign(
+            cell_type=labels.numpy(), patient=[f"p{row // 3}" for row in table.index]
+        )
     else:
-        table = table.assign(label=labels)
+        table = table.assign(label=labels.numpy())
     table.to_csv("cells.csv", index=False)
     predictor, head = foreign_parts()
     return {

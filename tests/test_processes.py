@@ -22,7 +22,7 @@ model.backbone.register_forward_hook(lambda module, x, z: seen.append(len(x[0]))
 cl.audit(model, data, attack_rows=23).save(f"{out}/{'one' if rank == 'alone' else 'two'}")
 passes, trained = sum(seen), None
 if rank != "alone":
-    trained = cl.train(data, epochs=12)
+    trained = cl.train(data, epochs=30)
     trained.save(f"{out}/trained")
 torch.save((passes, trained and trained.state_dict()), f"{out}/{rank}.pt")
 """

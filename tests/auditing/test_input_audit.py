@@ -102,7 +102,8 @@ TRIPS = {
     "zero-gradient": lifting(lambda z: 1e6 * z),
     # The values are the same, and the gradient points the wrong way.
     "attack-weak": lifting(lambda z: 2 * z.detach() - z),
-    "example-unverified": lifting(lambda z: z + 0.05 * (z - z.mean(0))),
+    # A row's class depends on how many others share its batch.
+    "example-unverified": deciding(lambda logits: logits + 9 * torch.eye(3)[0] * (len(logits) < 5)),
     "bounds-out-of-order": {
         "affine_head": lambda self, state: (self.head.weight, self.head.bias + torch.eye(3)[0])
     },

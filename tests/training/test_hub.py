@@ -285,5 +285,5 @@ def test_an_unfit_source_names_its_cause(squares, tmp_path):
 def test_without_transformers_the_error_says_what_to_install(text_model, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     for call in (lambda: cl.load(text_model), lambda: cl.train(reviews())):
-        with pytest.raises(cl.LeverError, match=r"pip install 'conceptlever\[transformers\]'"):
+        with pytest.raises(cl.LeverError, match=r'pip install "\.\[transformers\]"'):
             call()

@@ -58,14 +58,6 @@ def test_the_scale_of_the_logits_does_not_matter(made, data, held_out):
     torch.testing.assert_close(*chances, atol=0.03, rtol=0)
 
 
-def test_an_expert_who_answers_everything_overrules_a_sure_network(made, held_out):
-    x, labels, truth = held_out
-    tuned = made("tuned")
-    sure = tuned(x).softmax(1).amax(1).argsort(descending=True)[:40]
-    others = (sure + 1) % len(x)
-    assert accuracy(tuned.predict(x[sure], truth[others]).logits, labels[others]) > 0.9
-
-
 def test_an_answer_moves_the_concepts_that_go_with_it(made, held_out):
     # Melons are round and striped.
     yes, no = (made("tuned").predict(held_out[0], {"round": v}).concepts for v in ("yes", "no"))
