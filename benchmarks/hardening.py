@@ -1,6 +1,6 @@
 """Compare a plain bottleneck model, SPECTRA, adversarial training and `harden`, on test rows.
 
-    python benchmarks/hardening.py DATA OUT [--species 15] [--class-level] [--image-size 224]
+    python benchmarks/hardening.py DATA OUT [--species 15] [--class-level] [--image-size 112]
 
 Each finished run is kept in OUT, so the script can be stopped and started again, and processes
 with other --seeds can share the folder. Every backbone is trained.
@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--species", type=int)
     parser.add_argument("--class-level", action="store_true")
-    parser.add_argument("--image-size", type=int, default=224)
+    parser.add_argument("--image-size", type=int)
     parser.add_argument("--epsilon", type=float, help="by default, harden's own choice")
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS[:4])
