@@ -22,3 +22,14 @@ def test_many_rows_are_read_from_the_file_and_sampled(tmp_path, monkeypatch):
     assert (len(few.train), len(few.val)) == (16, 4)
     assert few.has_concepts.all()
     assert set(data.split[few.rows[few.train]]) == {"train"}
+
+
+def test_photographs_in_bfloat16_learn_what_they_do_in_float32(tmp_path, monkeypatch):
+    data = cl.load_data(write_image_table(tmp_path, rows=30), image_size=16)
+    x = data.inputs.take(data.rows("test"))
+    monkeypatch.setattr(feeding, "SMALLEST_CROPPED", 16)
+    readings = []
+    for halved in (False, True):
+        monkeypatch.setattr(feeding, "_has_bfloat16", lambda _, halved=halved: halved)
+        readings.append(cl.train(data, backbone="small", epochs=20).predict(x).concepts)
+    assert 0 < (readings[0] - readings[1]).abs().max() < 0.05

@@ -3,6 +3,7 @@ import torch
 from toys import accuracy, toy_data, write_image_table
 
 import conceptlever as cl
+from conceptlever.models.runtime import isolated
 from conceptlever.training.loop import Schedule, fit
 
 
@@ -62,3 +63,15 @@ def test_the_loop_sees_each_row_once_an_epoch_and_stops_on_nan():
     with pytest.raises(cl.LeverError, match="diverged in epoch 2"):
         fit([weight], loss, torch.arange(65), Schedule(epochs=3))
     assert sorted(seen[:65]) == sorted(seen[65:]) == list(range(65))
+
+
+def test_a_network_that_uses_autocast_sees_its_own_updates():
+    layer, x = torch.nn.Linear(1, 1, bias=False), torch.ones(4, 1)
+
+    def loss(at, epoch):
+        with torch.autocast("cpu", torch.bfloat16):
+            return (layer(x[at]).float() - 2).square().mean()
+
+    with isolated():
+        fit(layer.parameters(), loss, torch.arange(4), Schedule(60, 0.2, optimiser="sgd"))
+    assert layer.weight.item() == pytest.approx(2, abs=0.02)

@@ -69,6 +69,8 @@ class Backbone(nn.Module):
         if not isinstance(x, Tensor):
             return checked_texts(x)
         x = x.to(like) if x.is_floating_point() else x.to(like.device)
+        if x.ndim == 4 and self.blueprint is not None and self.blueprint.takes_channels_last:
+            x = x.contiguous(memory_format=torch.channels_last)
         return x if self.normalise is None else self.normalise(x)
 
     def run(self, ready: Any) -> Any:
@@ -104,10 +106,6 @@ class Backbone(nn.Module):
         """The weights and buffers that the features depend on."""
         tail = {f"network.{name}" for name in (self.cut.tail if self.cut else ())}
         return [t for name, t in self.state_dict().items() if name.rpartition(".")[0] not in tail]
-
-    @property
-    def takes_channels_last(self) -> bool:
-        return self.blueprint is not None and self.blueprint.takes_channels_last
 
     def to_json(self) -> dict[str, Any]:
         """All but the weights and the tokenizer's definition."""

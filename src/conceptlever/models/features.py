@@ -109,8 +109,6 @@ def _ahead(inputs: Inputs, batches: Sequence[Tensor]) -> Iterator[Batch]:
 
 
 def _run(backbone: Backbone, inputs: Inputs, rows: Tensor, x: Batch) -> State:
-    if isinstance(x, Tensor) and x.ndim == 4 and backbone.takes_channels_last:
-        x = x.contiguous(memory_format=torch.channels_last)
     features = backbone(x)
     bad = ~features["z"].isfinite().all(1)
     if bad.any():

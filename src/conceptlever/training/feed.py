@@ -67,14 +67,11 @@ class Feed:
         return Feed(replace(self.data, split=split), self.backbone, self.frozen)
 
     def run(self, x: Tensor) -> State:
-        """A pass for training. On a GPU, photographs go through in bfloat16."""
-        backbone = self.backbone
-        if self._are_photographs and backbone.takes_channels_last:
-            x = x.contiguous(memory_format=torch.channels_last)
-        if not (self._are_photographs and x.is_cuda and torch.cuda.is_bf16_supported(False)):
-            return backbone(x)
-        with torch.autocast("cuda", torch.bfloat16):
-            return {key: value.to(x.dtype) for key, value in backbone(x).items()}
+        """A pass for training. Photographs go through in bfloat16 where that is quicker."""
+        if not (self._are_photographs and _has_bfloat16(x)):
+            return self.backbone(x)
+        with torch.autocast(x.device.type, torch.bfloat16):
+            return {key: value.to(x.dtype) for key, value in self.backbone(x).items()}
 
     def labelled(self, at: Tensor | None = None) -> Tensor:
         """Those of these positions, or of all, that have a concept label."""
@@ -124,6 +121,13 @@ class Feed:
             return None
         batches = track(self.rows.split(256), "Reading inputs")
         return torch.cat([inputs.take(batch).to(self.labels.device) for batch in batches])
+
+
+def _has_bfloat16(x: Tensor) -> bool:
+    """Whether the tensor's device has instructions for it. Emulated, it is slower than float32."""
+    if x.is_cuda:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def _random_crops(images: Tensor) -> Tensor:

@@ -87,6 +87,9 @@ def fit(
             for step, batch in enumerate(batches):
                 now = epoch + (step + 0.5) / len(batches)
                 optimiser.param_groups[0]["lr"] = schedule.rate_at(now)
+                # Autocast keeps its copies of the weights until the outermost block ends, and
+                # `isolated` is such a block. No step would see what the last one learnt.
+                torch.clear_autocast_cache()
                 value = division.backward(loss, batch, now, trained)
                 optimiser.step()
                 optimiser.zero_grad()
