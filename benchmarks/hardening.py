@@ -2,14 +2,14 @@
 
     python benchmarks/hardening.py DATA OUT [--species 15] [--class-level] [--image-size 112]
 
-Each finished run is kept in OUT, so the script can be stopped and started again, and processes
-with other --seeds can share the folder. Every backbone is trained.
+Each model and its figures are kept in OUT, so the script can be stopped and started again, and
+processes with other --seeds can share the folder. Every backbone is trained. With no seeds it only
+prints the tables.
 """
 
 import argparse
 import json
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,57 +18,77 @@ import torch
 import conceptlever as cl
 from conceptlever.data.inputs import TensorInputs
 from conceptlever.files import write_text
+from conceptlever.measure.estimates import mean_of
 from conceptlever.measure.key_figures import outcome_of
 
 METHODS = ("plain", "spectra", "adversarial", "combined", "jacobian")
 
+Run = dict[str, np.ndarray]
 
-def run_seed(data: cl.ConceptData, seed: int, arguments: argparse.Namespace) -> None:
-    @cache
-    def plain() -> cl.LeverModel:
-        return cl.train(data, train_backbone=True, seed=seed)
 
-    for method in arguments.methods:
-        if (path := arguments.out / f"{method}-{seed}.json").exists():
-            continue
-        if method == "plain":
-            model = plain()
-        elif method == "spectra":
-            model = cl.train(data, "spectra", train_backbone=True, seed=seed)
+def model_of(
+    method: str, data: cl.ConceptData, seed: int, given: argparse.Namespace
+) -> cl.LeverModel:
+    if not (folder := given.out / f"{method}-{seed}").exists():
+        if method in ("plain", "spectra"):
+            kind = "cbm" if method == "plain" else method
+            model = cl.train(data, kind, train_backbone=True, epochs=given.epochs, seed=seed)
         else:
-            model = cl.harden(plain(), data, arguments.epsilon, method, seed=seed, show=False)
-        outcome = outcome_of(model, data, "test", 2, arguments.rows, arguments.effort)
-        write_text(path, json.dumps({key: part.tolist() for key, part in vars(outcome).items()}))
+            plain = model_of("plain", data, seed, given)
+            model = cl.harden(plain, data, given.epsilon, method, seed=seed, show=False)
+        model.save(folder)
+    return cl.load(folder)
 
 
-def figures(path: Path) -> np.ndarray:
-    """A row that the attack never flipped counts as infinitely far, and so raises the median."""
-    run = json.loads(path.read_text())
-    shares = [100 * np.mean(run[key]) for key in ("right", "right_corrected")]
-    return np.array([*shares, np.median(run["concept_distance"]), np.median(run["input_distance"])])
+def run_seed(data: cl.ConceptData, seed: int, given: argparse.Namespace) -> None:
+    for method in given.methods:
+        if not (path := given.out / f"{method}-{seed}.json").exists():
+            model = model_of(method, data, seed, given)
+            outcome = outcome_of(model, data, "test", 2, given.rows, given.effort)
+            write_text(path, json.dumps({k: part.tolist() for k, part in vars(outcome).items()}))
 
 
-def table(out: Path) -> str:
-    runs = {
-        m: {p.stem.split("-")[1]: figures(p) for p in sorted(out.glob(f"{m}-*"))} for m in METHODS
+def read_runs(out: Path, method: str) -> dict[str, Run]:
+    """By seed. A row that the attack never flipped is infinitely far, and so raises the median."""
+    paths = {path.stem.split("-")[1]: path for path in sorted(out.glob(f"{method}-*.json"))}
+    return {
+        seed: {key: np.array(part, float) for key, part in json.loads(path.read_text()).items()}
+        for seed, path in paths.items()
     }
-    lines = [
-        "| training | seeds | accuracy, % | corrected, % | concept distance | input distance "
-        "| accuracy against plain, by seed | input distance against plain, by seed |",
-        "|---" * 8 + "|",
-    ]
+
+
+def print_means(runs: dict[str, dict[str, Run]]) -> None:
+    print("| training | seeds | accuracy | corrected | concept distance | input distance |")
+    print("|---" * 6 + "|")
     for method, by_seed in runs.items():
-        if not by_seed:
+        cells = [method, str(len(by_seed))]
+        for key in ("right", "right_corrected"):
+            cells.append(f"{np.mean([run[key] for run in by_seed.values()]):.1%}")
+        for key in ("concept_distance", "input_distance"):
+            cells.append(f"{np.mean([np.median(run[key]) for run in by_seed.values()]):.3g}")
+        print(f"| {' | '.join(cells)} |")
+
+
+def print_differences(runs: dict[str, dict[str, Run]]) -> None:
+    """Each seed against the same seed's plain model. The interval is over test rows."""
+    print("\n| against plain | accuracy, points | by seed | input distance | by seed |")
+    print("|---" * 5 + "|")
+    plain = runs.get("plain", {})
+    for method, by_seed in runs.items():
+        pairs = [(run, plain[seed]) for seed, run in by_seed.items() if seed in plain]
+        if method == "plain" or not pairs:
             continue
-        mean = np.mean(list(by_seed.values()), axis=0)
-        paired = [(by_seed[s], runs["plain"][s]) for s in by_seed if s in runs["plain"]]
-        paired = paired if method != "plain" else []
-        cells = [method, str(len(by_seed)), *(f"{v:.1f}" for v in mean[:2])]
-        cells += [f"{value:.3g}" for value in mean[2:]]
-        cells.append(", ".join(f"{ours[0] - plain[0]:+.1f}" for ours, plain in paired))
-        cells.append(", ".join(f"{ours[3] / plain[3]:.2f}×" for ours, plain in paired))
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        gains = np.array([100 * (ours["right"] - base["right"]) for ours, base in pairs])
+        gain = mean_of(torch.from_numpy(gains.mean(0)))
+        medians = np.array([[np.median(run["input_distance"]) for run in pair] for pair in pairs])
+        reach = "" if gain.low is None else f" ({gain.low:+.1f} to {gain.high:+.1f})"
+        cells = (
+            f"{gain.value:+.1f}{reach}",
+            ", ".join(f"{value:+.1f}" for value in gains.mean(1)),
+            f"{np.divide(*medians.mean(0)):.2f}×",
+            ", ".join(f"{ours / base:.2f}" for ours, base in medians),
+        )
+        print(f"| {method} | {' | '.join(cells)} |")
 
 
 def main() -> None:
@@ -78,20 +98,23 @@ def main() -> None:
     parser.add_argument("--species", type=int)
     parser.add_argument("--class-level", action="store_true")
     parser.add_argument("--image-size", type=int)
+    parser.add_argument("--epochs", type=int, help="of the plain model and of SPECTRA")
     parser.add_argument("--epsilon", type=float, help="by default, harden's own choice")
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS[:4])
     parser.add_argument("--rows", type=int, default=400, help="correct rows to attack")
     parser.add_argument("--effort", type=int, default=100, help="passes for each attacked row")
-    arguments = parser.parse_args()
-    options = {key: getattr(arguments, key) for key in ("species", "class_level", "image_size")}
-    if arguments.seeds:
-        data = cl.load_data(arguments.data, **options)
+    given = parser.parse_args()
+    options = {key: getattr(given, key) for key in ("species", "class_level", "image_size")}
+    if given.seeds:
+        data = cl.load_data(given.data, **options)
         decoded = data.inputs.take(torch.arange(len(data)))
         data = replace(data, inputs=TensorInputs(decoded, data.inputs.bounds))
-        for seed in arguments.seeds:
-            run_seed(data, seed, arguments)
-    print(table(arguments.out))
+        for seed in given.seeds:
+            run_seed(data, seed, given)
+    runs = {method: by_seed for method in METHODS if (by_seed := read_runs(given.out, method))}
+    print_means(runs)
+    print_differences(runs)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 import conceptlever as cl
 from conceptlever.measure.input_change import smallest_input_change
-from conceptlever.models.runtime import work_device
+from conceptlever.runtime import work_device
 
 DDN_STEPS = 100  # Foolbox's default
 EFFORTS = (20, 30, 50, 100)

@@ -16,7 +16,7 @@ from timing import Row, in_turns, print_table
 
 import conceptlever as cl
 from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.runtime import work_device
+from conceptlever.runtime import work_device
 from conceptlever.training.feed import Feed
 from conceptlever.training.spectra import PAPER_SCHEDULE, Spectra, fit_spectra, stability_loss
 from conceptlever.training.train import PRETRAINED, new_backbone

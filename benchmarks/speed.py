@@ -26,7 +26,7 @@ import torch
 from timing import Row, in_turns, print_table
 
 import conceptlever as cl
-from conceptlever.models.runtime import work_device
+from conceptlever.runtime import work_device
 
 
 def against_ddn(count: int = 200) -> Iterator[Row]:

@@ -9,7 +9,7 @@ from conceptlever.auditing.examples import attack_in_words
 from conceptlever.auditing.section import Trial
 from conceptlever.measure.concept_distance import concept_distance
 from conceptlever.measure.wrong_answers import WrongAnswers
-from conceptlever.models.runtime import isolated
+from conceptlever.runtime import isolated
 
 NAN = float("nan")
 

@@ -23,7 +23,7 @@ from conceptlever.cli import main
 from conceptlever.data.inputs import TensorInputs, TextInputs
 from conceptlever.measure.input_change import smallest_input_change
 from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.runtime import isolated
+from conceptlever.runtime import isolated
 
 
 @pytest.fixture(scope="module")

@@ -7,21 +7,23 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from conceptlever.concepts import ConceptSet
-from conceptlever.measure.concept_quality import concept_quality
-from conceptlever.measure.estimates import jackknifed, mean_of
+from conceptlever.measure.concept_quality import concept_qualities, concept_quality
+from conceptlever.measure.estimates import jackknife_masks, jackknifed, mean_of
 from conceptlever.measure.scores import (
     Calibration,
-    ClassRanking,
-    Ranking,
+    areas,
     brier,
+    class_areas,
+    every_row,
     gap_closed,
     intervenability,
 )
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _seeded_and_in_small_blocks(monkeypatch):
     torch.manual_seed(0)
+    monkeypatch.setattr("conceptlever.measure.scores.BLOCK_ENTRIES", 700)
 
 
 def test_areas_equal_scikit_learns_with_ties_blanks_and_a_mask():
@@ -30,7 +32,7 @@ def test_areas_equal_scikit_learns_with_ties_blanks_and_a_mask():
     truth[torch.rand(300, 5) < 0.2] = torch.nan
     truth[:, 4] = 1
     rows = torch.rand(300) < 0.7
-    auroc, aupr = Ranking(scores, truth).areas(rows)
+    auroc, aupr = areas(scores, truth, torch.stack([~rows, rows]))[:, 1]
     for k in range(4):
         kept = rows & ~truth[:, k].isnan()
         assert auroc[k] == pytest.approx(metrics.roc_auc_score(truth[kept, k], scores[kept, k]))
@@ -46,7 +48,7 @@ def test_class_scores_equal_scikit_learns(classes):
     logits = torch.randn(400, classes).double() + torch.eye(classes)[labels]
     chances = logits.softmax(1)
     scores = chances[:, 1] if classes == 2 else chances
-    auroc, aupr = ClassRanking(logits, labels).means()
+    auroc, aupr = class_areas(logits, labels, every_row(labels))[:, 0]
     options = {"average": "weighted"}
     assert auroc == pytest.approx(
         metrics.roc_auc_score(labels, scores, multi_class="ovr", **options)
@@ -60,11 +62,12 @@ def test_class_scores_equal_scikit_learns(classes):
 def test_calibration_equals_scikit_learns_and_sees_overconfidence():
     stated = torch.rand(20_000)
     happened = torch.rand(20_000) < stated
-    curve = Calibration.of(stated, happened)
+    table = stated.view(-1, 4), happened.view(-1, 4), every_row(stated[::4])
+    (curve,) = Calibration.of(*table)
     observed, mean = calibration_curve(happened, stated, n_bins=10)
     np.testing.assert_allclose([curve.observed, curve.stated], [observed, mean], rtol=1e-5)
     assert curve.error < 0.02
-    assert Calibration.of(stated.round(), happened).error == pytest.approx(0.25, abs=0.01)
+    assert Calibration.of(table[0].round(), *table[1:])[0].error == pytest.approx(0.25, abs=0.01)
 
 
 def test_the_share_of_the_gap():
@@ -75,10 +78,10 @@ def test_the_share_of_the_gap():
 
 def test_the_jackknife_of_a_mean_is_students_interval():
     values = torch.rand(12)
-    estimate = jackknifed(lambda rows: float(values[rows].mean()), values, (-9, 9))
+    estimate = jackknifed((values[rows].mean() for rows in jackknife_masks(values)), 12, (-9, 9))
     expected = mean_of(values)
     assert (estimate.low, estimate.high) == pytest.approx((expected.low, expected.high), rel=1e-4)
-    assert jackknifed(lambda rows: 1.0, values).low is None
+    assert jackknifed([1.0] * 13, 12).low is None
 
 
 def test_concept_quality_flags_noise_and_survives_a_constant():
@@ -92,3 +95,17 @@ def test_concept_quality_flags_noise_and_survives_a_constant():
     assert quality.auroc.isnan().tolist() == [False, False, True, False, False]
     assert quality.accuracy[3] == pytest.approx(1 - truth[:, 3].mean())
     assert quality.balanced_accuracy[[0, 2, 3, 4]].tolist() == [1, 1, 0.5, 1]
+
+
+def test_a_mask_gives_the_scores_of_its_rows_alone():
+    concepts = ConceptSet.from_columns(["a", "b", "c=x", "c=y", "c=z"])
+    truth = concepts.harden(torch.rand(400, 5))
+    truth = concepts.reveal(truth, torch.rand(400, 3) < 0.8)
+    readings, masks = concepts.activate(torch.randn(400, 5)), jackknife_masks(truth)
+    part, whole = (readings[masks[3]], truth[masks[3]]), every_row(truth[masks[3]])
+    quality = concept_qualities(concepts, readings, truth, masks)[3]
+    torch.testing.assert_close(vars(quality), vars(concept_quality(concepts, *part)))
+    assert quality.brier[0] == pytest.approx((part[0] - part[1])[:, 0].square().nanmean())
+    curve = Calibration.of(readings, truth, masks)[3]
+    torch.testing.assert_close(vars(curve), vars(Calibration.of(*part, whole)[0]))
+    assert curve.count.sum() == part[1].isfinite().sum()

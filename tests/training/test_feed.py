@@ -27,7 +27,7 @@ def test_many_rows_are_read_from_the_file_and_sampled(tmp_path, monkeypatch):
 def test_photographs_in_bfloat16_learn_what_they_do_in_float32(tmp_path, monkeypatch):
     data = cl.load_data(write_image_table(tmp_path, rows=30), image_size=16)
     x = data.inputs.take(data.rows("test"))
-    monkeypatch.setattr(feeding, "SMALLEST_CROPPED", 16)
+    monkeypatch.setattr("conceptlever.data.inputs.SMALLEST_PHOTOGRAPH", 16)
     readings = []
     for halved in (False, True):
         monkeypatch.setattr(feeding, "_has_bfloat16", lambda _, halved=halved: halved)

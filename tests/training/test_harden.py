@@ -1,12 +1,15 @@
 import copy
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 from toys import NAMES, accuracy, toy_tensors
 
 import conceptlever as cl
+from conceptlever.data.inputs import TensorInputs
 from conceptlever.training.adversarial import jacobian_size, margin_loss, worst_nearby
+from conceptlever.training.harden import default_epsilon
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +92,23 @@ def test_each_method_ends_by_showing_before_and_after(method, made, data, capsys
 def test_bad_options_name_their_cause(kind, options, message, made, data):
     with pytest.raises(cl.LeverError, match=message):
         cl.harden(made(kind), data, **options)
+
+
+@pytest.mark.parametrize(
+    ("side", "weights", "median", "norm", "expected"),
+    [
+        (112, 2 * 10**6, 0.1, 2, 0.7),
+        (112, 2 * 10**6, 0.4, 2, 1.5),
+        (224, 2 * 10**6, 1.0, 2, 3.0),
+        (112, 2 * 10**6, 4.0, 2, 6.0),
+        (112, 2 * 10**6, 0.005, math.inf, 0.016),
+        (112, 100, 0.1, 2, 0.15),
+        (32, 2 * 10**6, 0.1, 2, 0.15),
+    ],
+)
+def test_only_a_large_network_on_photographs_gets_a_wide_budget(
+    side, weights, median, norm, expected
+):
+    model = SimpleNamespace(backbone=torch.nn.Linear(weights, 1, device="meta"))
+    inputs = TensorInputs(torch.zeros(1, 3, side, side), (0.0, 1.0))
+    assert default_epsilon(model, inputs, median, norm) == expected

@@ -3,7 +3,7 @@ import torch
 from toys import accuracy, toy_data, write_image_table
 
 import conceptlever as cl
-from conceptlever.models.runtime import isolated
+from conceptlever.runtime import isolated
 from conceptlever.training.loop import Schedule, fit
 
 

@@ -19,8 +19,8 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs import Inputs
 from conceptlever.errors import LeverError, listed, unknown_name
 from conceptlever.models.base import LeverModel
-from conceptlever.models.runtime import working_copy
 from conceptlever.models.state import State
+from conceptlever.runtime import working_copy
 
 T = TypeVar("T")
 

@@ -19,8 +19,8 @@ from conceptlever.measure.concept_distance import class_index, concept_distance
 from conceptlever.measure.policies import expected_change
 from conceptlever.measure.wrong_answers import fewest_wrong_answers
 from conceptlever.models.base import LeverModel
-from conceptlever.models.runtime import sample_weight
 from conceptlever.models.state import State, take
+from conceptlever.runtime import sample_weight
 from conceptlever.solvers.status import Status
 
 SUGGESTIONS = 3

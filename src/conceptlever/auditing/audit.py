@@ -17,8 +17,8 @@ from conceptlever.data.splits import SPLITS
 from conceptlever.errors import LeverError
 from conceptlever.measure.estimates import Estimate
 from conceptlever.models.base import LeverModel
-from conceptlever.models.runtime import isolated
 from conceptlever.processes import together
+from conceptlever.runtime import isolated
 
 Models = LeverModel | Sequence[LeverModel] | Mapping[str, LeverModel]
 

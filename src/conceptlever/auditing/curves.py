@@ -15,14 +15,15 @@ from conceptlever.measure.estimates import gain_in_share, share_of
 from conceptlever.measure.policies import SHARES, Interview, interview
 from conceptlever.measure.scores import (
     Calibration,
-    ClassRanking,
     brier,
+    class_areas,
+    every_row,
     gap_closed,
     intervenability,
 )
 from conceptlever.models.base import LeverModel, check_model
-from conceptlever.models.runtime import isolated
 from conceptlever.progress import track
+from conceptlever.runtime import isolated
 from conceptlever.training.ceiling import ceiling_logits
 from conceptlever.training.tune import tune
 
@@ -66,7 +67,8 @@ def correction_curve(
 def scores_of(trial: Trial, logits: Tensor, ceiling: Tensor | None) -> dict[str, float | None]:
     """Every score of logits that came of correcting a trial's rows."""
     labels, right = trial.labels, logits.argmax(1) == trial.labels
-    accuracy, (auroc, aupr) = share_of(right), ClassRanking(logits, labels).means()
+    accuracy, rows = share_of(right), every_row(labels)
+    auroc, aupr = class_areas(logits, labels, rows)[:, 0].tolist()
     top = None if ceiling is None else ceiling.argmax(1) == labels
     return {
         "n": len(labels),
@@ -76,7 +78,7 @@ def scores_of(trial: Trial, logits: Tensor, ceiling: Tensor | None) -> dict[str,
         "auroc": auroc,
         "aupr": aupr,
         "brier": float(brier(logits.softmax(1), labels).mean()),
-        "calibration_error": Calibration.of_classes(logits, labels).error,
+        "calibration_error": Calibration.of_classes(logits, labels, rows)[0].error,
         "intervenability": float(intervenability(trial.logits, logits, labels).mean()),
         "ceiling": math.nan if top is None else share_of(top).value,
         "gap_closed": math.nan if top is None else gap_closed(trial.correct, right, top),

@@ -9,8 +9,14 @@ from conceptlever.auditing import questions, readings
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.section import Finding, Section, Trial
 from conceptlever.measure.corrections import count_for
-from conceptlever.measure.estimates import gain_in_share, jackknifed, mean_of, share_of
-from conceptlever.measure.policies import SHARES, Interview, interview
+from conceptlever.measure.estimates import (
+    gain_in_share,
+    jackknife_masks,
+    jackknifed,
+    mean_of,
+    share_of,
+)
+from conceptlever.measure.policies import SHARES, Interview, interview_in_chunks
 from conceptlever.measure.scores import gap_closed, intervenability
 from conceptlever.training.ceiling import ceiling_logits
 
@@ -73,8 +79,7 @@ def audit_corrections(trial: Trial) -> Section:
         )
     if not labelled.any():
         return section
-    logits = interview(trial.model, trial.state, trial.truth, trial.labels, Interview())
-    right = logits.argmax(2) == trial.labels
+    right, after_half, after_all = _corrected_at_random(trial)
     shares = torch.tensor(SHARES, device=right.device)
     section.figures |= {
         "corrected_accuracy": share_of(right[-1]),
@@ -82,15 +87,23 @@ def audit_corrections(trial: Trial) -> Section:
         "correction_area": mean_of(torch.trapezoid(right.T.float(), shares), bounds=(0, 1)),
     }
     if count_for(known, 0.5).any():
-        falls = intervenability(trial.logits, logits[SHARES.index(0.5)], trial.labels)
+        falls = intervenability(trial.logits, after_half, trial.labels)
         section.figures["intervenability"] = mean_of(falls)
     section.details["correction_curve"] = questions.points(right)
     section.findings.append(_lever_finding(trial.correct, right[-1], known))
     _add_ceiling(section, trial, right[-1])
-    readings.add_corrected_calibration(section, trial, logits[-1])
+    readings.add_corrected_calibration(section, trial, after_all)
     worth = questions.add_policies(section, trial, right)
     readings.add_concept_quality(section, trial.subset(labelled), worth)
     return section
+
+
+def _corrected_at_random(trial: Trial) -> tuple[Tensor, Tensor, Tensor]:
+    """Which rows are right after each share (S x N), and the logits after a half and after all."""
+    curve = interview_in_chunks(trial.model, trial.state, trial.truth, trial.labels, Interview())
+    kept = [(logits.argmax(2), logits[[SHARES.index(0.5), -1]]) for logits in curve]
+    classes, logits = (torch.cat(parts, dim=1) for parts in zip(*kept, strict=True))
+    return classes == trial.labels, logits[0], logits[1]
 
 
 def _add_ceiling(section: Section, trial: Trial, after: Tensor) -> None:
@@ -101,9 +114,8 @@ def _add_ceiling(section: Section, trial: Trial, after: Tensor) -> None:
     # A share of a gap that may not exist would be noise.
     if (gain_in_share(before, top).low or 0) <= 0:
         return
-    closed = section.figures["gap_closed"] = jackknifed(
-        lambda rows: gap_closed(before[rows], after[rows], top[rows]), top, (-math.inf, math.inf)
-    )
+    shares = (gap_closed(before[rows], after[rows], top[rows]) for rows in jackknife_masks(top))
+    closed = section.figures["gap_closed"] = jackknifed(shares, len(top), (-math.inf, math.inf))
     if (gain_in_share(after, top).low or 0) > 0 and 0 <= (closed.value or 0) < 0.75:
         text = (
             f"Corrections close {closed.value:.0%} of the gap to the ceiling: a head that is given "

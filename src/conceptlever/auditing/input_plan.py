@@ -1,6 +1,5 @@
 """How much of an input attack an audit runs. It follows the model's cost, never the clock."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from conceptlever.auditing.section import Trial
 from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError
+from conceptlever.measure.inputs.attack import check_budget
 
 # Forward and backward passes for each row: the same for all models, so that they can be compared.
 EFFORT = 60
@@ -32,10 +32,7 @@ class AttackOptions:
     def __post_init__(self) -> None:
         if self.rows is not None and (not isinstance(self.rows, int) or self.rows < 0):
             raise LeverError(f"--attack-rows must be a whole number from 0, not {self.rows!r}.")
-        if self.epsilon is not None and not 0 < self.epsilon < math.inf:
-            raise LeverError(f"--epsilon must be a number above 0, not {self.epsilon!r}.")
-        if self.norm not in (2, math.inf):
-            raise LeverError(f"--norm must be 2 or inf, not {self.norm!r}.")
+        check_budget(self.norm, self.epsilon)
 
     @property
     def norm_name(self) -> str:

@@ -7,7 +7,7 @@ from conceptlever.measure.corrections import corrected_logits
 from conceptlever.measure.estimates import share_of
 
 REPEATED_ROWS = 4
-MISLED_ROWS = 100
+MISLED_ROWS, DONOR_ROWS = 100, 5000
 # A lever is bypassed if another class's concepts flip clearly fewer than this share of rows.
 BYPASSED = 0.1
 
@@ -40,10 +40,10 @@ def _check_outputs(section: Section, trial: Trial) -> None:
 def _check_false_concepts(section: Section, trial: Trial) -> None:
     """Sets each correct row's concepts to those of a row of another class."""
     model, concepts = trial.model, trial.model.concept_set
+    misled, trial = trial.subset(trial.correct).sample(MISLED_ROWS), trial.sample(DONOR_ROWS)
     shown = trial.truth
     if model.reads_concepts:
         shown = shown.where(shown.isfinite(), concepts.harden(model.read(trial.state)))
-    misled = trial.subset(trial.correct).sample(MISLED_ROWS)
     allowed = (misled.labels[:, None] != trial.labels) & concepts.known(shown).any(1)
     if not len(misled.rows) or not allowed.any(1).all():
         return

@@ -1,18 +1,15 @@
 """The part of the audit that scores probabilities, of the class and of each concept."""
 
-from collections.abc import Callable
 from dataclasses import asdict
-from functools import cache
 
-import torch
 from torch import Tensor
 
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.section import Finding, Section, Trial
 from conceptlever.errors import listed
-from conceptlever.measure.concept_quality import READABLE_AUROC, Quality, concept_quality
-from conceptlever.measure.estimates import jackknifed, mean_of
-from conceptlever.measure.scores import Calibration, ClassRanking, brier
+from conceptlever.measure.concept_quality import READABLE_AUROC, Quality, concept_qualities
+from conceptlever.measure.estimates import jackknife_masks, jackknifed, mean_of
+from conceptlever.measure.scores import Calibration, brier, class_areas, every_row
 
 MEAN = "The mean over concepts that vary on the test rows."
 TERMS = {
@@ -43,21 +40,20 @@ TERMS = {
 
 
 def add_class_scores(section: Section, trial: Trial) -> None:
-    logits, labels = trial.logits, trial.labels
-    ranking = ClassRanking(logits, labels)
+    logits, labels, masks = trial.logits, trial.labels, jackknife_masks(trial.labels)
+    auroc, aupr = class_areas(logits, labels, masks)
+    curves = Calibration.of_classes(logits, labels, masks)
     section.figures |= {
-        "auroc": jackknifed(lambda rows: ranking.means(rows)[0], labels),
-        "aupr": jackknifed(lambda rows: ranking.means(rows)[1], labels),
+        "auroc": jackknifed(auroc, len(labels)),
+        "aupr": jackknifed(aupr, len(labels)),
         "brier": mean_of(brier(logits.softmax(1), labels), (0, 1 if logits.shape[1] == 2 else 2)),
-        "calibration_error": jackknifed(
-            lambda rows: Calibration.of_classes(logits[rows], labels[rows]).error, labels
-        ),
+        "calibration_error": jackknifed((curve.error for curve in curves), len(labels)),
     }
-    section.details["calibration"] = {"unedited": asdict(Calibration.of_classes(logits, labels))}
+    section.details["calibration"] = {"unedited": asdict(curves[0])}
 
 
 def add_corrected_calibration(section: Section, trial: Trial, logits: Tensor) -> None:
-    curve = Calibration.of_classes(logits, trial.labels)
+    (curve,) = Calibration.of_classes(logits, trial.labels, every_row(logits))
     section.details["calibration"]["corrected"] = asdict(curve)
 
 
@@ -69,25 +65,14 @@ def add_concept_quality(section: Section, trial: Trial, worth: Tensor) -> None:
     if not trial.model.reads_concepts:
         return
     readings, truth = trial.model.read(trial.state), trial.truth
-
-    @cache
-    def quality_of(rows: tuple[bool, ...]) -> Quality:
-        return concept_quality(concepts, readings[list(rows)], truth[list(rows)])
-
-    def mean(score: str) -> Callable[[Tensor], float]:
-        return lambda rows: float(getattr(quality_of(tuple(rows.tolist())), score).nanmean())
-
-    def calibration(rows: Tensor) -> Calibration:
-        known = ~truth.isnan() & rows[:, None]
-        return Calibration.of(readings[known], truth[known])
-
+    masks = jackknife_masks(truth)
+    qualities = concept_qualities(concepts, readings, truth, masks)
     for score in ("accuracy", "auroc", "aupr", "brier"):
-        section.figures[f"concept_{score}"] = jackknifed(mean(score), truth)
-    everywhere = torch.ones_like(trial.labels, dtype=torch.bool)
-    error = jackknifed(lambda rows: calibration(rows).error, truth)
-    section.figures["concept_calibration_error"] = error
-    section.details["calibration"]["concepts"] = asdict(calibration(everywhere))
-    quality = quality_of(tuple(everywhere.tolist()))
+        means = (getattr(quality, score).nanmean() for quality in qualities)
+        section.figures[f"concept_{score}"] = jackknifed(means, len(truth))
+    curves, quality = Calibration.of(readings, truth, masks), qualities[0]
+    section.figures["concept_calibration_error"] = jackknifed((c.error for c in curves), len(truth))
+    section.details["calibration"]["concepts"] = asdict(curves[0])
     for q, entry in enumerate(entries):
         entry |= {score: values[q] for score, values in vars(quality).items()}
     section.findings += _quality_findings([concept.name for concept in concepts], quality)

@@ -11,8 +11,8 @@ from conceptlever.errors import LeverError
 from conceptlever.measure.estimates import Estimate
 from conceptlever.models.base import LeverModel
 from conceptlever.models.features import features_of
-from conceptlever.models.runtime import sample_weight, working_copy
 from conceptlever.models.state import State, chunks, take
+from conceptlever.runtime import sample_weight, working_copy
 
 Severity = Literal["serious", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("serious", "warning", "note")

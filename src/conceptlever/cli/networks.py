@@ -88,10 +88,8 @@ def load_models(folders: Sequence[Path], network: str | None) -> dict[str, "cl.L
 
 
 def load_model(folder: Path, network: str | None) -> "cl.LeverModel":
-    from conceptlever.training.networks import is_name
-
-    own = network is not None and not is_name(network)
-    return cl.load(folder, network=build_network(network) if network and own else None)
+    built = named_network(network) if network else ""
+    return cl.load(folder, network=None if isinstance(built, str) else built)
 
 
 def normalisation(mean: str | None, std: str | None) -> tuple[list[float], list[float]] | None:

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from conceptlever.errors import LeverError, listed
 
+SMALLEST_PHOTOGRAPH = 64
+
 
 class Inputs(ABC):
     """Raw inputs: images as floats in [0, 1], or numbers or text as they came."""
@@ -48,6 +50,11 @@ class Inputs(ABC):
     @property
     def are_images(self) -> bool:
         return len(self.shape) == 3 and self.shape[0] in (1, 3) and self.bounds == (0.0, 1.0)
+
+    @property
+    def are_photographs(self) -> bool:
+        """Large enough for a pretrained network, and for a random crop to change no concept."""
+        return self.are_images and min(self.shape[1:]) >= SMALLEST_PHOTOGRAPH
 
     @property
     def are_text(self) -> bool:

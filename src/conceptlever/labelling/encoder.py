@@ -14,10 +14,10 @@ from conceptlever.data.images import Images
 from conceptlever.errors import LeverError
 from conceptlever.files import staged
 from conceptlever.models.features import cache_folder
-from conceptlever.models.runtime import work_device
 from conceptlever.models.text import EXTRA
 from conceptlever.processes import shared_out
 from conceptlever.progress import track
+from conceptlever.runtime import work_device
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
 KINDS = ("clip", "siglip")

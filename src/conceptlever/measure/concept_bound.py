@@ -10,8 +10,8 @@ from torch import Tensor
 from conceptlever.measure.inputs.attack import batch_rows
 from conceptlever.measure.lipschitz import local_norms, proven_bound
 from conceptlever.models.base import LeverModel
-from conceptlever.models.runtime import sample_weight
 from conceptlever.models.state import State
+from conceptlever.runtime import sample_weight
 
 
 def decides_by_concepts(model: LeverModel, state: State) -> bool:

@@ -9,8 +9,8 @@ from torch import Tensor
 from conceptlever.errors import unknown_name
 from conceptlever.measure.access import Access
 from conceptlever.models.base import LeverModel
-from conceptlever.models.runtime import evaluating
 from conceptlever.models.state import State, chunks, take
+from conceptlever.runtime import evaluating
 from conceptlever.solvers.flip import flip_of
 from conceptlever.solvers.flip_checks import checked_problem, with_rules
 from conceptlever.solvers.flip_nonlinear import iterated_flip, one_step_flip

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.concepts import ConceptSet
-from conceptlever.measure.scores import Ranking, per_concept
+from conceptlever.measure.scores import areas, every_row, masked_sums, per_concept
 
 # Below this AUROC a concept is read little better than by a coin, so editing it means little.
 READABLE_AUROC = 0.6
@@ -34,19 +34,32 @@ class Quality:
 
 
 def concept_quality(concepts: ConceptSet, readings: Tensor, truth: Tensor) -> Quality:
-    true = concepts.to_answers(concepts.harden(truth)).nan_to_num()
-    counts = true.sum(0, keepdim=True)
-    hits = (true * concepts.to_answers(concepts.harden(readings))).sum(0, keepdim=True)
-    rows = concepts.sum_answers(counts)[0]
-    recalls = concepts.sum_answers((hits / counts).nan_to_num())[0]
-    auroc, aupr = (per_concept(concepts, area) for area in Ranking(readings, truth).areas())
-    rare = rows - concepts.best_answers(counts)[0][0]
-    return Quality(
+    return concept_qualities(concepts, readings, truth, every_row(truth))[0]
+
+
+def concept_qualities(
+    concepts: ConceptSet, readings: Tensor, truth: Tensor, masks: Tensor
+) -> list[Quality]:
+    """One for each mask of rows (G x N)."""
+
+    def tallies(read: Tensor, labels: Tensor) -> Tensor:
+        true = concepts.to_answers(concepts.harden(labels)).nan_to_num()
+        hit = true * concepts.to_answers(concepts.harden(read))
+        return torch.cat([true, hit, (read - labels).square().nan_to_num(), ~labels.isnan()], dim=1)
+
+    widths = [len(concepts.answers)] * 2 + [concepts.width] * 2
+    counts, hits, errors, known = masked_sums(tallies, masks, readings, truth).split(widths, 1)
+    rows = concepts.sum_answers(counts)
+    recalls = concepts.sum_answers((hits / counts).nan_to_num())
+    auroc, aupr = (per_concept(concepts, area) for area in areas(readings, truth, masks))
+    rare = rows - concepts.best_answers(counts)[0]
+    fields = (
         rows.long(),
-        concepts.sum_answers(hits)[0] / rows,
-        recalls / concepts.sum_answers(torch.sign(counts))[0],
+        concepts.sum_answers(hits) / rows,
+        recalls / concepts.sum_answers(counts.sign()),
         auroc,
         aupr,
-        per_concept(concepts, (readings - truth).square().nanmean(0)),
+        per_concept(concepts, errors / known),
         (auroc < READABLE_AUROC) & (rare >= FEWEST_RARE_ROWS),
     )
+    return [Quality(*values) for values in zip(*fields, strict=True)]

@@ -1,9 +1,10 @@
 """Figures with their sample size and a 95% interval."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from scipy import stats
 from torch import Tensor
@@ -53,25 +54,26 @@ def mean_of(values: Tensor, bounds: tuple[float, float] = (-math.inf, math.inf))
     return Estimate(mean, max(bounds[0], mean - reach), min(bounds[1], mean + reach), n)
 
 
-def jackknifed(
-    statistic: Callable[[Tensor], float], like: Tensor, bounds: tuple[float, float] = (0, 1)
-) -> Estimate:
-    """Any smooth statistic of a mask of rows, with an interval from leaving out groups of them.
-
-    Args:
-        like: Has the number of rows, and their device.
-    """
+def jackknife_masks(like: Tensor) -> Tensor:
+    """Masks of `like`'s rows (G x N): all of them, and then all but each of a few random groups."""
     n = len(like)
     groups = min(n, JACKKNIFE_GROUPS)
-    group = torch.randperm(n, generator=torch.Generator().manual_seed(0)).to(like.device) % groups
-    if not math.isfinite(value := statistic(group >= 0)):
+    group = torch.randperm(n, generator=torch.Generator().manual_seed(0)) % groups
+    return (group != torch.arange(-1, groups if groups > 2 else 0)[:, None]).to(like.device)
+
+
+def jackknifed(
+    values: Iterable[float | Tensor], n: int, bounds: tuple[float, float] = (0, 1)
+) -> Estimate:
+    """Any smooth statistic of n rows, from its `values` on their `jackknife_masks`."""
+    value, *rest = map(float, values)
+    if not math.isfinite(value):
         return Estimate(None, n=n)
-    rest = [statistic(group != g) for g in range(groups)] if groups > 2 else [math.nan]
-    error = float(torch.tensor(rest).double().std(correction=0)) * math.sqrt(groups - 1)
+    error = float(np.std(rest)) * math.sqrt(len(rest) - 1) if rest else 0.0
     # No spread at all, as when every row is right, would claim a certainty that n rows cannot give.
     if not error > 1e-12:
         return Estimate(value, n=n)
-    reach = float(stats.t.ppf(0.975, groups - 1)) * error
+    reach = float(stats.t.ppf(0.975, len(rest) - 1)) * error
     return Estimate(value, max(bounds[0], value - reach), min(bounds[1], value + reach), n)
 
 

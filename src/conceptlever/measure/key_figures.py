@@ -14,8 +14,8 @@ from conceptlever.measure.estimates import Estimate, median_of, share_of
 from conceptlever.measure.input_change import smallest_input_change
 from conceptlever.models.base import LeverModel
 from conceptlever.models.features import features_of
-from conceptlever.models.runtime import isolated, working_copy
 from conceptlever.models.state import take
+from conceptlever.runtime import isolated, working_copy
 
 ATTACKED_ROWS, EFFORT = 48, 60
 

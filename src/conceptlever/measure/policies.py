@@ -1,5 +1,6 @@
 """Which concept to ask an expert about next, and what comes of asking in that order."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -45,21 +46,25 @@ class Interview:
             raise LeverError(f"The error rate must be from 0 to 1, not {self.error_rate}.")
 
 
-@torch.no_grad()
 def interview(
     model: LeverModel, state: State, truth: Tensor, labels: Tensor, plan: Interview
 ) -> Tensor:
     """The logits (S x N x C) after each of the plan's S shares has been asked."""
+    return torch.cat(list(interview_in_chunks(model, state, truth, labels, plan)), dim=1)
+
+
+@torch.no_grad()
+def interview_in_chunks(
+    model: LeverModel, state: State, truth: Tensor, labels: Tensor, plan: Interview
+) -> Iterator[Tensor]:
+    """`interview`, some rows at a time. All is drawn first, so every model meets one expert."""
     concepts = model.concept_set
-    answers = mistaken(concepts, truth, plan.error_rate)
+    answers = torch.cat([mistaken(concepts, part, plan.error_rate) for part in truth.split(4096)])
     members = _members(concepts, plan.by).to(truth)
     draws = torch.rand(len(truth), members.shape[1]).to(truth)
-    parts = chunks(state, concepts.width + len(model.classes))
-    logits = [
-        _ask(model, take(state, at), answers[at], labels[at], draws[at], members, plan)
-        for at in track(parts, "Correcting concepts")
-    ]
-    return torch.cat(logits, dim=1)
+    parts = chunks(state, concepts.width + len(plan.shares) * len(model.classes))
+    for at in track(parts, "Correcting concepts"):
+        yield _ask(model, take(state, at), answers[at], labels[at], draws[at], members, plan)
 
 
 def _members(concepts: ConceptSet, by: str) -> Tensor:

@@ -8,8 +8,8 @@ from conceptlever.data.edit_table import key_title
 from conceptlever.data.inputs import Inputs
 from conceptlever.models.base import LeverModel, Prediction
 from conceptlever.models.features import features_of
-from conceptlever.models.runtime import working_copy
 from conceptlever.progress import track
+from conceptlever.runtime import working_copy
 
 ROWS_AT_ONCE = 512
 

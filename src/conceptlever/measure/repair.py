@@ -15,8 +15,8 @@ from conceptlever.measure.inputs.attack import (
 from conceptlever.measure.inputs.goals import leaving
 from conceptlever.measure.inputs.published import deepest
 from conceptlever.models.base import LeverModel
-from conceptlever.models.runtime import sample_weight
 from conceptlever.models.state import State, join, take
+from conceptlever.runtime import sample_weight
 
 STEPS = 10
 

@@ -1,7 +1,9 @@
 """Scores of predicted probabilities, for classes and for concepts."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -10,11 +12,14 @@ from torch import Tensor
 from conceptlever.concepts import ConceptSet
 
 BINS = 10
+# Scoring holds a dozen copies of its table, so it takes so many entries at a time.
+BLOCK_ENTRIES = 2**17
 
 
 def brier(probabilities: Tensor, labels: Tensor) -> Tensor:
     """Each row's squared error, summed over classes; with two classes, that of the second alone."""
-    errors = (probabilities - F.one_hot(labels, probabilities.shape[1])).square()
+    own = labels[:, None]
+    errors = probabilities.scatter(1, own, probabilities.gather(1, own) - 1).square()
     return errors[:, 1] if probabilities.shape[1] == 2 else errors.sum(1)
 
 
@@ -26,49 +31,64 @@ def intervenability(before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
     return loss_before - loss_after
 
 
-class Ranking:
-    """M columns of scores for yes/no questions, sorted once, and then scored on any rows.
+def areas(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
+    """AUROC and average precision (2 x G x M) of M columns of scores, on G masks of the rows.
+
+    A constant column gives NaN.
 
     Args:
         truth: N x M; NaN leaves an entry out, and a soft label counts as the nearer answer.
     """
+    width = max(1, BLOCK_ENTRIES // len(scores))
+    blocks = zip(scores.split(width, 1), truth.split(width, 1), strict=True)
+    return torch.cat([_block_areas(*block, masks) for block in blocks], dim=2)
 
-    def __init__(self, scores: Tensor, truth: Tensor) -> None:
-        ordered, self.order = scores.T.contiguous().sort(1)
-        truth = truth.T.gather(1, self.order)
-        self.yes, self.no = truth >= 0.5, truth < 0.5
-        # Tied scores share a threshold.
-        self.first = torch.searchsorted(ordered, ordered)
-        self.past = torch.searchsorted(ordered, ordered, right=True)
 
-    def areas(self, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Each column's AUROC and average precision, on a mask of rows. NaN for a constant one."""
-        kept = True if rows is None else rows[self.order]
-        yes, no = (self.yes & kept).double(), (self.no & kept).double()
+def _block_areas(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
+    ordered, order = scores.T.contiguous().sort(1)
+    truth = truth.T.gather(1, order)
+    is_yes, is_no = truth >= 0.5, truth < 0.5
+    # Tied scores share a threshold.
+    first = torch.searchsorted(ordered, ordered)
+    past = torch.searchsorted(ordered, ordered, right=True)
+
+    def within(kept: Tensor) -> Tensor:
+        yes, no = (is_yes & kept).double(), (is_no & kept).double()
         yes_below, no_below = (F.pad(part.cumsum(1), (1, 0)) for part in (yes, no))
         positives, negatives = yes_below[:, -1:], no_below[:, -1:]
-        beaten = no_below.gather(1, self.first)
-        auroc = (yes * (beaten + no_below.gather(1, self.past))).sum(1) / 2
+        beaten = no_below.gather(1, first)
+        auroc = (yes * (beaten + no_below.gather(1, past))).sum(1) / 2
         auroc = auroc / (positives * negatives)[:, 0]
-        hits = positives - yes_below.gather(1, self.first)
+        hits = positives - yes_below.gather(1, first)
         precision = hits / (hits + negatives - beaten).clamp(min=1)
-        return auroc, ((yes * precision).sum(1) / positives[:, 0]).where(auroc >= 0, torch.nan)
+        aupr = (yes * precision).sum(1) / positives[:, 0]
+        return torch.stack([auroc, aupr.where(auroc >= 0, torch.nan)])
+
+    return torch.stack([within(mask[order]) for mask in masks], dim=1)
 
 
-class ClassRanking(Ranking):
-    """One class against the rest, weighted by frequency; of two classes, the second alone."""
+def class_areas(logits: Tensor, labels: Tensor, masks: Tensor) -> Tensor:
+    """`areas` (2 x G) of one class against the rest, weighted by frequency; of two classes, of the
+    second alone."""
+    classes = torch.arange(int(logits.shape[1] == 2), logits.shape[1], device=labels.device)
+    # Two logits are ranked by their difference, which does not round to a tie as 1 does.
+    scores = logits.log_softmax(1, torch.float64) if logits.shape[1] > 2 else logits.diff(dim=1)
+    by_class = areas(scores, labels[:, None] == classes, masks)
+    counts = torch.stack([labels[mask].bincount(minlength=logits.shape[1]) for mask in masks])
+    weights = counts[:, classes] * (by_class[0] >= 0)
+    return (by_class * weights).nansum(2) / weights.sum(1)
 
-    def __init__(self, logits: Tensor, labels: Tensor) -> None:
-        self.truth = F.one_hot(labels, logits.shape[1])[:, int(logits.shape[1] == 2) :]
-        # Two logits are ranked by their difference, which does not round to a tie as 1 does.
-        scores = logits.double().log_softmax(1) if logits.shape[1] > 2 else logits.diff(dim=1)
-        super().__init__(scores, self.truth)
 
-    def means(self, rows: Tensor | None = None) -> list[float]:
-        """AUROC and average precision."""
-        areas = self.areas(rows)
-        weights = (self.truth if rows is None else self.truth[rows]).sum(0) * (areas[0] >= 0)
-        return [float((area * weights).nansum() / weights.sum()) for area in areas]
+def every_row(like: Tensor) -> Tensor:
+    """One mask (1 x N) that keeps all."""
+    return like.new_ones(1, len(like), dtype=torch.bool)
+
+
+def masked_sums(values: Callable[..., Tensor], masks: Tensor, *tables: Tensor) -> Tensor:
+    """Each mask's sum (G x M) of the `values` (N x M) of the tables' rows, a block at a time."""
+    size = max(1, BLOCK_ENTRIES // tables[0].shape[1])
+    blocks = zip(masks.split(size, 1), *(table.split(size) for table in tables), strict=True)
+    return reduce(torch.add, (mask.double() @ values(*rows).double() for mask, *rows in blocks))
 
 
 def gap_closed(before: Tensor, after: Tensor, ceiling: Tensor) -> float:
@@ -78,10 +98,11 @@ def gap_closed(before: Tensor, after: Tensor, ceiling: Tensor) -> float:
 
 
 def per_concept(concepts: ConceptSet, by_column: Tensor) -> Tensor:
-    """Average scores of columns (K) within each concept (Q), leaving NaN out."""
+    """Average scores of columns (G x K) within each concept (G x Q), leaving NaN out."""
     owner = concepts.layout(by_column.device).column_concept
-    zeros, counted = by_column.new_zeros(len(concepts)), (~by_column.isnan()).to(by_column.dtype)
-    return zeros.index_add(0, owner, by_column.nan_to_num()) / zeros.index_add(0, owner, counted)
+    zeros = by_column.new_zeros(len(by_column), len(concepts))
+    counted = (~by_column.isnan()).to(by_column.dtype)
+    return zeros.index_add(1, owner, by_column.nan_to_num()) / zeros.index_add(1, owner, counted)
 
 
 @dataclass(frozen=True)
@@ -93,21 +114,30 @@ class Calibration:
     count: Tensor
 
     @classmethod
-    def of(cls, stated: Tensor, happened: Tensor) -> "Calibration":
-        bins = (stated * BINS).long().clamp(max=BINS - 1).cpu()
-        count = bins.bincount()
-        means = (bins.bincount(v.double().cpu()) / count for v in (stated, happened))
-        return cls(*(values[count > 0] for values in (*means, count)))
+    def of(cls, stated: Tensor, happened: Tensor, masks: Tensor) -> list["Calibration"]:
+        """One for each mask of rows, over all entries (N x M) where `happened` is not NaN."""
+        totals = masked_sums(_binned, masks, stated, happened).cpu().view(-1, 3, BINS)
+        filled = (sums[:, sums[2] > 0] for sums in totals)
+        return [cls(said / count, seen / count, count.long()) for said, seen, count in filled]
 
     @classmethod
-    def of_classes(cls, logits: Tensor, labels: Tensor) -> "Calibration":
+    def of_classes(cls, logits: Tensor, labels: Tensor, masks: Tensor) -> list["Calibration"]:
         """Of the second class's probability where there are two, else of the likeliest class's."""
         probabilities = logits.softmax(1)
         if logits.shape[1] == 2:
-            return cls.of(probabilities[:, 1], labels)
-        return cls.of(probabilities.amax(1), logits.argmax(1) == labels)
+            return cls.of(probabilities[:, 1:], labels[:, None], masks)
+        right = logits.argmax(1) == labels
+        return cls.of(probabilities.amax(1, keepdim=True), right[:, None], masks)
 
     @property
     def error(self) -> float:
         """The expected calibration error."""
         return float(((self.stated - self.observed).abs() * self.count).sum() / self.count.sum())
+
+
+def _binned(stated: Tensor, happened: Tensor) -> Tensor:
+    """Each row's sums within the bins (N x 3·BINS): of both, and of the entries."""
+    bins, known = (stated * BINS).long().clamp(max=BINS - 1), ~happened.isnan()
+    zeros = stated.new_zeros(len(stated), BINS, dtype=torch.float64)
+    parts = (part.double().where(known, 0) for part in (stated, happened, known))
+    return torch.cat([zeros.scatter_add(1, bins, part) for part in parts], dim=1)

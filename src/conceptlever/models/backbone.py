@@ -13,10 +13,10 @@ from conceptlever.models.architectures import PAIR, Blueprint
 from conceptlever.models.cutting import Cut, as_logits, find_cut, run_graph, tail_graph
 from conceptlever.models.layers import Standardise
 from conceptlever.models.pooling import moved, pooled, spread
-from conceptlever.models.runtime import sample_weight
 from conceptlever.models.state import State
 from conceptlever.models.tapping import activation_at, module_name, run_hooked, suggest_layer
 from conceptlever.models.text import PADDING, Tokeniser, checked_texts
+from conceptlever.runtime import sample_weight
 
 Batch = Tensor | Sequence[str]
 

@@ -18,10 +18,10 @@ from conceptlever.edits import Edits, as_edit_tensor
 from conceptlever.errors import LeverError
 from conceptlever.models.backbone import Backbone, Batch
 from conceptlever.models.folder import check_writable, write_folder
-from conceptlever.models.runtime import evaluating, sample_weight
 from conceptlever.models.state import State
 from conceptlever.models.text import checked_texts
 from conceptlever.processes import by_first
+from conceptlever.runtime import evaluating, sample_weight
 from conceptlever.tabular import Tabular
 
 # Each kind of model by its name. A kind enters when its class is defined.

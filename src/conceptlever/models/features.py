@@ -17,9 +17,9 @@ from conceptlever.data.inputs import Inputs
 from conceptlever.errors import LeverError
 from conceptlever.files import staged
 from conceptlever.models.backbone import Backbone, Batch
-from conceptlever.models.runtime import evaluating, sample_weight
 from conceptlever.models.state import State, join
 from conceptlever.progress import track
+from conceptlever.runtime import evaluating, sample_weight
 
 # On a CPU, a small batch's activations stay in the processor's cache.
 BATCH_FLOATS = {"cpu": 4 * 3 * 224 * 224, "gpu": 64 * 3 * 224 * 224}

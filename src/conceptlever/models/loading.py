@@ -21,7 +21,7 @@ from conceptlever.models import (  # noqa: F401
 from conceptlever.models.backbone import Backbone
 from conceptlever.models.base import KINDS, LeverModel
 from conceptlever.models.folder import read_folder
-from conceptlever.models.runtime import isolated
+from conceptlever.runtime import isolated
 
 
 def load(folder: str | Path, *, network: nn.Module | None = None) -> LeverModel:

@@ -1,7 +1,5 @@
 """The nearest representation that any probe reads as the given concept values."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +9,7 @@ from torch.autograd.function import once_differentiable
 from torch.func import functional_call
 
 from conceptlever.errors import LeverError, unknown_name
+from conceptlever.runtime import evaluating
 from conceptlever.solvers import edit_checks as checks
 from conceptlever.solvers.edit import Edit, statuses
 from conceptlever.solvers.edit_cg import conjugate_gradients
@@ -90,7 +89,8 @@ class _Problem:
 
     def objective(self, z: Tensor, edited: Tensor, loss: EditLoss, state: list[Tensor]) -> Tensor:
         """The objective of each row at z′ = `edited`."""
-        with _evaluating(self.probe):
+        # Dropout or batch statistics would make it random, or tie the rows together.
+        with evaluating(self.probe):
             logits = functional_call(self.probe, dict(zip(self.names, state, strict=True)), edited)
         if not isinstance(logits, Tensor) or logits.shape != loss.values.shape:
             given = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
@@ -204,16 +204,3 @@ class _Search(torch.autograd.Function):
 
 def _length(rows: Tensor) -> Tensor:
     return torch.linalg.vector_norm(rows, dim=1, keepdim=True)
-
-
-@contextmanager
-def _evaluating(probe: nn.Module) -> Iterator[None]:
-    """Dropout or batch statistics would make the objective random, or tie the rows together."""
-    training = [module for module in probe.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True

@@ -19,13 +19,13 @@ from conceptlever.errors import LeverError, unknown_name
 from conceptlever.files import write_text
 from conceptlever.measure.concept_quality import concept_quality
 from conceptlever.measure.policies import Interview, interview
-from conceptlever.measure.scores import Calibration
+from conceptlever.measure.scores import Calibration, every_row
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.features import features_of
 from conceptlever.models.probed import ProbedModel
-from conceptlever.models.runtime import isolated, work_device
 from conceptlever.progress import track
+from conceptlever.runtime import isolated, work_device
 from conceptlever.studies.intervenability_tables import MODELS, SHARES, write_results
 from conceptlever.training.ceiling import ceiling_logits
 from conceptlever.training.feed import Feed
@@ -162,7 +162,8 @@ class _Models:
                 curve = interview(model, trial.state, trial.truth, labels, plan)
                 curves[policy] = [scores_of(trial, logits, None) for logits in curve]
             run: dict[str, Any] = {"curves": curves}
-            run["calibration"] = asdict(Calibration.of_classes(trial.logits, labels))
+            (calibration,) = Calibration.of_classes(trial.logits, labels, every_row(labels))
+            run["calibration"] = asdict(calibration)
             if model.reads_concepts:
                 quality = concept_quality(model.concept_set, model.read(trial.state), trial.truth)
                 run["concepts"] = {

@@ -11,7 +11,6 @@ from conceptlever.errors import LeverError
 from conceptlever.studies.spectra_tables import write_results
 from conceptlever.studies.spectra_transfer import study_transfer
 from conceptlever.training.bench import Bench
-from conceptlever.training.feed import SMALLEST_CROPPED
 from conceptlever.training.loop import epochs_for
 from conceptlever.training.spectra import PAPER_SCHEDULE, VARIANTS
 from conceptlever.training.sweep import PAPER_STRENGTHS, sweep
@@ -52,7 +51,7 @@ def reproduce(
     if not (seeds and strengths and variants):
         raise LeverError("A sweep needs at least one seed, one strength and one variant.")
     data, out, schedule = _data(source, quick), Path(out), PAPER_SCHEDULE
-    pretrained = data.inputs.are_images and min(data.inputs.shape[1:]) >= SMALLEST_CROPPED
+    pretrained = data.inputs.are_photographs
     backbones = FOR_PHOTOGRAPHS if pretrained else FOR_OTHERS
     if quick and epochs is None:
         epochs = epochs_for(QUICK_STEPS, max(1, len(data.rows("train"))), schedule.batch_size, 1)

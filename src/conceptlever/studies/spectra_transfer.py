@@ -15,9 +15,9 @@ from conceptlever.measure.concept_distance import concept_distance
 from conceptlever.measure.estimates import Estimate, median_of, share_of
 from conceptlever.measure.transfer import transfer
 from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.runtime import isolated, work_device
 from conceptlever.models.state import State, take
 from conceptlever.progress import track
+from conceptlever.runtime import isolated, work_device
 from conceptlever.solvers.flip_result import Flip
 from conceptlever.training.bench import Bench
 from conceptlever.training.loop import fit

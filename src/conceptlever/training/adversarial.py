@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.models.base import LeverModel
-from conceptlever.models.runtime import evaluating
 from conceptlever.models.state import State
+from conceptlever.runtime import evaluating
 from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule
 from conceptlever.training.recipes import CONCEPT_WEIGHT, class_loss, fit_model, learning_rows
@@ -24,14 +24,14 @@ class Defence:
     """What is added to the usual loss. The defaults give plain adversarial training.
 
     Attributes:
-        steps: Of the attack that makes a second copy of each batch; 0 makes none.
+        steps: Of the attack on each batch; 0 leaves the batch clean.
         on_concepts: The attack raises the concept loss as well as the class loss.
         corrections: Set random concepts to the truth in training.
         margin: The weight of the signed and bounded concept margin, where the head is affine.
         jacobian: The weight of ε²|J|², where J is the concepts' Jacobian in the input.
     """
 
-    steps: int = 3
+    steps: int = 2
     on_concepts: bool = False
     corrections: bool = False
     margin: float = 0.0
@@ -52,7 +52,6 @@ def fit_robustly(
     def loss(at: Tensor, epoch: float) -> Tensor:
         x, labels, truth = feed.inputs(at), feed.labels[at], feed.concepts[at]
         radius = epsilon * min(1, 3 * epoch / schedule.epochs)
-        clean = x.requires_grad_(defence.jacobian > 0)
 
         def harm(changed: Tensor) -> Tensor:
             state = model.lift(feed.run(changed))
@@ -61,14 +60,13 @@ def fit_robustly(
 
         if defence.steps:
             with evaluating(model):
-                x = torch.cat([x, worst_nearby(harm, x, radius, norm, bounds, defence.steps)])
-            labels, truth = labels.repeat(2), truth.repeat(2, 1)
-        state = model.lift(feed.run(x))
+                x = worst_nearby(harm, x, radius, norm, bounds, defence.steps)
+        state = model.lift(feed.run(x.requires_grad_(defence.jacobian > 0)))
         total = class_loss(model, state, labels, truth, corrections) + misread(state, truth)
         if defence.margin and (head := model.affine_head(state)) is not None:
             total = total + defence.margin * margin_loss(head[0], model.decide(state), labels)
         if defence.jacobian:
-            slope = jacobian_size(model.read(state), clean, norm)
+            slope = jacobian_size(model.read(state), x, norm)
             total = total + defence.jacobian * radius**2 * slope
         return total
 
@@ -100,7 +98,7 @@ def worst_nearby(
     delta = stepped(torch.zeros_like(x), torch.randn_like(x), radius / 4)
     for _ in range(steps):
         (gradient,) = torch.autograd.grad(harm(x + delta.requires_grad_()), delta)
-        delta = stepped(delta.detach(), gradient, 1.75 * radius / steps)
+        delta = stepped(delta.detach(), gradient, 1.5 * radius / steps)
     return x + delta
 
 
@@ -111,8 +109,7 @@ def margin_loss(weight: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     loss is bounded below, so that nothing is gained by merging two classes' weights.
     """
     lead = logits.gather(1, labels[:, None]) - logits
-    squares = weight.square().sum(1)
-    gaps = (squares[labels, None] + squares - 2 * weight[labels] @ weight.T).clamp(min=1e-12).sqrt()
+    gaps = torch.cdist(weight[labels], weight).clamp(min=1e-6)
     distance = (lead / gaps).scatter(1, labels[:, None], math.inf).amin(1)
     return F.softplus(3 * (1 - distance / (MARGIN_SHARE * weight.shape[1] ** 0.5))).mean()
 

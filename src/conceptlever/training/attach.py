@@ -12,8 +12,8 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError, listed
 from conceptlever.models.backbone import SUGGESTED, make_backbone
 from conceptlever.models.probed import ProbedModel
-from conceptlever.models.runtime import isolated, sample_weight
 from conceptlever.processes import together
+from conceptlever.runtime import isolated, sample_weight
 from conceptlever.training.feed import Feed
 from conceptlever.training.networks import Normalisation, open_network
 from conceptlever.training.probing import fit_lever

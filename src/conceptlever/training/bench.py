@@ -14,8 +14,8 @@ from conceptlever.errors import LeverError
 from conceptlever.models.backbone import Backbone
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.features import features_of
-from conceptlever.models.runtime import isolated, work_device
 from conceptlever.models.state import State
+from conceptlever.runtime import isolated, work_device
 from conceptlever.training.feed import RESIDENT_FLOATS, Feed
 from conceptlever.training.loop import Schedule
 from conceptlever.training.spectra import PAPER_SCHEDULE, Spectra, fit_spectra

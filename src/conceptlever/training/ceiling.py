@@ -12,6 +12,8 @@ from conceptlever.models.layers import Standardise, make_head
 from conceptlever.training.loop import Schedule, epochs_for, fit, minimise
 from conceptlever.training.probing import FEWEST_ROWS
 
+Scales = tuple[float, float]
+
 MOST_ROWS = 10_000
 # Scales of the representation and of the concepts. Under one penalty on all weights, a block that
 # is scaled down counts for less. That matters: a network has memorised its training rows.
@@ -31,23 +33,28 @@ def ceiling_logits(model: LeverModel, data: ConceptData, rows: Tensor) -> Tensor
             return None
         val, train = pool[torch.randperm(len(pool))].tensor_split([len(pool) // 4])
     train, val = (at[torch.randperm(len(at))[:MOST_ROWS]] for at in (train, val))
-    every, sizes = torch.cat([train, val, rows]), [len(train), len(val), len(rows)]
-    z = torch.cat([features_of(model.backbone, data.inputs, at)["z"] for at in every.split(2048)])
-    standardise = Standardise(z.shape[1]).to(z)
-    standardise.fit(z[: len(train)])
-    z, answers = standardise(z), data.concept_set.to_answers(data.concepts[every].to(z))
-    answers = (answers - answers[: len(train)].nanmean(0)).nan_to_num()
-    fit_labels, val_labels, _ = data.labels[every].to(z.device).split(sizes)
 
-    def trial(scales: tuple[float, float], kind: str) -> tuple[float, Tensor]:
-        x = torch.cat([part * s for part, s in zip((z, answers), scales, strict=True) if s], dim=1)
-        x_fit, x_val, x_rows = x.split(sizes)
-        head = _fitted_head(x_fit, fit_labels, len(data.classes), kind)
-        return float(brier(head(x_val).softmax(1), val_labels).mean()), head(x_rows)
+    def raw(at: Tensor) -> tuple[Tensor, Tensor]:
+        z = torch.cat([features_of(model.backbone, data.inputs, p)["z"] for p in at.split(2048)])
+        return z, data.concept_set.to_answers(data.concepts[at].to(z))
+
+    z, answers = fitting = raw(train)
+    judging, standardise, mean = raw(val), Standardise(z.shape[1]).to(z), answers.nanmean(0)
+    standardise.fit(z)
+    fit_labels, val_labels = (data.labels[at].to(z.device) for at in (train, val))
+
+    def joined(z: Tensor, answers: Tensor, scales: Scales) -> Tensor:
+        parts = standardise(z), (answers - mean).nan_to_num()
+        return torch.cat([part * s for part, s in zip(parts, scales, strict=True) if s], dim=1)
+
+    def trial(scales: Scales, kind: str) -> tuple[float, nn.Module]:
+        head = _fitted_head(joined(*fitting, scales), fit_labels, len(data.classes), kind)
+        return float(brier(head(joined(*judging, scales)).softmax(1), val_labels).mean()), head
 
     linear = {scales: trial(scales, "linear") for scales in SCALES}
     best = min(linear, key=lambda scales: linear[scales][0])
-    return min(linear[best], trial(best, "mlp"), key=lambda outcome: outcome[0])[1]
+    _, head = min(linear[best], trial(best, "mlp"), key=lambda outcome: outcome[0])
+    return torch.cat([head(joined(*raw(at), best)) for at in rows.split(MOST_ROWS)])
 
 
 def _fitted_head(x: Tensor, labels: Tensor, classes: int, kind: str) -> nn.Module:

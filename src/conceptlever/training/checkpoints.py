@@ -52,9 +52,10 @@ class Checkpoint:
         self.model, self.memory = model, memory
         self.saved_at, self.exists = time.monotonic(), False
         inputs = feed.data.inputs
-        digest = hashlib.sha256(repr((recipe, feed.frozen, inputs.fingerprint())).encode())
+        fingerprint = inputs.fingerprint()
+        digest = hashlib.sha256(repr((recipe, feed.frozen, fingerprint)).encode())
         tensors = [feed.rows, feed.val, feed.labels, feed.concepts, torch.get_rng_state()]
-        if inputs.fingerprint() is None:
+        if fingerprint is None:
             stride = 1 + len(feed.rows) * torch.Size(inputs.shape).numel() // SAMPLE_FLOATS
             tensors.append(inputs.take(feed.rows[::stride]))
         for tensor in (*tensors, *model.state_dict().values()):

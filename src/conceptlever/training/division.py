@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever import processes
-from conceptlever.models.runtime import isolated
+from conceptlever.runtime import isolated
 
 
 @dataclass(frozen=True)

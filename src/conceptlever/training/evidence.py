@@ -17,9 +17,9 @@ from conceptlever.concepts import ConceptSet
 from conceptlever.errors import LeverError
 from conceptlever.measure.corrections import mistaken
 from conceptlever.models.base import LeverModel
-from conceptlever.models.runtime import sample_weight
 from conceptlever.models.state import State, join, take
 from conceptlever.models.tuned import TunedModel
+from conceptlever.runtime import sample_weight
 from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule, epochs_for, fit, minimise
 from conceptlever.training.probing import FEWEST_ROWS, Fold, concept_folds

@@ -11,16 +11,14 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError
 from conceptlever.models.backbone import Backbone
 from conceptlever.models.features import features_of, mapped_features
-from conceptlever.models.runtime import sample_weight
 from conceptlever.models.state import State, take
 from conceptlever.progress import track
+from conceptlever.runtime import sample_weight
 
 # Inputs up to this many floats (2 GB) are decoded once and kept on the device.
 RESIDENT_FLOATS = 2**29
 # The features of more rows than this stay in the cache's file, and are read a batch at a time.
 MOST_HELD_ROWS = 50_000
-# Images at least this wide are photographs, for which a random crop changes no concept.
-SMALLEST_CROPPED = 64
 
 
 class Feed:
@@ -68,7 +66,7 @@ class Feed:
 
     def run(self, x: Tensor) -> State:
         """A pass for training. Photographs go through in bfloat16 where that is quicker."""
-        if not (self._are_photographs and _has_bfloat16(x)):
+        if not (self.data.inputs.are_photographs and _has_bfloat16(x)):
             return self.backbone(x)
         with torch.autocast(x.device.type, torch.bfloat16):
             return {key: value.to(x.dtype) for key, value in self.backbone(x).items()}
@@ -96,14 +94,9 @@ class Feed:
             x = self.data.inputs.take(self.rows[at.cpu()]).to(self.labels.device)
         else:
             x = self._resident[at]
-        if self.backbone.training and self._are_photographs:
+        if self.backbone.training and self.data.inputs.are_photographs:
             return _random_crops(x)
         return x
-
-    @cached_property
-    def _are_photographs(self) -> bool:
-        inputs = self.data.inputs
-        return inputs.are_images and min(inputs.shape[1:]) >= SMALLEST_CROPPED
 
     @cached_property
     def _mapped(self) -> State | None:

@@ -17,8 +17,8 @@ from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.layers import Probe
 from conceptlever.models.probed import ProbedModel
-from conceptlever.models.runtime import sample_weight
 from conceptlever.models.state import take
+from conceptlever.runtime import sample_weight
 from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule, fit
 from conceptlever.training.recipes import fit_model, random_corrections

@@ -4,12 +4,14 @@ import math
 from typing import cast
 
 from conceptlever.data.dataset import ConceptData
+from conceptlever.data.inputs import Inputs
 from conceptlever.errors import LeverError, unknown_name
+from conceptlever.measure.inputs.attack import check_budget
 from conceptlever.measure.key_figures import comparison, key_figures
 from conceptlever.models.base import LeverModel, check_model
 from conceptlever.models.probed import ProbedModel
-from conceptlever.models.runtime import isolated, sample_weight, working_copy
 from conceptlever.processes import together
+from conceptlever.runtime import isolated, sample_weight, working_copy
 from conceptlever.training.adversarial import Defence, fit_robustly
 from conceptlever.training.checkpoints import kept_until_done
 from conceptlever.training.evidence import fit_evidence
@@ -23,8 +25,11 @@ DEFENCES = {
     "adversarial": Defence(),
     "jacobian": Defence(steps=0, corrections=True, jacobian=1.0),
 }
-# The default budget, as a multiple of the median input distance before hardening.
-EPSILON_MULTIPLE = 1.5
+# The default budget, as a multiple of the median input distance before hardening. A pretrained
+# network leans on faint detail in photographs, which it can give up at little cost.
+EPSILON_MULTIPLE, PHOTOGRAPH_MULTIPLE = 1.5, 7.0
+# The latter stops at the customary budgets: so much for each pixel, in L2 as a root mean square.
+CUSTOMARY = {2: 2 / 255, math.inf: 4 / 255}
 # A network with more weights than this is taken to be pretrained, and is moved more gently.
 LARGE = 10**6
 
@@ -46,7 +51,8 @@ def harden(
 
     Args:
         epsilon: The size of the input changes to train against, in the inputs' own units. By
-            default 1.5 times the model's median input distance on validation rows.
+            default 1.5 times the model's median input distance on validation rows, and up to 7
+            times for a large network on photographs.
         method: "combined" is adversarial training on class and concepts, with a concept margin
             and corrections. "adversarial" is that on the class alone; "jacobian" penalises the
             concepts' slope in the input; "spectra", or a `Spectra`, is SPECTRA as published.
@@ -54,16 +60,15 @@ def harden(
         show: End by printing the key figures before and after, on validation rows.
     """
     check_model(model)
-    recipe = _recipe(method, data, epsilon, norm)
+    check_budget(norm, epsilon)
+    recipe = _recipe(method, data, epsilon)
     data = data.fitted_to(model.schema)
     if not (len(data.rows("train")) and len(data.rows("val"))):
         raise LeverError("Hardening needs both training and validation rows with a class.")
     needs_epsilon = epsilon is None and isinstance(recipe, Defence)
     before = key_figures(model, data, "val", norm) if show or needs_epsilon else {}
     if needs_epsilon:
-        if (median := before["input_distance"].value) is None:
-            raise LeverError("Too few validation rows could be flipped, so give an epsilon.")
-        epsilon = float(f"{EPSILON_MULTIPLE * median:.2g}")
+        epsilon = default_epsilon(model, data.inputs, before["input_distance"].value, norm)
     with isolated(seed):
         ours = working_copy(model.untuned)
         feed = Feed(data, ours.backbone, frozen=False)
@@ -81,13 +86,22 @@ def harden(
     return hardened.to(sample_weight(model))
 
 
-def _recipe(
-    method: str | Spectra, data: ConceptData, epsilon: float | None, norm: float
-) -> Defence | Spectra:
-    if norm not in (2, math.inf):
-        raise LeverError(f"The norm must be 2 or inf, not {norm}.")
-    if epsilon is not None and not 0 < epsilon < math.inf:
-        raise LeverError(f"epsilon must be a number above 0, not {epsilon}.")
+def default_epsilon(model: LeverModel, inputs: Inputs, median: float | None, norm: float) -> float:
+    """From the model's `median` input distance."""
+    if median is None:
+        raise LeverError("Too few validation rows could be flipped, so give an epsilon.")
+    epsilon = EPSILON_MULTIPLE * median
+    if inputs.are_photographs and _is_large(model):
+        customary = CUSTOMARY[norm] * math.prod(inputs.shape) ** (1 / norm)
+        epsilon = max(epsilon, min(PHOTOGRAPH_MULTIPLE * median, customary))
+    return float(f"{epsilon:.2g}")
+
+
+def _is_large(model: LeverModel) -> bool:
+    return sum(parameter.numel() for parameter in model.backbone.parameters()) > LARGE
+
+
+def _recipe(method: str | Spectra, data: ConceptData, epsilon: float | None) -> Defence | Spectra:
     if isinstance(method, Spectra) or method == "spectra":
         if epsilon is not None:
             raise LeverError("SPECTRA changes no input, so it takes no epsilon.")
@@ -100,7 +114,6 @@ def _recipe(
 
 
 def _schedule(model: LeverModel, feed: Feed, epochs: int | None) -> Schedule:
-    large = sum(parameter.numel() for parameter in model.backbone.parameters()) > LARGE
-    steps, rate, batch_size = (600, 3e-4, 32) if large else (350, 5e-3, 64)
+    steps, rate, batch_size = (300, 6e-4, 32) if _is_large(model) else (350, 5e-3, 64)
     epochs = epochs_for(steps, len(feed.train), batch_size) if epochs is None else epochs
     return Schedule(epochs, rate, batch_size, weight_decay=0.05, warmup=epochs / 10)

@@ -18,8 +18,8 @@ from conceptlever.models.architectures import TIMM, TORCHVISION, Blueprint, timm
 from conceptlever.models.backbone import Backbone
 from conceptlever.models.cutting import LIBRARIES, as_logits, library_of
 from conceptlever.models.loading import read_weights, set_weights
-from conceptlever.models.runtime import sample_weight, working_copy
 from conceptlever.models.text import Tokeniser
+from conceptlever.runtime import sample_weight, working_copy
 
 Normalisation = tuple[Sequence[float], Sequence[float]]
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from conceptlever.errors import LeverError, unknown_name
 from conceptlever.models.base import LeverModel
-from conceptlever.models.runtime import evaluating
 from conceptlever.models.state import State
+from conceptlever.runtime import evaluating
 from conceptlever.solvers.flip_printed import class_gaps
 from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule

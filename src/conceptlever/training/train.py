@@ -17,10 +17,10 @@ from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.embedding import EmbeddingModel
 from conceptlever.models.layers import Standardise
 from conceptlever.models.probed import ProbedModel
-from conceptlever.models.runtime import isolated, work_device
 from conceptlever.processes import together
+from conceptlever.runtime import isolated, work_device
 from conceptlever.training.checkpoints import kept_until_done
-from conceptlever.training.feed import SMALLEST_CROPPED, Feed
+from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule, epochs_for
 from conceptlever.training.probing import fit_lever
 from conceptlever.training.recipes import CONCEPT_WEIGHT, fit_black_box, fit_in_stages, fit_jointly
@@ -129,9 +129,7 @@ def new_backbone(data: ConceptData, name: str | None, head: str | None = None) -
 def _default_backbone(inputs: Inputs) -> str:
     if inputs.are_text:
         return SENTENCE_ENCODER
-    return (
-        PRETRAINED if inputs.are_images and min(inputs.shape[1:]) >= SMALLEST_CROPPED else "small"
-    )
+    return PRETRAINED if inputs.are_photographs else "small"
 
 
 def _statistics(data: ConceptData, rows: Tensor) -> tuple[Tensor, Tensor]:

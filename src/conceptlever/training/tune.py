@@ -3,8 +3,8 @@
 from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError, unknown_name
 from conceptlever.models.base import LeverModel, check_model
-from conceptlever.models.runtime import isolated, sample_weight, working_copy
 from conceptlever.processes import together
+from conceptlever.runtime import isolated, sample_weight, working_copy
 from conceptlever.training import finetuning
 from conceptlever.training.checkpoints import kept_until_done
 from conceptlever.training.evidence import fit_evidence

@@ -17,8 +17,8 @@ from conceptlever.models.architectures import LAYERS, PAIR, Blueprint
 from conceptlever.models.backbone import make_backbone
 from conceptlever.models.features import features_of
 from conceptlever.models.pair import Pair
-from conceptlever.models.runtime import isolated, sample_weight, working_copy
 from conceptlever.models.wrapped import WrappedModel
+from conceptlever.runtime import isolated, sample_weight, working_copy
 from conceptlever.training.heads import Head, open_head
 from conceptlever.training.networks import Normalisation, open_network
 

@@ -19,8 +19,8 @@ from conceptlever.measure.inputs.blind import blind_search
 from conceptlever.measure.inputs.ensemble import climbing_search, gradient_search
 from conceptlever.measure.inputs.goals import Goal
 from conceptlever.measure.inputs.search import Search
-from conceptlever.models.runtime import evaluating, isolated, sample_weight
 from conceptlever.processes import shared_out
+from conceptlever.runtime import evaluating, isolated, sample_weight
 from conceptlever.solvers.status import Status
 from conceptlever.tabular import Tabular
 
@@ -71,8 +71,7 @@ class Threat:
     @classmethod
     def of(cls, net: nn.Module, x: Any, norm: float, bounds: Bounds, mask: Any = None) -> "Threat":
         x = checked_inputs(net, x)
-        if norm not in (2, math.inf):
-            raise LeverError(f"The norm of an input attack is 2 or math.inf, not {norm!r}.")
+        check_budget(norm)
         ends = (-math.inf, math.inf) if bounds is None else bounds
         low, high = (_spread(torch.as_tensor(end, dtype=x.dtype), x, "bounds") for end in ends)
         if not ((low <= x) & (x <= high)).all():
@@ -149,6 +148,15 @@ def exposed(net: M, seed: int = 0) -> Iterator[M]:
                 yield net
         finally:
             torch.set_float32_matmul_precision(precision)
+
+
+def check_budget(norm: float, epsilon: float | None = None) -> None:
+    if norm not in (2, math.inf):
+        raise LeverError(f"--norm (in Python, norm=) must be 2 or inf, not {norm!r}.")
+    if epsilon is not None and not 0 < epsilon < math.inf:
+        raise LeverError(
+            f"--epsilon (in Python, epsilon=) must be a number above 0, not {epsilon!r}."
+        )
 
 
 def checked_inputs(net: nn.Module, x: Any) -> Tensor:
