@@ -9,7 +9,6 @@ other class is timed on the GPU instead, and a sample is checked against the CPU
 """
 
 import argparse
-import re
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -22,7 +21,7 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
-from timing import Row, in_turns, print_table
+from timing import Row, in_turns, memory, print_table
 
 from conceptlever.solvers.flip import smallest_flip
 from conceptlever.solvers.flip_result import Flip
@@ -154,10 +153,10 @@ def _untargeted(separated: bool, rows: int = 50_000, classes: int = 1000, k: int
         for block in concepts.split(classes):
             block.lerp_((weight[: len(block)] > 0).float(), 0.5)
     smallest_flip(weight, bias, concepts[:2])
-    before = _memory("VmRSS")
+    before = memory("VmRSS")
     run = partial(smallest_flip, weight, bias, concepts)
     solved = (run().status == "solved").sum()
-    peak = _memory("VmHWM") - before
+    peak = memory("VmHWM") - before
     (ours, theirs), _ = in_turns([run, partial(torch.addmm, bias, concepts, weight.T)], 2)
     return Row(
         f"{rows:,} untargeted boxed flips, {classes:,} x {k}, "
@@ -170,11 +169,6 @@ def _untargeted(separated: bool, rows: int = 50_000, classes: int = 1000, k: int
         "10 times, 1 GB",
         ours <= 10 * theirs and peak < 1e9,
     )
-
-
-def _memory(name: str) -> int:
-    """In bytes, from Linux. The peak that `getrusage` gives would include the parent process's."""
-    return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def on_cuda(weight: np.ndarray, bias: np.ndarray, concepts: np.ndarray, repeats: int = 3) -> bool:

@@ -4,22 +4,27 @@
 
 The rows have CUB's 200 classes and 312 concepts, but are made up: images of 8 x 8 pixels under a
 frozen built-in network. A real backbone adds a fixed time for each image, which features.py
-measures. Each size runs in a process of its own, with an empty cache.
+measures. Each size runs in a process of its own, with an empty cache. It needs Linux.
 """
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
+from timing import memory
 
 import conceptlever as cl
 from conceptlever.data.images import ImageArray
+
+T = TypeVar("T")
 
 CUB_ROWS, CLASSES, CONCEPTS = 11_788, 200, 312
 
@@ -35,19 +40,17 @@ def made_up(rows: int) -> cl.ConceptData:
 
 
 def measure(rows: int) -> None:
-    def done() -> str:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        return f"{time.perf_counter() - began:.0f} s, {peak:.2f} GB"
+    def stage(work: Callable[[], T]) -> T:
+        Path("/proc/self/clear_refs").write_text("5")  # the peak starts afresh
+        began, result = time.perf_counter(), work()
+        cells.append(f"{time.perf_counter() - began:.0f} s, {memory('VmHWM') / 1e9:.2f} GB")
+        return result
 
-    began = time.perf_counter()
-    data = made_up(rows)
-    cells = [f"{rows:,}", done()]
-    began = time.perf_counter()
-    model = cl.train(data, train_backbone=False)
-    cells.append(done())
-    began = time.perf_counter()
-    cl.audit(model, data, attack_rows=0)
-    print(f"| {' | '.join([*cells, done()])} |")
+    cells = [f"{rows:,}"]
+    data = stage(lambda: made_up(rows))
+    model = stage(lambda: cl.train(data, train_backbone=False))
+    stage(lambda: cl.audit(model, data, attack_rows=0))
+    print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

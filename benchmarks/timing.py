@@ -1,8 +1,10 @@
-"""What the speed benchmarks share: timing in turns, and the rows of their table."""
+"""What the speed benchmarks share: timing in turns, memory, and the rows of their table."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 
@@ -31,6 +33,11 @@ def in_turns(
             results[i] = run()
             seconds[i] = min(seconds[i], clock() - start)
     return seconds, results
+
+
+def memory(name: str) -> int:
+    """In bytes, from Linux. The peak that `getrusage` gives would include the parent process's."""
+    return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def print_table(rows: Iterable[Row]) -> None:
