@@ -24,6 +24,10 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+ANOTHER_FAILURE = """async () => {
+    const { complain } = await import(new URL("dom.js", document.querySelector("script[src]").src));
+    complain(new Error("No suggestions"));
+}"""
 expect.set_options(timeout=20_000)
 
 
@@ -99,6 +103,11 @@ def test_an_edit_moves_the_prediction_undo_restores_it_and_both_outlive_a_kill(
         expect(prediction).to_have_text("hot")
     choice(page, "light", "yes").click()
     expect(page.get_by_role("alert")).to_contain_text("may not be saved")
+    page.evaluate(ANOTHER_FAILURE)
+    expect(page.get_by_role("alert")).to_contain_text("may not be saved")
+    page.click("#trouble-close")
+    page.evaluate(ANOTHER_FAILURE)
+    expect(page.get_by_role("alert")).not_to_contain_text("may not be saved")
     expect(chosen).to_have_count(1)
     # The same images, this time with no labels.
     bare = table.with_name("bare.csv")

@@ -41,9 +41,17 @@ export function picture(src, alt) {
   return el("img", { src, alt, onload });
 }
 
+/** A change that may be lost. No lesser trouble takes its place before it is dismissed. */
+export class Unsaved extends Error {}
+
+let lastTrouble;
+
 /** Show what went wrong. A request that was given up on purpose is no trouble. */
 export function complain(error) {
   if (error.name === "AbortError") return;
+  const warned = lastTrouble instanceof Unsaved && !byId("trouble").hidden;
+  if (warned && !(error instanceof Unsaved)) return;
+  lastTrouble = error;
   setText(byId("trouble-text"), `⚠ ${error.message}`);
   byId("trouble").hidden = false;
 }

@@ -1,7 +1,7 @@
 // Opens a case, and saves its answers.
 
 import { ask } from "./api.js";
-import { byId, complain, enable, onPress, setText } from "./dom.js";
+import { byId, complain, enable, onPress, setText, Unsaved } from "./dom.js";
 import { on, state, tell } from "./state.js";
 
 const REFRESH_MS = 4000;
@@ -52,7 +52,7 @@ function save(path, method, body) {
       tell("saved");
     } catch (error) {
       setText(byId("saved"), "⚠ Not saved");
-      throw new Error(`Your last change may not be saved. ${error.message}`);
+      throw new Unsaved(`Your last change may not be saved. ${error.message}`);
     } finally {
       unsaved -= 1;
     }
