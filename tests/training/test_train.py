@@ -1,10 +1,16 @@
+import copy
+from dataclasses import replace
+
 import pytest
 import torch
 from toys import accuracy, toy_data, write_image_table
 
 import conceptlever as cl
 from conceptlever.runtime import isolated
+from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule, fit
+from conceptlever.training.recipes import fit_model
+from conceptlever.training.train import default_schedule
 
 
 def test_a_seed_repeats_and_another_differs(data, held_out):
@@ -63,6 +69,19 @@ def test_the_loop_sees_each_row_once_an_epoch_and_stops_on_nan():
     with pytest.raises(cl.LeverError, match="diverged in epoch 2"):
         fit([weight], loss, torch.arange(65), Schedule(epochs=3))
     assert sorted(seen[:65]) == sorted(seen[65:]) == list(range(65))
+
+
+def test_new_layers_learn_faster_than_a_pretrained_backbone(data, made):
+    """Under a constant slope, each of Adam's steps is as long as its rate."""
+    model = copy.deepcopy(made("cbm"))
+    old, new = next(model.backbone.parameters()), next(model.head.parameters())
+    before = old.clone(), new.clone()
+    schedule = replace(default_schedule(32, True, False, 1), weight_decay=0)
+    feed, rows = Feed(data, model.backbone, frozen=False), torch.arange(32)
+    fit_model(model, feed, lambda at, epoch: old.sum() + new.sum(), rows, schedule, "")
+    rate = schedule.rate_at(0.5)
+    assert (before[0] - old).mean().item() == pytest.approx(rate, rel=0.01)
+    assert (before[1] - new).mean().item() == pytest.approx(10 * rate, rel=0.01)
 
 
 def test_a_network_that_uses_autocast_sees_its_own_updates():

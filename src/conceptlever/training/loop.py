@@ -1,7 +1,7 @@
 """The one training loop, and its full-batch sibling for small convex fits."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, replace
 
 import torch
@@ -24,6 +24,7 @@ class Schedule:
         optimiser: "adamw", "adam" or "sgd".
         warmup: The epochs over which the rate rises from 0.
         cosine: Whether the rate then falls to 0 along a cosine.
+        boost: How many times faster the new layers learn, which follow a backbone.
     """
 
     epochs: int
@@ -33,6 +34,7 @@ class Schedule:
     optimiser: str = "adamw"
     warmup: float = 0.0
     cosine: bool = True
+    boost: float = 1.0
 
     def __post_init__(self) -> None:
         if self.epochs < 1:
@@ -65,15 +67,20 @@ def fit(
     title: str = "Training",
     checkpoint: Checkpoint | None = None,
     division: Division = UNDIVIDED,
+    new: Container[nn.Parameter] = frozenset(),
 ) -> None:
     """Minimise `loss` over shuffled batches of `rows`, changing only `parameters`.
 
-    The parameters require gradients only while this runs.
+    The parameters require gradients only while this runs. The `new` ones get the schedule's boost.
     """
     trained = [parameter.requires_grad_() for parameter in parameters]
+    groups = [
+        {"params": [p for p in trained if p not in new], "boost": 1.0},
+        {"params": [p for p in trained if p in new], "boost": schedule.boost},
+    ]
     kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
     optimiser = kind[schedule.optimiser](
-        trained, lr=schedule.rate, weight_decay=schedule.weight_decay, fused=True
+        groups, lr=schedule.rate, weight_decay=schedule.weight_decay, fused=True
     )
     done = checkpoint.restore(optimiser) if checkpoint else 0
     if done and after_epoch is not None:
@@ -86,7 +93,8 @@ def fit(
         with division.epoch():
             for step, batch in enumerate(batches):
                 now = epoch + (step + 0.5) / len(batches)
-                optimiser.param_groups[0]["lr"] = schedule.rate_at(now)
+                for group in optimiser.param_groups:
+                    group["lr"] = group["boost"] * schedule.rate_at(now)
                 # Autocast keeps its copies of the weights until the outermost block ends, and
                 # `isolated` is such a block. No step would see what the last one learnt.
                 torch.clear_autocast_cache()

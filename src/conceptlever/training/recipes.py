@@ -46,16 +46,16 @@ def fit_model(
         recipe: Plain values that tell this loss from any other; `memory` as for `Checkpoint`.
         parameters: By default all but those of a frozen backbone.
     """
+    new = set(model.parameters()) - set(model.backbone.parameters())
     if parameters is None:
-        fixed = set(model.backbone.parameters()) if feed.frozen else set()
-        parameters = [parameter for parameter in model.parameters() if parameter not in fixed]
+        parameters = [p for p in model.parameters() if p in new or not feed.frozen]
     described = (recipe, schedule, model.kind, model.settings)
     checkpoint = Checkpoint(model, feed, described, {} if memory is None else memory)
     # On cached features a step is quicker than an exchange of gradients.
     division = UNDIVIDED if feed.frozen else Division.of(model)
     model.train()
     model.backbone.train(not feed.frozen)
-    fit(parameters, loss, rows, schedule, after_epoch, title, checkpoint, division)
+    fit(parameters, loss, rows, schedule, after_epoch, title, checkpoint, division, new)
     model.eval()
     checkpoint.finish()
 

@@ -147,11 +147,14 @@ def _standardise(layer: Standardise, feed: Feed) -> None:
 
 
 def default_schedule(rows: int, pretrained: bool, frozen: bool, epochs: int | None) -> Schedule:
+    boost = 1.0
     if frozen:
         steps, rate, batch_size, decay = 1500, 3e-3, 64, 0.3
     elif pretrained:
         steps, rate, batch_size, decay = 750, 5e-4, 32, 0.05
+        # At a rate that suits pretrained weights, the head is slow to learn the concepts' meaning.
+        boost = 10.0
     else:
         steps, rate, batch_size, decay = 600, 8e-3, 64, 0.05
     epochs = epochs_for(steps, rows, batch_size) if epochs is None else epochs
-    return Schedule(epochs, rate, batch_size, decay, warmup=epochs / 10)
+    return Schedule(epochs, rate, batch_size, decay, warmup=epochs / 10, boost=boost)
