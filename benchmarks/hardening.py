@@ -69,8 +69,21 @@ def print_means(runs: dict[str, dict[str, Run]]) -> None:
         print(f"| {' | '.join(cells)} |")
 
 
+def ratio_interval(pairs: list[tuple[Run, Run]]) -> str:
+    """A 95% bootstrap interval. The seeds attack nearly the same rows, which therefore cannot
+    be pooled: each end is the mean of the seeds' own."""
+    random = np.random.default_rng(0)
+
+    def medians(run: Run) -> np.ndarray:
+        distances = run["input_distance"]
+        return np.median(random.choice(distances, (2000, len(distances))), axis=1)
+
+    ends = [np.quantile(medians(ours) / medians(base), (0.025, 0.975)) for ours, base in pairs]
+    return "{:.1f} to {:.1f}".format(*np.mean(ends, axis=0))
+
+
 def print_differences(runs: dict[str, dict[str, Run]]) -> None:
-    """Each seed against the same seed's plain model. The interval is over test rows."""
+    """Each seed against the same seed's plain model. The intervals are over test rows."""
     print("\n| against plain | accuracy, points | by seed | input distance | by seed |")
     print("|---" * 5 + "|")
     plain = runs.get("plain", {})
@@ -85,7 +98,7 @@ def print_differences(runs: dict[str, dict[str, Run]]) -> None:
         cells = (
             f"{gain.value:+.1f}{reach}",
             ", ".join(f"{value:+.1f}" for value in gains.mean(1)),
-            f"{np.divide(*medians.mean(0)):.2f}×",
+            f"{np.divide(*medians.mean(0)):.2f}× ({ratio_interval(pairs)})",
             ", ".join(f"{ours / base:.2f}" for ours, base in medians),
         )
         print(f"| {method} | {' | '.join(cells)} |")
