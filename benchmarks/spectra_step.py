@@ -37,7 +37,7 @@ def against_plain_step(folder: Path, turns: int = 3) -> Iterator[Row]:
     (ours, plain), _ = in_turns(runs, turns, clock)
 
     # Two steps differ by more noise than the loss costs, so the loss is also timed alone.
-    truth, labels = feed.concepts[feed.train].nan_to_num(), feed.labels[feed.train]
+    truth, labels = feed.concepts(feed.train).nan_to_num(), feed.labels[feed.train]
     weight = truth.new_empty(len(data.classes), truth.shape[1]).normal_().requires_grad_()
     bias = truth.new_zeros(len(weight), requires_grad=True)
     (alone,), _ = in_turns(

@@ -17,6 +17,13 @@ from torch import Tensor
 from conceptlever.errors import LeverError, listed
 
 YES_NO = ("no", "yes")
+# Work on all of a data set's rows goes so many at a time, which keeps its copies small.
+BLOCK_ROWS = 4096
+
+
+def any_known(concepts: Tensor) -> Tensor:
+    """Which rows have a concept that is set."""
+    return ~torch.cat([block.isnan().all(1) for block in concepts.split(BLOCK_ROWS)])
 
 
 @dataclass(frozen=True)
@@ -212,7 +219,7 @@ class ConceptSet:
 
     def known(self, concepts: Tensor) -> Tensor:
         """Which concepts are set (N x Q)."""
-        return ~concepts[:, self.layout(concepts.device).first_column].isnan()
+        return ~concepts.isnan()[:, self.layout(concepts.device).first_column]
 
     def reveal(self, concepts: Tensor, chosen: Tensor) -> Tensor:
         """Keep the `chosen` concepts (N x Q), and make the others unknown."""

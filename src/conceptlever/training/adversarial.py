@@ -42,7 +42,7 @@ def fit_robustly(
     model: LeverModel, feed: Feed, schedule: Schedule, defence: Defence, epsilon: float, norm: float
 ) -> None:
     concepts, rows, bounds = model.concept_set, learning_rows(feed), feed.data.inputs.bounds
-    weights = concepts.balancing_weights(feed.concepts[rows])
+    weights = feed.balancing_weights(rows)
     # A probe's edits are solved for, which is slow, and its lever is fitted afresh afterwards.
     corrections = defence.corrections and not model.edits_activation
 
@@ -50,7 +50,7 @@ def fit_robustly(
         return CONCEPT_WEIGHT * concepts.loss(model.concept_logits(state), truth, weights)
 
     def loss(at: Tensor, epoch: float) -> Tensor:
-        x, labels, truth = feed.inputs(at), feed.labels[at], feed.concepts[at]
+        x, labels, truth = feed.inputs(at), feed.labels[at], feed.concepts(at)
         radius = epsilon * min(1, 3 * epoch / schedule.epochs)
 
         def harm(changed: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ class Checkpoint:
         inputs = feed.data.inputs
         fingerprint = inputs.fingerprint()
         digest = hashlib.sha256(repr((recipe, feed.frozen, fingerprint)).encode())
-        tensors = [feed.rows, feed.val, feed.labels, feed.concepts, torch.get_rng_state()]
+        tensors = [feed.rows, feed.val, feed.labels, feed.data.concepts, torch.get_rng_state()]
         if fingerprint is None:
             stride = 1 + len(feed.rows) * torch.Size(inputs.shape).numel() // SAMPLE_FLOATS
             tensors.append(inputs.take(feed.rows[::stride]))

@@ -53,7 +53,7 @@ def fit_evidence(base: LeverModel, feed: Feed) -> TunedModel:
     feed = feed.sample()
     everywhere = torch.arange(len(feed.rows))
     state = join([model.lift(feed.features(at)) for at in everywhere.split(256)])
-    rows, folds = _Rows(state, feed.labels, feed.concepts), concept_folds(feed)
+    rows, folds = _Rows(state, feed.labels, feed.concepts()), concept_folds(feed)
     untrained, trials = copy.deepcopy(model.witness), []
     for fold in folds:
         model.witness = copy.deepcopy(untrained)

@@ -1,12 +1,13 @@
 """Hands a recipe its batches: cached features for a frozen backbone, else a fresh pass."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from conceptlever.concepts import BLOCK_ROWS, any_known
 from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError
 from conceptlever.models.backbone import Backbone
@@ -17,12 +18,12 @@ from conceptlever.runtime import sample_weight
 
 # Inputs up to this many floats (2 GB) are decoded once and kept on the device.
 RESIDENT_FLOATS = 2**29
-# The features of more rows than this stay in the cache's file, and are read a batch at a time.
+# Of more rows than this, features stay in the cache's file and concept labels in the data.
 MOST_HELD_ROWS = 50_000
 
 
 class Feed:
-    """A data set's training and validation rows, numbered afresh. Test rows are out of reach.
+    """A data set's training and validation rows, numbered afresh. No batch holds a test row.
 
     Attributes:
         train: The positions of the training rows; `val` likewise.
@@ -38,10 +39,9 @@ class Feed:
         self.data, self.backbone, self.frozen = data, backbone, frozen
         self.rows = torch.cat([train, val])
         self.train, self.val = torch.arange(len(self.rows)).split([len(train), len(val)])
-        like = sample_weight(backbone)
-        self.labels = data.labels[self.rows].to(like.device)
-        self.concepts = data.concepts[self.rows].to(like)
-        self.has_concepts = data.concept_set.known(data.concepts[self.rows]).any(1)
+        self._like = sample_weight(backbone).new_empty(0)
+        self.labels = data.labels[self.rows].to(self._like.device)
+        self.has_concepts = any_known(data.concepts)[self.rows]
         if not self.has_concepts.any():
             raise LeverError("No training or validation row has a concept label.")
 
@@ -52,7 +52,21 @@ class Feed:
         if self._mapped is None:
             return take(self._cached, at)
         read = take(self._mapped, self.rows[at.cpu()])
-        return {key: value.to(self.concepts) for key, value in read.items()}
+        return {key: value.to(self._like) for key, value in read.items()}
+
+    def concepts(self, at: Tensor | None = None) -> Tensor:
+        """The concept labels at these positions, or at all."""
+        if at is None:
+            return self._concepts
+        if len(self.rows) <= MOST_HELD_ROWS:
+            return self._concepts[at]
+        return self.data.concepts[self.rows[at.cpu()]].to(self._like)
+
+    def balancing_weights(self, at: Tensor) -> Tensor:
+        parts = map(self.concepts, at.split(BLOCK_ROWS))
+        sums = (torch.stack([part.nansum(0), part.isfinite().sum(0)]) for part in parts)
+        total, count = reduce(torch.add, sums)
+        return self.data.concept_set.balancing_weights((total / count)[None])
 
     def sample(self) -> "Feed":
         """Few enough rows for a fit on all at once; those with concept labels, if it can be."""
@@ -97,6 +111,10 @@ class Feed:
         if self.backbone.training and self.data.inputs.are_photographs:
             return _random_crops(x)
         return x
+
+    @cached_property
+    def _concepts(self) -> Tensor:
+        return self.data.concepts[self.rows].to(self._like)
 
     @cached_property
     def _mapped(self) -> State | None:

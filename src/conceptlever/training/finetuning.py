@@ -38,7 +38,7 @@ def probed_as_published(feed: Feed, schedule: Schedule) -> ProbedModel:
 
 def _fit_probe(probe: Probe, feed: Feed, schedule: Schedule) -> None:
     def loss(at: Tensor, epoch: float) -> Tensor:
-        return feed.data.concept_set.loss(probe(feed.features(at)["z"]), feed.concepts[at])
+        return feed.data.concept_set.loss(probe(feed.features(at)["z"]), feed.concepts(at))
 
     by_sgd = replace(schedule, rate=0.01, optimiser="sgd")
     fit(probe.parameters(), loss, feed.labelled(), by_sgd, title="Fitting the probe")
@@ -59,7 +59,7 @@ def finetune_i(model: LeverModel, feed: Feed, schedule: Schedule, beta: float) -
 
     def edit_all(epoch: int = 0) -> None:
         # Where front and probe stand still, one large solve an epoch replaces many small ones.
-        edits = random_corrections(concepts, feed.concepts[rows], 0.5)
+        edits = random_corrections(concepts, feed.concepts(rows), 0.5)
         with torch.no_grad():
             moved["z"] = model.edit(model.lift(feed.features(rows)), edits)["z"]
 
@@ -68,7 +68,7 @@ def finetune_i(model: LeverModel, feed: Feed, schedule: Schedule, beta: float) -
         if feed.frozen:
             edited = state | take(moved, place[at])
         else:
-            edited = model.edit(state, random_corrections(concepts, feed.concepts[at], 0.5))
+            edited = model.edit(state, random_corrections(concepts, feed.concepts(at), 0.5))
         total = beta * F.cross_entropy(model.decide(edited), labels)
         return (
             total + (1 - beta) * F.cross_entropy(model.decide(state), labels) if beta < 1 else total
@@ -93,7 +93,7 @@ def finetune_mt(model: LeverModel, feed: Feed, schedule: Schedule) -> LeverModel
 
     def loss(at: Tensor, epoch: float) -> Tensor:
         state = model.lift(feed.features(at))
-        concepts = model.concept_set.loss(model.concept_logits(state), feed.concepts[at])
+        concepts = model.concept_set.loss(model.concept_logits(state), feed.concepts(at))
         return F.cross_entropy(model.decide(state), feed.labels[at]) + concepts
 
     fit_model(model, feed, loss, feed.labelled(), schedule, "MT")
@@ -106,7 +106,7 @@ def finetune_a(feed: Feed, schedule: Schedule) -> LeverModel:
     model = AppendedModel(feed.data.schema, feed.backbone).to(sample_weight(feed.backbone))
 
     def loss(at: Tensor, epoch: float) -> Tensor:
-        edits = random_corrections(model.concept_set, feed.concepts[at], 0.5)
+        edits = random_corrections(model.concept_set, feed.concepts(at), 0.5)
         state = model.edit(model.lift(feed.features(at)), edits)
         return F.cross_entropy(model.decide(state), feed.labels[at])
 

@@ -51,7 +51,7 @@ def fit_probe(probe: Probe, feed: Feed, folds: list[Fold]) -> list[Probe]:
     concepts = feed.data.concept_set
     z = feed.features(torch.arange(len(feed.rows)))["z"]
     probe.standardise.fit(z)
-    u, truth = probe.standardise(z), feed.concepts
+    u, truth = probe.standardise(z), feed.concepts()
     weights = concepts.balancing_weights(truth)
     linear = isinstance(probe.net, nn.Linear)
     if linear:
@@ -95,7 +95,7 @@ def choose_strength(model: ProbedModel, feed: Feed, folds: list[Fold], probes: l
     final, scores = model.probe, dict.fromkeys(strengths, 0.0)
     for fold, probe in zip(folds, probes, strict=True):
         rows = fold.check[torch.randperm(len(fold.check))[: STRENGTH_ROWS // len(folds)]]
-        state, truth = feed.features(rows), feed.concepts[rows]
+        state, truth = feed.features(rows), feed.concepts(rows)
         half = revealed(model.concept_set, truth, random_order(model.concept_set, truth), 0.5)
         model.probe = probe
         for strength in track(strengths, "Choosing the strength"):

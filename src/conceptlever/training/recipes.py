@@ -82,10 +82,10 @@ def fit_jointly(
 ) -> None:
     """The class loss and the mean concept loss together."""
     concepts, rows = model.concept_set, learning_rows(feed)
-    weights = concepts.balancing_weights(feed.concepts[rows]) if balanced else None
+    weights = feed.balancing_weights(rows) if balanced else None
 
     def loss(at: Tensor, epoch: float) -> Tensor:
-        state, truth = model.lift(feed.features(at)), feed.concepts[at]
+        state, truth = model.lift(feed.features(at)), feed.concepts(at)
         misread = concepts.loss(model.concept_logits(state), truth, weights)
         return (
             class_loss(model, state, feed.labels[at], truth, corrections) + concept_weight * misread
@@ -100,17 +100,17 @@ def fit_in_stages(
     """The concept predictor first, then the head: on its readings, or if `independent` on the true
     concepts wherever they are known."""
     concepts, rows = model.concept_set, learning_rows(feed)
-    weights = concepts.balancing_weights(feed.concepts[rows])
+    weights = feed.balancing_weights(rows)
 
     def concept_loss(at: Tensor, epoch: float) -> Tensor:
         logits = model.concept_logits(model.lift(feed.features(at)))
-        return concepts.loss(logits, feed.concepts[at], weights)
+        return concepts.loss(logits, feed.concepts(at), weights)
 
     fit_model(model, feed, concept_loss, feed.labelled(rows), schedule, "concepts")
     feed.freeze()
 
     def head_loss(at: Tensor, epoch: float) -> Tensor:
-        state, truth = model.lift(feed.features(at)), feed.concepts[at]
+        state, truth = model.lift(feed.features(at)), feed.concepts(at)
         state = model.edit(state, truth) if independent else state
         return class_loss(model, state, feed.labels[at], truth, corrections and not independent)
 

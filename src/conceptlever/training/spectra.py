@@ -80,7 +80,7 @@ def fit_spectra(
     memory: dict[str, Any] = {"strength": settings.strength, "best": 0.0, "history": []}
 
     def loss(at: Tensor, epoch: float) -> Tensor:
-        labels, truth = feed.labels[at], feed.concepts[at]
+        labels, truth = feed.labels[at], feed.concepts(at)
         state = model.lift(feed.features(at))
         weight, bias = _linear_head(model, state)
         concept_loss = model.concept_set.loss(model.concept_logits(state), truth)
