@@ -5,12 +5,16 @@
 The rows have CUB's 200 classes and 312 concepts, but are made up: images of 8 x 8 pixels under a
 frozen built-in network. A real backbone adds a fixed time for each image, which features.py
 measures. Each size runs in a process of its own, with an empty cache. It needs Linux.
+
+A cell gives the peak of the process's own memory, sampled every 2 ms; and in brackets the peak with
+mapped files, which are libraries and the cache, and which the system takes back when it is short.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -40,13 +44,21 @@ def made_up(rows: int) -> cl.ConceptData:
 
 
 def measure(rows: int) -> None:
+    def watch() -> None:
+        while True:
+            own.append(memory("RssAnon"))
+            time.sleep(0.002)
+
     def stage(work: Callable[[], T]) -> T:
         Path("/proc/self/clear_refs").write_text("5")  # the peak starts afresh
+        own.clear()
         began, result = time.perf_counter(), work()
-        cells.append(f"{time.perf_counter() - began:.0f} s, {memory('VmHWM') / 1e9:.2f} GB")
+        seconds, whole = time.perf_counter() - began, memory("VmHWM")
+        cells.append(f"{seconds:.0f} s, {max(own) / 1e9:.2f} GB ({whole / 1e9:.2f})")
         return result
 
-    cells = [f"{rows:,}"]
+    cells, own = [f"{rows:,}"], []
+    threading.Thread(target=watch, daemon=True).start()
     data = stage(lambda: made_up(rows))
     model = stage(lambda: cl.train(data, train_backbone=False))
     stage(lambda: cl.audit(model, data, attack_rows=0))

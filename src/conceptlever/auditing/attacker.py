@@ -20,8 +20,8 @@ from conceptlever.solvers.status import Status
 # on a state of more than `USUAL_FLOATS` counts for more.
 ANSWER_TRIALS, USUAL_FLOATS = 200_000, 2_000
 LEAST_ROWS = 100
-# A head that is not linear is attacked row by row.
-NONLINEAR_ROWS = 200
+# The most rows that get a concept distance. A head that is not linear is attacked row by row.
+NONLINEAR_ROWS, LINEAR_ROWS = 200, 10_000
 BUDGETS = 21
 
 TERMS = {
@@ -83,6 +83,7 @@ def audit_concept_attacks(trial: Trial) -> Section:
     accuracy, trial = float(trial.correct.double().mean()), trial.subset(trial.correct)
     if not len(trial.rows):
         return section
+    trial = trial.sample(LINEAR_ROWS) if len(trial.rows) > LINEAR_ROWS else trial
     flip = _add_distances(section, trial, accuracy)
     size = max(1, sum(part[0].numel() for part in trial.state.values()) / USUAL_FLOATS)
     most = max(LEAST_ROWS, int(ANSWER_TRIALS / size / len(trial.model.concept_set.answers)))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.auditing.section import Trial
+from conceptlever.concepts import any_known
 from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError
 from conceptlever.measure.estimates import gain_in_share, share_of
@@ -92,7 +93,7 @@ def label_curve(model: LeverModel, data: ConceptData, *, seed: int = 0) -> pd.Da
     """
     check_model(model)
     pool = data.rows("train", "val")
-    pool = pool[data.concept_set.known(data.concepts[pool]).any(1)]
+    pool = pool[any_known(data.concepts)[pool]]
     counts = [len(pool) >> halvings for halvings in range(7, 0, -1)]
     table = []
     with isolated(seed):
@@ -112,6 +113,6 @@ def label_curve(model: LeverModel, data: ConceptData, *, seed: int = 0) -> pd.Da
 
 def _labelled_trial(model: LeverModel, data: ConceptData) -> Trial:
     trial = Trial.of(model, data)
-    if trial.truth.isnan().all():
+    if not any_known(trial.truth).any():
         raise LeverError("No test row has a concept label, so there is nothing to correct with.")
     return trial

@@ -8,7 +8,6 @@ from torch import Tensor
 from conceptlever.auditing import questions, readings
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.section import Finding, Section, Trial
-from conceptlever.measure.corrections import count_for
 from conceptlever.measure.estimates import (
     gain_in_share,
     jackknife_masks,
@@ -16,8 +15,10 @@ from conceptlever.measure.estimates import (
     mean_of,
     share_of,
 )
-from conceptlever.measure.policies import SHARES, Interview, interview_in_chunks
+from conceptlever.measure.policies import SHARES, Interview, interview
 from conceptlever.measure.scores import gap_closed, intervenability
+from conceptlever.models.spilling import spilled_state
+from conceptlever.models.state import State
 from conceptlever.training.ceiling import ceiling_logits
 
 TERMS = {
@@ -65,8 +66,8 @@ def audit_corrections(trial: Trial) -> Section:
     section = Section({"accuracy": share_of(trial.correct)})
     section.findings += _accuracy_findings(trial)
     readings.add_class_scores(section, trial)
-    known = trial.model.concept_set.known(trial.truth)
-    labelled = known.any(1)
+    known = trial.each(lambda block: block.model.concept_set.known(block.truth).sum(1))
+    labelled = known > 0
     if not labelled.all():
         section.findings.append(
             Finding(
@@ -79,31 +80,35 @@ def audit_corrections(trial: Trial) -> Section:
         )
     if not labelled.any():
         return section
-    right, after_half, after_all = _corrected_at_random(trial)
+    after = spilled_state(map(_corrected_at_random, trial.blocks()), len(trial.rows))
+    right = after["right"].T
     shares = torch.tensor(SHARES, device=right.device)
     section.figures |= {
         "corrected_accuracy": share_of(right[-1]),
         "correction_gain": gain_in_share(trial.correct, right[-1]),
         "correction_area": mean_of(torch.trapezoid(right.T.float(), shares), bounds=(0, 1)),
     }
-    if count_for(known, 0.5).any():
-        falls = intervenability(trial.logits, after_half, trial.labels)
-        section.figures["intervenability"] = mean_of(falls)
+    if known.max() > 1:  # or half of them is none
+        section.figures["intervenability"] = mean_of(after["fall"])
     section.details["correction_curve"] = questions.points(right)
-    section.findings.append(_lever_finding(trial.correct, right[-1], known))
+    share_known = known / len(trial.model.concept_set)
+    section.findings.append(_lever_finding(trial.correct, right[-1], share_known))
     _add_ceiling(section, trial, right[-1])
-    readings.add_corrected_calibration(section, trial, after_all)
+    readings.add_corrected_calibration(section, trial, after["logits"])
     worth = questions.add_policies(section, trial, right)
-    readings.add_concept_quality(section, trial.subset(labelled), worth)
+    scored = trial if labelled.all() else trial.subset(labelled)
+    readings.add_concept_quality(section, scored, worth)
     return section
 
 
-def _corrected_at_random(trial: Trial) -> tuple[Tensor, Tensor, Tensor]:
-    """Which rows are right after each share (S x N), and the logits after a half and after all."""
-    curve = interview_in_chunks(trial.model, trial.state, trial.truth, trial.labels, Interview())
-    kept = [(logits.argmax(2), logits[[SHARES.index(0.5), -1]]) for logits in curve]
-    classes, logits = (torch.cat(parts, dim=1) for parts in zip(*kept, strict=True))
-    return classes == trial.labels, logits[0], logits[1]
+def _corrected_at_random(trial: Trial) -> State:
+    """Whether rows are right at each share, their loss's fall at a half, and their last logits."""
+    curve = interview(trial.model, trial.state, trial.truth, trial.labels, Interview())
+    return {
+        "right": (curve.argmax(2) == trial.labels).T,
+        "fall": intervenability(trial.logits, curve[SHARES.index(0.5)], trial.labels),
+        "logits": curve[-1],
+    }
 
 
 def _add_ceiling(section: Section, trial: Trial, after: Tensor) -> None:
@@ -139,8 +144,8 @@ def _accuracy_findings(trial: Trial) -> list[Finding]:
 
 
 def _lever_finding(before: Tensor, after: Tensor, known: Tensor) -> Finding:
-    """Judged on rows with concept labels, as no lever could mend the others."""
-    before, after, known = (part[known.any(1)] for part in (before, after, known))
+    """Judged on rows with a share of `known` concepts, as no lever could mend the others."""
+    before, after, known = (part[known > 0] for part in (before, after, known))
     gain = gain_in_share(before, after)
     errors, mended = int((~before).sum()), int((after & ~before).sum())
     broken = int((before & ~after).sum())
@@ -155,7 +160,7 @@ def _lever_finding(before: Tensor, after: Tensor, known: Tensor) -> Finding:
     if (gain.high or 0) < 0:
         text = f"The lever is dead, and does harm: {evidence}"
         return Finding("lever-reversed", "serious", text, advice)
-    if errors >= 10 and (share := known[~before].float().mean()) < 0.5:
+    if errors >= 10 and (share := known[~before].mean()) < 0.5:
         text = f"Too few concepts of the wrong rows ({share:.0%}) have labels to tell: {evidence}"
         return Finding("lever-unproven", "note", text, "Label more concepts of the test rows.")
     if errors >= 10 and mended - broken <= errors / 10:

@@ -57,7 +57,8 @@ def add_policies(section: Section, trial: Trial, at_random: Tensor) -> Tensor:
     section.details["policy_curves"] = {name: points(hits) for name, hits in curves.items()}
     section.findings += _order_findings(curves, known)
 
-    (fallible,) = right(trial, Interview(error_rate=ERROR_RATE, shares=(1.0,)))
+    all_asked = Interview(error_rate=ERROR_RATE, shares=(1.0,))
+    fallible = trial.each(lambda block: right(block, all_asked)[0])
     section.figures["fallible_accuracy"] = share_of(fallible)
     if (gain_in_share(trial.correct, fallible).high or 0) < 0:
         text = (

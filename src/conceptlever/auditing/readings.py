@@ -43,10 +43,11 @@ def add_class_scores(section: Section, trial: Trial) -> None:
     logits, labels, masks = trial.logits, trial.labels, jackknife_masks(trial.labels)
     auroc, aupr = class_areas(logits, labels, masks)
     curves = Calibration.of_classes(logits, labels, masks)
+    errors = trial.each(lambda block: brier(block.logits.softmax(1), block.labels))
     section.figures |= {
         "auroc": jackknifed(auroc, len(labels)),
         "aupr": jackknifed(aupr, len(labels)),
-        "brier": mean_of(brier(logits.softmax(1), labels), (0, 1 if logits.shape[1] == 2 else 2)),
+        "brier": mean_of(errors, (0, 1 if logits.shape[1] == 2 else 2)),
         "calibration_error": jackknifed((curve.error for curve in curves), len(labels)),
     }
     section.details["calibration"] = {"unedited": asdict(curves[0])}
@@ -64,7 +65,7 @@ def add_concept_quality(section: Section, trial: Trial, worth: Tensor) -> None:
     section.details["concept_quality"] = entries
     if not trial.model.reads_concepts:
         return
-    readings, truth = trial.model.read(trial.state), trial.truth
+    readings, truth = trial.each(lambda block: block.model.read(block.state)), trial.truth
     masks = jackknife_masks(truth)
     qualities = concept_qualities(concepts, readings, truth, masks)
     for score in ("accuracy", "auroc", "aupr", "brier"):

@@ -8,6 +8,7 @@ from conceptlever.auditing.attacked import Attacked
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.input_plan import EFFORT, side_rows
 from conceptlever.auditing.section import Finding, Section
+from conceptlever.concepts import any_known
 from conceptlever.measure.corrections import random_order, revealed
 from conceptlever.measure.estimates import median_of, share_of
 from conceptlever.measure.repair import (
@@ -43,7 +44,7 @@ TERMS = {
 
 def add_repair(section: Section, attacked: Attacked) -> None:
     trial = attacked.trial
-    labelled = trial.model.concept_set.known(trial.truth).any(1).cpu()
+    labelled = any_known(trial.truth).cpu()
     if not labelled.any():
         return
     within = (attacked.distance > 0) & (attacked.distance <= attacked.epsilon)

@@ -111,7 +111,9 @@ class ImageArray(Images):
     channels: int = 3
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(repr(self.shape).encode() + self.pixels.tobytes()).hexdigest()
+        digest = hashlib.sha256(repr((self.shape, self.pixels.shape)).encode())
+        digest.update(np.ascontiguousarray(self.pixels).data)
+        return digest.hexdigest()
 
     def _read(self, row: int) -> np.ndarray:
         return pixels_of(Image.fromarray(self.pixels[row]), self.shape)

@@ -3,6 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -93,8 +94,13 @@ class TensorInputs(Inputs):
     def bounds(self) -> tuple[float, float]:
         if self.stated_bounds is not None:
             return self.stated_bounds
-        low, high = float(self.values.min()), float(self.values.max())
+        low, high = self._extremes
         return (0.0, 1.0) if self.values.ndim == 4 and low >= 0 and high <= 1 else (low, high)
+
+    @cached_property
+    def _extremes(self) -> tuple[float, float]:
+        """Kept, as every training step asks whether the inputs are photographs."""
+        return float(self.values.min()), float(self.values.max())
 
     def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "TensorInputs":
         if columns and self.columns and columns != self.columns:
@@ -149,7 +155,7 @@ def check_shape(wanted: tuple[int, ...], found: tuple[int, ...]) -> None:
 
 def check_finite(x: Tensor) -> None:
     """Refuse NaN and infinity, which would give figures that look real and are not."""
-    bad = ~x.isfinite()
-    if bad.any():
-        row = int(bad.nonzero()[0, 0])
+    # The extremes show either, without a mask as large as the inputs.
+    if x.numel() and not (x.min().isfinite() and x.max().isfinite()):
+        row = int((~x.isfinite()).nonzero()[0, 0])
         raise LeverError(f"The input in row {row} holds NaN or infinity. Fill it in or drop it.")

@@ -13,8 +13,8 @@ from conceptlever.measure.corrections import corrected_logits
 from conceptlever.measure.estimates import Estimate, median_of, share_of
 from conceptlever.measure.input_change import smallest_input_change
 from conceptlever.models.base import LeverModel
-from conceptlever.models.features import features_of
-from conceptlever.models.state import take
+from conceptlever.models.features import feature_blocks
+from conceptlever.models.state import State, take
 from conceptlever.runtime import isolated, working_copy
 
 ATTACKED_ROWS, EFFORT = 48, 60
@@ -43,13 +43,10 @@ def outcome_of(
         raise LeverError(f"The data has no {split} rows with a class to measure on.")
     with isolated(), torch.no_grad():
         model, order = working_copy(model), torch.randperm(len(rows))
-        state = model.lift(features_of(model.backbone, data.inputs, rows))
-        logits = corrected_logits(model, state, data.concepts[rows])
-        labels = data.labels[rows]
-        right = model.decide(state).argmax(1).cpu() == labels
-        in_concepts = in_inputs = torch.empty(0)
-        if right.any() and (flip := concept_distance(model, take(state, right))) is not None:
-            in_concepts = flip.distance.cpu()
+        blocks = feature_blocks(model.backbone, data.inputs, rows)
+        parts = (_at_concepts(model, data, *block) for block in blocks)
+        right, corrected, in_concepts = map(torch.cat, zip(*parts, strict=True))
+        labels, in_inputs = data.labels[rows], torch.empty(0)
         picks = order[right[order]][:attacked]
         x = data.inputs.take(rows[picks])
         if len(picks) and not data.inputs.are_text and x.is_floating_point():
@@ -57,7 +54,18 @@ def outcome_of(
                 model, x, labels[picks], norm, data.inputs.bounds, effort=effort
             )
             in_inputs = change.distance.cpu()
-    return Outcome(right, logits.argmax(1).cpu() == labels, in_concepts, in_inputs)
+    return Outcome(right, corrected, in_concepts, in_inputs)
+
+
+def _at_concepts(
+    model: LeverModel, data: ConceptData, rows: Tensor, features: State
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The first three parts of an `Outcome`."""
+    state, labels = model.lift(features), data.labels[rows]
+    right = model.decide(state).argmax(1).cpu() == labels
+    corrected = corrected_logits(model, state, data.concepts[rows]).argmax(1).cpu() == labels
+    flip = concept_distance(model, take(state, right)) if right.any() else None
+    return right, corrected, torch.empty(0) if flip is None else flip.distance.cpu()
 
 
 def key_figures(

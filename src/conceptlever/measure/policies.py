@@ -1,12 +1,11 @@
 """Which concept to ask an expert about next, and what comes of asking in that order."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from conceptlever.concepts import ConceptSet
+from conceptlever.concepts import BLOCK_ROWS, ConceptSet
 from conceptlever.errors import LeverError, unknown_name
 from conceptlever.measure.corrections import count_for, logits_after_each, mistaken
 from conceptlever.models.base import LeverModel
@@ -46,25 +45,24 @@ class Interview:
             raise LeverError(f"The error rate must be from 0 to 1, not {self.error_rate}.")
 
 
+@torch.no_grad()
 def interview(
     model: LeverModel, state: State, truth: Tensor, labels: Tensor, plan: Interview
 ) -> Tensor:
-    """The logits (S x N x C) after each of the plan's S shares has been asked."""
-    return torch.cat(list(interview_in_chunks(model, state, truth, labels, plan)), dim=1)
+    """The logits (S x N x C) after each of the plan's S shares has been asked.
 
-
-@torch.no_grad()
-def interview_in_chunks(
-    model: LeverModel, state: State, truth: Tensor, labels: Tensor, plan: Interview
-) -> Iterator[Tensor]:
-    """`interview`, some rows at a time. All is drawn first, so every model meets one expert."""
+    All is drawn first, so every model meets one expert.
+    """
     concepts = model.concept_set
-    answers = torch.cat([mistaken(concepts, part, plan.error_rate) for part in truth.split(4096)])
+    answers = torch.cat([mistaken(concepts, t, plan.error_rate) for t in truth.split(BLOCK_ROWS)])
     members = _members(concepts, plan.by).to(truth)
     draws = torch.rand(len(truth), members.shape[1]).to(truth)
     parts = chunks(state, concepts.width + len(plan.shares) * len(model.classes))
-    for at in track(parts, "Correcting concepts"):
-        yield _ask(model, take(state, at), answers[at], labels[at], draws[at], members, plan)
+    curves = [
+        _ask(model, take(state, at), answers[at], labels[at], draws[at], members, plan)
+        for at in track(parts, "Correcting concepts")
+    ]
+    return torch.cat(curves, dim=1)
 
 
 def _members(concepts: ConceptSet, by: str) -> Tensor:

@@ -7,11 +7,8 @@ from conceptlever.data.csv_text import csv_text
 from conceptlever.data.edit_table import key_title
 from conceptlever.data.inputs import Inputs
 from conceptlever.models.base import LeverModel, Prediction
-from conceptlever.models.features import features_of
-from conceptlever.progress import track
+from conceptlever.models.features import feature_blocks
 from conceptlever.runtime import working_copy
-
-ROWS_AT_ONCE = 512
 
 
 @torch.no_grad()
@@ -19,8 +16,8 @@ def predictions_csv(model: LeverModel, inputs: Inputs, edits: Tensor) -> str:
     """For each input: its class, each class's probability, and the concepts after `edits`."""
     model = working_copy(model)
     parts: list[str] = []
-    for rows in track(torch.arange(len(inputs)).split(ROWS_AT_ONCE), "Predicting"):
-        state = model.edit(model.lift(features_of(model.backbone, inputs, rows)), edits[rows])
+    for rows, features in feature_blocks(model.backbone, inputs, torch.arange(len(inputs))):
+        state = model.edit(model.lift(features), edits[rows])
         names = (model.classes, model.concept_names)
         frame = Prediction(model.decide(state), model.read(state), *names).to_frame()
         lines = [] if parts else [[key_title(model.concept_set), *frame.columns]]

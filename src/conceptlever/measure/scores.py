@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.concepts import ConceptSet
+from conceptlever.concepts import BLOCK_ROWS, ConceptSet
 
 BINS = 10
 # Scoring holds a dozen copies of its table, so it takes so many entries at a time.
@@ -70,12 +70,20 @@ def _block_areas(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
 def class_areas(logits: Tensor, labels: Tensor, masks: Tensor) -> Tensor:
     """`areas` (2 x G) of one class against the rest, weighted by frequency; of two classes, of the
     second alone."""
-    classes = torch.arange(int(logits.shape[1] == 2), logits.shape[1], device=labels.device)
-    # Two logits are ranked by their difference, which does not round to a tie as 1 does.
-    scores = logits.log_softmax(1, torch.float64) if logits.shape[1] > 2 else logits.diff(dim=1)
-    by_class = areas(scores, labels[:, None] == classes, masks)
-    counts = torch.stack([labels[mask].bincount(minlength=logits.shape[1]) for mask in masks])
-    weights = counts[:, classes] * (by_class[0] >= 0)
+    if logits.shape[1] == 2:  # ranked by their difference, which does not round to a tie as 1 does
+        return areas(logits.diff(dim=1), labels[:, None], masks)[..., 0]
+    top = logits.amax(1, keepdim=True)
+    blocks = logits.split(BLOCK_ROWS)
+    top_log = torch.cat([b.log_softmax(1, torch.float64).amax(1, keepdim=True) for b in blocks])
+
+    def of_some(at: Tensor) -> Tensor:
+        return areas(logits[:, at].double() - top + top_log, labels[:, None] == at, masks)
+
+    classes = torch.arange(logits.shape[1], device=labels.device)
+    width = max(1, BLOCK_ENTRIES // len(logits))
+    by_class = torch.cat([of_some(at) for at in classes.split(width)], dim=2)
+    counts = torch.stack([labels[mask].bincount(minlength=len(classes)) for mask in masks])
+    weights = counts * (by_class[0] >= 0)
     return (by_class * weights).nansum(2) / weights.sum(1)
 
 
@@ -123,11 +131,10 @@ class Calibration:
     @classmethod
     def of_classes(cls, logits: Tensor, labels: Tensor, masks: Tensor) -> list["Calibration"]:
         """Of the second class's probability where there are two, else of the likeliest class's."""
-        probabilities = logits.softmax(1)
         if logits.shape[1] == 2:
-            return cls.of(probabilities[:, 1:], labels[:, None], masks)
-        right = logits.argmax(1) == labels
-        return cls.of(probabilities.amax(1, keepdim=True), right[:, None], masks)
+            return cls.of(logits.softmax(1)[:, 1:], labels[:, None], masks)
+        stated = torch.cat([block.softmax(1).amax(1) for block in logits.split(BLOCK_ROWS)])
+        return cls.of(stated[:, None], (logits.argmax(1) == labels)[:, None], masks)
 
     @property
     def error(self) -> float:

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,23 +25,38 @@ from conceptlever.runtime import evaluating, sample_weight
 # On a CPU, a small batch's activations stay in the processor's cache.
 BATCH_FLOATS = {"cpu": 4 * 3 * 224 * 224, "gpu": 64 * 3 * 224 * 224}
 BATCH_TEXTS = 32
+# A state can be as large as an image, so fewer go together than of labels.
+FEATURE_ROWS = 1024
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("CONCEPTLEVER_CACHE") or Path.home() / ".cache" / "conceptlever")
 
 
-@torch.no_grad()
 def features_of(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
     """The backbone's output for these rows, on its device."""
-    if (count := min(processes.place()[1], len(rows))) < 2:
-        return _own_features(backbone, inputs, rows)
+    ((_, features),) = feature_blocks(backbone, inputs, rows, len(rows))
+    return features
 
-    def work(part: Tensor) -> State:
-        return {key: value.cpu() for key, value in _own_features(backbone, inputs, part).items()}
 
-    features = join(processes.shared_out(work, rows.tensor_split(count)))
-    return {key: value.to(sample_weight(backbone).device) for key, value in features.items()}
+@torch.no_grad()
+def feature_blocks(
+    backbone: Backbone, inputs: Inputs, rows: Tensor, size: int = FEATURE_ROWS
+) -> Iterator[tuple[Tensor, State]]:
+    """So many of the rows at a time, with their features. The cache is looked for only once."""
+    with evaluating(backbone):
+        store = _open_store(backbone, inputs)
+    own = partial(_own_features, store, backbone, inputs)
+
+    def on_cpu(part: Tensor) -> State:
+        return {key: value.cpu() for key, value in own(part).items()}
+
+    for block in track(rows.split(size), "Working out features"):
+        if (count := min(processes.place()[1], len(block))) < 2:
+            yield block, own(block)
+        else:
+            features = join(processes.shared_out(on_cpu, block.tensor_split(count)))
+            yield block, {k: v.to(sample_weight(backbone).device) for k, v in features.items()}
 
 
 @torch.no_grad()
@@ -62,9 +78,11 @@ def mapped_features(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State |
     return None if store is None else _columns(store)
 
 
-def _own_features(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
+def _own_features(
+    store: np.ndarray | None, backbone: Backbone, inputs: Inputs, rows: Tensor
+) -> State:
     with evaluating(backbone):
-        if (store := _open_store(backbone, inputs)) is None:
+        if store is None:
             return join([features for _, features in _passes(backbone, inputs, rows)])
         _fill(store, backbone, inputs, rows)
     return {key: value[rows].to(sample_weight(backbone)) for key, value in _columns(store).items()}
@@ -149,7 +167,7 @@ def _open_store(backbone: Backbone, inputs: Inputs) -> np.ndarray | None:
 def _key(backbone: Backbone, data: str) -> str:
     digest = hashlib.sha256(data.encode())
     for tensor in backbone.front_tensors():
-        digest.update(tensor.double().cpu().contiguous().numpy().data)
+        digest.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
     if tokeniser := backbone.tokeniser:
         digest.update(f"{tokeniser.most} {tokeniser.definition}".encode())
     return digest.hexdigest()[:32]

@@ -1,14 +1,18 @@
 """The ceiling: what a head can do with a model's representation and all the true concepts."""
 
+from collections.abc import Iterator
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from conceptlever.concepts import any_known
 from conceptlever.data.dataset import ConceptData
 from conceptlever.measure.scores import brier
 from conceptlever.models.base import LeverModel
-from conceptlever.models.features import features_of
+from conceptlever.models.features import feature_blocks
 from conceptlever.models.layers import Standardise, make_head
+from conceptlever.models.spilling import spilled
 from conceptlever.training.loop import Schedule, epochs_for, fit, minimise
 from conceptlever.training.probing import FEWEST_ROWS
 
@@ -25,7 +29,7 @@ def ceiling_logits(model: LeverModel, data: ConceptData, rows: Tensor) -> Tensor
 
     It is an estimate, not a bound: a better head may exist. None if labelled rows are too few.
     """
-    labelled = data.concept_set.known(data.concepts).any(1)
+    labelled = any_known(data.concepts)
     train, val = (at[labelled[at]] for at in (data.rows("train"), data.rows("val")))
     if min(len(train), len(val)) < FEWEST_ROWS:
         pool = torch.cat([train, val])
@@ -34,9 +38,13 @@ def ceiling_logits(model: LeverModel, data: ConceptData, rows: Tensor) -> Tensor
         val, train = pool[torch.randperm(len(pool))].tensor_split([len(pool) // 4])
     train, val = (at[torch.randperm(len(at))[:MOST_ROWS]] for at in (train, val))
 
-    def raw(at: Tensor) -> tuple[Tensor, Tensor]:
-        z = torch.cat([features_of(model.backbone, data.inputs, p)["z"] for p in at.split(2048)])
-        return z, data.concept_set.to_answers(data.concepts[at].to(z))
+    def blocks(rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        for at, features in feature_blocks(model.backbone, data.inputs, rows):
+            yield features["z"], data.concept_set.to_answers(data.concepts[at].to(features["z"]))
+
+    def raw(rows: Tensor) -> tuple[Tensor, Tensor]:
+        z, answers = map(torch.cat, zip(*blocks(rows), strict=True))
+        return z, answers
 
     z, answers = fitting = raw(train)
     judging, standardise, mean = raw(val), Standardise(z.shape[1]).to(z), answers.nanmean(0)
@@ -54,7 +62,7 @@ def ceiling_logits(model: LeverModel, data: ConceptData, rows: Tensor) -> Tensor
     linear = {scales: trial(scales, "linear") for scales in SCALES}
     best = min(linear, key=lambda scales: linear[scales][0])
     _, head = min(linear[best], trial(best, "mlp"), key=lambda outcome: outcome[0])
-    return torch.cat([head(joined(*raw(at), best)) for at in rows.split(MOST_ROWS)])
+    return spilled((head(joined(*block, best)) for block in blocks(rows)), len(rows))
 
 
 def _fitted_head(x: Tensor, labels: Tensor, classes: int, kind: str) -> nn.Module:
