@@ -109,3 +109,20 @@ def test_the_report_opens_with_its_verdict_and_converts_to_a_frame(made, data):
     assert frame.loc["accuracy", ["value", "n"]].tolist() == [entry["accuracy"], 180]
     assert frame.loc["wrong_answers_median", "bound"] == "upper bound"
     assert "input_distance_median" not in frame.index
+
+
+def test_a_split_that_was_dealt_afresh_is_warned_of(made, data, tmp_path):
+    made("tuned-cbm").save(tmp_path / "model")
+    model = cl.load(tmp_path / "model")
+    x, names = data.inputs.values[1:], {"concept_names": NAMES, "class_names": CLASSES}
+
+    def warned(split):
+        rows = cl.ConceptData.from_tensors(
+            x, data.labels[1:], data.concepts[1:], split=split, **names
+        )
+        found = cl.audit(model, rows, attack_rows=0).models[0]["findings"]
+        return "split-differs" in [finding["id"] for finding in found]
+
+    assert warned(None)
+    assert not warned(data.split[1:])
+    assert "split-differs" not in findings(model, data)

@@ -1,8 +1,9 @@
-"""Check 1, and the second half of check 9. They apply whatever the inputs are."""
+"""The checks that apply whatever the inputs are: 1, the second half of 9, and that of the split."""
 
 import torch
 
-from conceptlever.auditing.section import Section, Trial
+from conceptlever.auditing.section import Finding, Section, Trial
+from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, split_digest
 from conceptlever.measure.corrections import corrected_logits
 from conceptlever.measure.estimates import share_of
 
@@ -17,7 +18,21 @@ def audit_model(trial: Trial) -> Section:
     section = Section()
     _check_outputs(section, trial)
     _check_false_concepts(section, trial)
+    _check_split(section, trial)
     return section
+
+
+def _check_split(section: Section, trial: Trial) -> None:
+    """One row more, or one class mended, deals a split that we drew afresh."""
+    data, learnt = trial.data, trial.model.schema.split
+    if DEFAULT_SPLIT_NOTE in data.notes and learnt not in ("", split_digest(data.split)):
+        text = (
+            "The data gives no split, and its test rows are not those that were kept from the "
+            "model. If it is the model's own data after a change, most test rows were learnt "
+            "from, and every figure flatters."
+        )
+        advice = "Give the data a split column, or make the model again on the data as it is now."
+        section.findings.append(Finding("split-differs", "warning", text, advice))
 
 
 def _check_outputs(section: Section, trial: Trial) -> None:

@@ -12,7 +12,7 @@ from conceptlever.concepts import Concept, ConceptSet
 from conceptlever.data.inputs import Inputs, TensorInputs, TextInputs
 from conceptlever.data.limits import MOST_CONCEPTS, check_limit
 from conceptlever.data.schema import Schema
-from conceptlever.data.splits import settle_split
+from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, settle_split, split_digest
 from conceptlever.data.torch_datasets import DatasetInputs, indexable, scan
 from conceptlever.edits import Edits, as_edit_tensor, check_probabilities
 from conceptlever.errors import LeverError, listed
@@ -91,10 +91,11 @@ class ConceptData:
         return cls(
             inputs,
             classes,
-            concept_set.complete(values, torch.ones_like(values)),
+            concept_set.complete(values, values.new_ones(1, values.shape[1])),
             settle_split(split, classes.numpy()),
             concept_set,
             names,
+            notes=(DEFAULT_SPLIT_NOTE,) if split is None else (),
         )
 
     @classmethod
@@ -131,8 +132,9 @@ class ConceptData:
 
     @property
     def schema(self) -> Schema:
+        inputs, split = self.inputs, split_digest(self.split)
         return Schema(
-            self.concept_set, self.classes, self.inputs.shape, self.inputs.columns, self.options
+            self.concept_set, self.classes, inputs.shape, inputs.columns, self.options, split
         )
 
     def rows(self, *splits: str) -> Tensor:
@@ -164,9 +166,11 @@ class ConceptData:
                 f"{listed(sorted(theirs.keys() - ours.keys())) or 'none'}. Only in the data: "
                 f"{listed(sorted(ours.keys() - theirs.keys())) or 'none'}."
             )
-        concepts = torch.empty(len(self), schema.concepts.width)
-        for name, concept in theirs.items():
-            concepts[:, concept.columns] = _recoded(self.concepts, ours[name], concept)
+        concepts = self.concepts
+        if ours != theirs:
+            concepts = torch.empty(len(self), schema.concepts.width)
+            for name, concept in theirs.items():
+                concepts[:, concept.columns] = _recoded(self.concepts, ours[name], concept)
         order = _positions(self.classes, schema.classes, "classes")
         return replace(
             self,

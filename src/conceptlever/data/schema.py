@@ -13,6 +13,7 @@ class Schema:
     Attributes:
         options: The arguments that the training data was loaded with, such as the label column.
             Commands read later data the same way, unless told otherwise.
+        split: A digest of how that data's rows were divided; empty if that is not known.
     """
 
     concepts: ConceptSet
@@ -20,6 +21,7 @@ class Schema:
     input_shape: tuple[int, ...]
     input_columns: tuple[str, ...] = ()
     options: dict[str, Any] = field(default_factory=dict, compare=False)
+    split: str = field(default="", compare=False)
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "concepts": [asdict(concept) for concept in self.concepts]}
@@ -35,4 +37,5 @@ class Schema:
             tuple(saved["input_shape"]),
             tuple(saved["input_columns"]),
             saved["options"],
+            saved.get("split", ""),
         )

@@ -1,5 +1,6 @@
 """Training, validation and test rows."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,6 +42,11 @@ def spelt_splits(split: Sequence[str] | np.ndarray) -> np.ndarray:
     """Each row's split under its usual name."""
     words, index = np.unique(np.asarray(split, dtype=str), return_inverse=True)
     return np.array([_spelt(word) for word in words], dtype="<U5")[index]
+
+
+def split_digest(split: np.ndarray) -> str:
+    """It changes when the test rows do."""
+    return hashlib.sha256(np.packbits(split == "test").tobytes()).hexdigest()[:16]
 
 
 def first_leak(owners: np.ndarray, split: np.ndarray) -> tuple[int, int] | None:
