@@ -8,11 +8,9 @@ timed on the clock. Use a quiet Linux machine with at least two cores.
 """
 
 import argparse
-import io
 import os
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -57,24 +55,6 @@ def against_ddn(count: int = 200) -> Iterator[Row]:
     )
 
 
-def against_timm(folder: Path, count: int = 64) -> Iterator[Row]:
-    """Reads the table that `features.py` prints, whose first row is ours and the others timm's."""
-    with redirect_stdout(io.StringIO()) as printed:
-        features.main(str(folder), str(count))
-    cells = [line.split("|") for line in printed.getvalue().splitlines() if line.startswith("|")]
-    (ours, _), *peers = [(float(row[2]) / 1000, row[1].strip()) for row in cells[2:]]
-    theirs, peer = min(peers)
-    yield Row(
-        "an image's features from its file, ResNet-18",
-        ours,
-        f"{peer}, on tensors in memory",
-        theirs,
-        f"{ours / theirs - 1:+.0%}",
-        "within 15%",
-        ours <= 1.15 * theirs,
-    )
-
-
 MEASURES: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
     "daqp": lambda given: flips.against_daqp(given.attributes),
     "pinv": lambda given: flips.against_pinv(given.attributes),
@@ -82,7 +62,7 @@ MEASURES: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
     "edits": lambda given: edits.against_adam(given.reference),
     "spectra": lambda given: spectra_step.against_plain_step(given.cub),
     "input": lambda given: against_ddn(),
-    "features": lambda given: against_timm(given.cub),
+    "features": lambda given: features.against_timm(given.cub),
 }
 
 
