@@ -62,6 +62,11 @@ def harden(
     check_model(model)
     check_budget(norm, epsilon)
     recipe = _recipe(method, data, epsilon)
+    if method == "jacobian" and not model.reads_concepts:
+        raise LeverError(
+            "'jacobian' penalises the concepts' slope in the input, but this model predicts no "
+            "concepts. Use 'combined' or 'adversarial'."
+        )
     data = data.fitted_to(model.schema)
     if not (len(data.rows("train")) and len(data.rows("val"))):
         raise LeverError("Hardening needs both training and validation rows with a class.")
