@@ -206,6 +206,19 @@ def test_a_head_and_a_table_are_audited(head, truth, files, held_out):
     assert entry["corrected_accuracy"] == corrected
 
 
+@pytest.mark.parametrize(
+    "spellings",
+    [("apple", "Melon", "plum"), ("-2", "-1", "1"), ("2.0", "10.0", "11.0"), ("2.5", "10", "11")],
+)
+def test_a_head_without_names_has_its_classes_sorted_as_any_data(spellings, files, held_out):
+    (x, labels, _), (predictor, head) = held_out, foreign_parts()
+    table = pd.read_csv("rows.csv").assign(label=[spellings[label] for label in labels])
+    table.to_csv("rows.csv", index=False)
+    wrapping.audit_head(files / "head.pt", files / "rows.csv", out=files / "out")
+    (entry,) = json.loads((files / "out" / "report.json").read_text())["models"]
+    assert entry["accuracy"] == pytest.approx(accuracy(head(activate(predictor(x))), labels))
+
+
 def test_a_table_that_does_not_fit_the_head_names_the_cause(files):
     table = pd.read_csv("rows.csv")
     for spoilt, message in [

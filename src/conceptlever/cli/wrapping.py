@@ -110,12 +110,15 @@ def audit_head(
 
     from conceptlever.auditing.audit import audit
     from conceptlever.auditing.report import check_report_writable
+    from conceptlever.data.activations import read_activations
     from conceptlever.data.edit_table import read_edits
-    from conceptlever.training.heads import open_head, read_activations
+    from conceptlever.training.heads import open_head
     from conceptlever.training.wrap import wrap
 
     check_report_writable(out, overwrite)
-    data = read_activations(activations, open_head(head), label, _names(ignore), _names(classes))
+    named = open_head(head)
+    in_order = named.classes or _names(classes)
+    data = read_activations(activations, label, named.concepts, in_order, _names(ignore))
     if truth is not None:
         data = replace(
             data.corrected(read_edits(truth, data.concept_set, data.inputs)), notes=data.notes

@@ -1,7 +1,7 @@
-"""Reads the head of a model that was trained elsewhere, and a table of its concept activations."""
+"""Reads the head of a model that was trained elsewhere."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,6 @@ from torch import Tensor, nn
 
 from conceptlever.data.cells import TABLE_SUFFIXES
 from conceptlever.data.columns import folded
-from conceptlever.data.dataset import ConceptData
-from conceptlever.data.inputs import TensorInputs
 from conceptlever.data.sheets import Sheet
 from conceptlever.errors import LeverError, listed
 from conceptlever.models.loading import read_weights
@@ -83,42 +81,3 @@ def _from_table(path: Path) -> NamedHead:
     weight = np.stack([column.as_numbers() for column in concepts], axis=1)
     bias = sheet[BIAS].as_numbers() if BIAS in sheet else None
     return NamedHead(_linear(weight, bias), tuple(column.name for column in concepts), classes)
-
-
-def read_activations(
-    path: Path, head: NamedHead, label: str, ignore: Sequence[str] = (), classes: Sequence[str] = ()
-) -> ConceptData:
-    """A table of concept activations and classes, as test rows whose true concepts are unknown.
-
-    Args:
-        ignore: For a head without names, the columns that are not its concepts.
-        classes: For such a head, its classes in order. By default they are sorted.
-    """
-    sheet = Sheet.read([path])
-    others = {folded(sheet[name].name) for name in (label, *ignore)}
-    names = head.concepts or [c.name for key, c in sheet.columns.items() if key not in others]
-    if not names:
-        raise LeverError(f"{path} has no columns of concept activations.")
-    for name in (label, *names):
-        sheet[name].require_filled("concept activations and classes")
-    x = torch.from_numpy(np.stack([sheet[name].as_numbers() for name in names], axis=1)).float()
-    words = list(sheet[label].as_words("classes"))
-    known = head.classes or classes or _sorted(set(words))
-    index = {folded(name): place for place, name in enumerate(known)}
-    if odd := sorted({word for word in words if folded(word) not in index}):
-        raise LeverError(f"The head has the classes {listed(known)}, but not {listed(odd)}.")
-    data = ConceptData.from_tensors(
-        x,
-        [index[folded(word)] for word in words],
-        torch.full_like(x, torch.nan),
-        concept_names=names,
-        class_names=known,
-        split=["test"] * len(x),
-    )
-    note = "The inputs are a model's concept activations, and every row is a test row."
-    inputs = TensorInputs(x, columns=tuple(names))
-    return replace(data, inputs=inputs, name=path.name, notes=(note,))
-
-
-def _sorted(classes: set[str]) -> list[str]:
-    return sorted(classes, key=int) if all(map(str.isdecimal, classes)) else sorted(classes)
