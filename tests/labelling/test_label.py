@@ -171,6 +171,17 @@ def test_a_killed_run_goes_on_to_the_same_result(tiny, photos, tmp_path, monkeyp
     assert out.read_bytes() == (tmp_path / "whole.csv").read_bytes()
 
 
+def test_a_cache_that_cannot_be_written_costs_a_warning(
+    tiny, photos, tmp_path, monkeypatch, caplog
+):
+    images = cl.load_data(photos).inputs
+    expected = encoding.Encoder(tiny()).images(images)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("CONCEPTLEVER_CACHE", str(tmp_path / "file"))
+    assert torch.equal(encoding.Encoder(tiny()).images(images), expected)
+    assert caplog.text.count("Going on without") == 1
+
+
 def test_embeddings_of_other_pixels_or_weights_are_not_reused(tiny, photos, tmp_path, monkeypatch):
     seen, images = [], cl.load_data(photos).inputs
     watch_batches(monkeypatch, lambda pixels: seen.append(len(pixels)))

@@ -1,6 +1,7 @@
 """A CLIP or SigLIP model, which puts images and phrases into one space."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -49,6 +50,7 @@ class Encoder:
         self._tokenizer, pixels = processor.tokenizer, processor.image_processor
         self._statistics = torch.tensor([pixels.image_mean, pixels.image_std])[..., None, None]
         self._most_tokens = model.config.text_config.max_position_embeddings
+        self._caching = True
 
     def check_lengths(self, phrases: Sequence[str]) -> None:
         for phrase in phrases:
@@ -89,8 +91,13 @@ class Encoder:
             return torch.from_numpy(np.load(path))
         except (OSError, ValueError, EOFError):
             embedded = _unit(self._model.get_image_features(pixel_values=pixels.to(work_device())))
-        with staged(path) as new:
-            np.save(new, embedded.numpy())
+        if self._caching:
+            try:
+                with staged(path) as new:
+                    np.save(new, embedded.numpy())
+            except LeverError as error:
+                logging.getLogger(__name__).warning("%s Going on without the cache.", error)
+                self._caching = False
         return embedded
 
     @cached_property
