@@ -1,5 +1,6 @@
 import copy
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -77,6 +78,23 @@ def test_each_method_ends_by_showing_before_and_after(method, made, data, capsys
     assert [word for word in shown[1].split() if "%" in word][::3] == [f"{a:.1%}" for a in expected]
     assert [line.split()[0] for line in shown[2:]] == ["corrected", "concept", "input"]
     assert not torch.equal(hardened.head.weight, model.head.weight)
+    assert shown[0].startswith("Validation rows")
+
+
+def test_validation_rows_that_are_trained_on_are_not_shown_as_held_out(made, data, capsys, caplog):
+    few = replace(data, concepts=data.concepts.index_fill(0, data.rows("train"), torch.nan))
+    cl.harden(made("cbm"), few, 0.1, epochs=1)
+    assert capsys.readouterr().out.startswith("Rows trained on, epsilon 0.1")
+    assert "Only validation rows have concept labels" in caplog.text
+
+
+def test_a_wrapped_models_yes_and_no_follow_its_new_logits(made, data):
+    model = made("wrapped-logits")
+    hardened = cl.harden(model, data, 0.3, epochs=3, show=False)
+    expected, x = copy.deepcopy(hardened), data.inputs.take(data.rows("train", "val"))
+    expected.set_extremes(hardened.encode(x)["concept_logits"])
+    torch.testing.assert_close(hardened.extremes, expected.extremes)
+    assert not torch.allclose(hardened.extremes, model.extremes)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +105,7 @@ def test_each_method_ends_by_showing_before_and_after(method, made, data, capsys
         ("cbm", {"norm": 1}, "2 or inf"),
         ("cbm", {"method": "adversary"}, "Nearest: 'adversarial'"),
         ("attached", {"method": "spectra", "show": False}, "linear head"),
+        ("finetune-a", {"method": "jacobian"}, "predicts no concepts"),
     ],
 )
 def test_bad_options_name_their_cause(kind, options, message, made, data):

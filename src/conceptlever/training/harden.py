@@ -1,5 +1,6 @@
 """`harden`: makes a model harder to attack, and keeps it correctable."""
 
+import logging
 import math
 from typing import cast
 
@@ -10,6 +11,7 @@ from conceptlever.measure.inputs.attack import check_budget
 from conceptlever.measure.key_figures import comparison, key_figures
 from conceptlever.models.base import LeverModel, check_model
 from conceptlever.models.probed import ProbedModel
+from conceptlever.models.wrapped import WrappedModel
 from conceptlever.processes import together
 from conceptlever.runtime import isolated, sample_weight, working_copy
 from conceptlever.training.adversarial import Defence, fit_robustly
@@ -18,7 +20,9 @@ from conceptlever.training.evidence import fit_evidence
 from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule, epochs_for
 from conceptlever.training.probing import fit_lever
+from conceptlever.training.recipes import learning_rows
 from conceptlever.training.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
+from conceptlever.training.wrap import sampled_features
 
 DEFENCES = {
     "combined": Defence(on_concepts=True, corrections=True, margin=0.3),
@@ -77,6 +81,13 @@ def harden(
     with isolated(seed):
         ours = working_copy(model.untuned)
         feed = Feed(data, ours.backbone, frozen=False)
+        held_out = len(learning_rows(feed)) == len(feed.train)
+        if not held_out:
+            logging.getLogger(__name__).warning(
+                "Only validation rows have concept labels, so they are trained on too. Figures on "
+                "them flatter the model, and a lever that is fitted on them trusts it too much. "
+                "Audit the result on test rows."
+            )
         if isinstance(recipe, Spectra):
             fit_spectra(ours, feed, PAPER_SCHEDULE.lasting(epochs), recipe)
         else:
@@ -84,9 +95,12 @@ def harden(
         feed.freeze()
         if ours.edits_activation:
             fit_lever(cast(ProbedModel, ours), feed)
+        if isinstance(ours, WrappedModel):
+            ours.set_extremes(ours.lift(sampled_features(ours, data))["concept_logits"])
         hardened = ours if model.untuned is model else fit_evidence(ours, feed)
     if show:
-        title = "Validation rows" + (f", epsilon {epsilon:g}" if epsilon else "")
+        title = "Validation rows" if held_out else "Rows trained on"
+        title += f", epsilon {epsilon:g}" if epsilon else ""
         print(comparison(title, before=before, after=key_figures(hardened, data, "val", norm)))
     return hardened.to(sample_weight(model))
 

@@ -17,6 +17,7 @@ from conceptlever.models.architectures import LAYERS, PAIR, Blueprint
 from conceptlever.models.backbone import make_backbone
 from conceptlever.models.features import features_of
 from conceptlever.models.pair import Pair
+from conceptlever.models.state import State
 from conceptlever.models.wrapped import WrappedModel
 from conceptlever.runtime import isolated, sample_weight, working_copy
 from conceptlever.training.heads import Head, open_head
@@ -109,10 +110,7 @@ def _fit(model: WrappedModel, data: ConceptData) -> None:
             f"There are {model.backbone.width} concept activations, but the data has "
             f"{names.width} concept columns: {listed(names.column_names)}."
         )
-    rows = data.rows("train", "val")
-    rows = rows if len(rows) else torch.arange(len(data))
-    rows = rows[torch.randperm(len(rows))[:MOST_ROWS]].sort().values
-    features = features_of(model.backbone, data.inputs, rows)
+    features = sampled_features(model, data)
     _check_form(features["z"], names, model.settings)
     state = model.lift(features)
     try:
@@ -125,6 +123,14 @@ def _fit(model: WrappedModel, data: ConceptData) -> None:
             f"{listed(data.classes)}. List the head's classes in order with --classes."
         )
     model.set_extremes(state["concept_logits"])
+
+
+def sampled_features(model: WrappedModel, data: ConceptData) -> State:
+    """The predictor's outputs for training and validation rows; if there are none, for any."""
+    rows = data.rows("train", "val")
+    rows = rows if len(rows) else torch.arange(len(data))
+    rows = rows[torch.randperm(len(rows))[:MOST_ROWS]].sort().values
+    return features_of(model.backbone, data.inputs, rows)
 
 
 def _check_form(z: Tensor, names: ConceptSet, settings: dict[str, str]) -> None:
