@@ -59,14 +59,15 @@ class TestOnTheCpu:
         assert "Going on after epoch 2" in caplog.text
         assert not stored()
 
-    @pytest.mark.parametrize("recipe", ["spectra", "finetune-i", "harden"])
+    @pytest.mark.parametrize(
+        "recipe", ["spectra", "finetune-i", "finetune-a", "posthoc-cbm-residual", "harden"]
+    )
     def test_every_recipe_goes_on_to_the_same_weights(self, recipe, made, data, cut_off, caplog):
         cbm, probed = made("cbm"), made("attached")
         job = {
             "spectra": lambda: cl.train(data, cl.Spectra(1.0, accuracy_budget=0), epochs=4),
-            "finetune-i": lambda: cl.tune(probed, data, "finetune-i", epochs=4),
             "harden": lambda: cl.harden(cbm, data, 0.3, epochs=4, show=False),
-        }[recipe]
+        }.get(recipe, lambda: cl.tune(probed, data, recipe, epochs=4))
         whole = job()
         cut_off(job)
         assert_same(job(), whole)

@@ -15,12 +15,11 @@ from conceptlever.models.appended import AppendedModel
 from conceptlever.models.backbone import Backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.layers import Probe
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.state import take
 from conceptlever.runtime import sample_weight
 from conceptlever.training.feed import Feed
-from conceptlever.training.loop import Schedule, fit
+from conceptlever.training.loop import Loss, Schedule
 from conceptlever.training.recipes import fit_model, random_corrections
 
 PUBLISHED = Schedule(epochs=100, rate=1e-4, batch_size=64, optimiser="adam", cosine=False)
@@ -32,16 +31,21 @@ def probed_as_published(feed: Feed, schedule: Schedule) -> ProbedModel:
     """The paper's plain black box: the feed's backbone with a fresh probe."""
     strength = 2 * feed.backbone.width * LAMBDA / feed.data.concept_set.width
     model = ProbedModel(feed.data.schema, feed.backbone, strength).to(sample_weight(feed.backbone))
-    _fit_probe(model.probe, feed, schedule)
-    return model.eval()
+    _fit_probe(model, feed, schedule)
+    return model
 
 
-def _fit_probe(probe: Probe, feed: Feed, schedule: Schedule) -> None:
+def _fit_probe(model: ProbedModel | BottleneckModel, feed: Feed, schedule: Schedule) -> None:
     def loss(at: Tensor, epoch: float) -> Tensor:
-        return feed.data.concept_set.loss(probe(feed.features(at)["z"]), feed.concepts(at))
+        return feed.data.concept_set.loss(model.probe(feed.features(at)["z"]), feed.concepts(at))
 
     by_sgd = replace(schedule, rate=0.01, optimiser="sgd")
-    fit(probe.parameters(), loss, feed.labelled(), by_sgd, title="Fitting the probe")
+    _fit_part(model, "probe", feed, loss, by_sgd)
+
+
+def _fit_part(model: LeverModel, part: str, feed: Feed, loss: Loss, schedule: Schedule) -> None:
+    trained, title = model.get_submodule(part).parameters(), f"Fitting the {part}"
+    fit_model(model, feed, loss, feed.labelled(), schedule, part, parameters=trained, title=title)
 
 
 def finetune_i(model: LeverModel, feed: Feed, schedule: Schedule, beta: float) -> LeverModel:
@@ -110,19 +114,20 @@ def finetune_a(feed: Feed, schedule: Schedule) -> LeverModel:
         state = model.edit(model.lift(feed.features(at)), edits)
         return F.cross_entropy(model.decide(state), feed.labels[at])
 
-    fit(model.head.parameters(), loss, feed.labelled(), schedule, title="Fine-tuning")
-    return model.eval()
+    _fit_part(model, "head", feed, loss, schedule)
+    return model
 
 
 def post_hoc_cbm(feed: Feed, schedule: Schedule, residual: bool) -> LeverModel:
     """A probe, a new head on its probabilities, and then perhaps a residual from the activation."""
     model = BottleneckModel(feed.data.schema, feed.backbone, "mlp", residual=residual)
     model.to(sample_weight(feed.backbone)).requires_grad_(False)
-    _fit_probe(model.probe, feed, schedule)
+    _fit_probe(model, feed, schedule)
 
     def loss(at: Tensor, epoch: float) -> Tensor:
         return F.cross_entropy(model.decide(model.lift(feed.features(at))), feed.labels[at])
 
-    for part in filter(None, (model.head, model.residual)):
-        fit(part.parameters(), loss, feed.labelled(), schedule, title="Fitting the head")
-    return model.eval()
+    _fit_part(model, "head", feed, loss, schedule)
+    if residual:
+        _fit_part(model, "residual", feed, loss, schedule)
+    return model
