@@ -246,6 +246,15 @@ def test_a_text_in_two_given_splits_is_noted(table):
     assert "Some texts are in two splits, as in row 2 of table.csv and row 5" in data.notes[-1]
 
 
+def test_numeric_inputs_in_two_splits_are_noted(table):
+    split = "train|train|val|test"
+    data = load_data(table(x="1.5|2.5|3.5|1.5", y="0.5|0.5|0.5|0.5", split=split))
+    assert "same inputs are in two splits, as in row 2 of table.csv and row 5" in data.notes[-1]
+    data = load_data(table(x="1.5|1.5|3.5|1.5", y="0.5|0.5|0.5|2.5", split=split))
+    assert "two splits" not in " ".join(data.notes)
+    assert "two splits" in load_data(table(x="|".join(["1.5", "2.5"] * 10))).notes[-1]
+
+
 def test_blank_and_minus_one_have_separate_rules(table):
     data = load_data(table(c="1|0|-1||NA"), minus_one="unknown", blank="no")
     same(data.concepts[:, 0], [1, 0, nan, 0, nan])

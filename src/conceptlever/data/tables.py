@@ -137,11 +137,18 @@ def _split(
     if isinstance(inputs, ImageFiles):
         files = np.array([os.path.normpath(path) for path in inputs.paths], dtype=object)
         keys.append((roles.inputs[0], pd.factorize(files, sort=True)[0]))
-    split = settle_split(given, labels, keys[0][1] if keys else _ranks(inputs, labels))
-    # Two people may well write the same words, so that is worth a note but no refusal.
-    if isinstance(inputs, TextInputs) and (leak := first_leak(roles.inputs[0].codes, split)):
-        places = " and ".join(map(roles.inputs[0].place, leak))
-        notes.append(f"Some texts are in two splits, as in {places}.")
+        split = settle_split(given, labels, keys[0][1])
+    else:
+        # Ranks follow a row's content, so that its place does not pick its split.
+        contents = _contents(inputs)
+        ranks = contents if inputs.are_text else np.lexsort((labels, contents)).argsort()
+        split = settle_split(given, labels, keys[0][1] if keys else ranks)
+        # Two people may well write the same words or have the same numbers, so that is worth a
+        # note but no refusal.
+        if leak := first_leak(contents, split):
+            what = "texts" if inputs.are_text else "rows with the same inputs"
+            places = " and ".join(map(roles.inputs[0].place, leak))
+            notes.append(f"Some {what} are in two splits, as in {places}.")
     for column, key in keys:
         # Blame the table's own split where it is at fault, not the validation rows cut from it.
         _refuse_leak(column, key, split if given is None else given)
@@ -180,13 +187,12 @@ def _owner_keys(column: Column) -> np.ndarray:
     return pd.factorize(words, sort=True)[0][column.codes]
 
 
-def _ranks(inputs: Inputs, labels: np.ndarray) -> np.ndarray:
-    """A number for each row that follows its content, so that its place does not pick its split."""
+def _contents(inputs: Inputs) -> np.ndarray:
+    """A number for each row, which rows with the same inputs share."""
     if isinstance(inputs, TextInputs):
         return pd.factorize(np.array(inputs.texts, dtype=object), sort=True)[0]
     values = inputs.take(torch.arange(len(inputs))).numpy()[:, np.argsort(inputs.columns)]
-    digests = pd.util.hash_pandas_object(pd.DataFrame(values), index=False)
-    return np.lexsort((labels, digests)).argsort()
+    return pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy()
 
 
 def _refuse_leak(column: Column, keys: np.ndarray, split: np.ndarray) -> None:
