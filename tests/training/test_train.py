@@ -10,7 +10,7 @@ from conceptlever.runtime import isolated
 from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule, fit
 from conceptlever.training.recipes import fit_model
-from conceptlever.training.train import default_schedule
+from conceptlever.training.train import default_schedule, new_backbone
 
 
 def test_a_seed_repeats_and_another_differs(data, held_out):
@@ -52,6 +52,18 @@ def test_the_backbone_changes_only_if_it_is_trained(train_backbone, tmp_path):
 def test_bad_options_name_their_cause(options, message, data):
     with pytest.raises(cl.LeverError, match=message):
         cl.train(data, **options)
+
+
+def test_the_inputs_statistics_come_from_a_bounded_sample(monkeypatch):
+    data = cl.ConceptData.from_tensors(
+        torch.randn(20_000, 2), torch.arange(20_000) % 2, torch.ones(20_000, 1)
+    )
+    sizes, take = [], type(data.inputs).take
+    monkeypatch.setattr(
+        type(data.inputs), "take", lambda self, rows: sizes.append(len(rows)) or take(self, rows)
+    )
+    new_backbone(data, "small")
+    assert max(sizes) == 8192
 
 
 def test_the_rate_rises_then_falls_along_a_cosine():

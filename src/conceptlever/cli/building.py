@@ -74,8 +74,9 @@ def train(
         train_backbone: By default a pretrained backbone is frozen, and its features are cached.
         head: linear or mlp.
         hard: For a bottleneck, round each concept, so that nothing else reaches the head.
-        corrections: Set random concepts to the truth in training, as an expert will later.
-        epochs: By default chosen from the number of rows.
+        corrections: Set random concepts to the truth in training, as an expert will later. Only
+            for cbm, cbm-sequential and cem.
+        epochs: By default chosen from the number of rows; for spectra, 50.
     """
     write_model(
         lambda: cl.train(

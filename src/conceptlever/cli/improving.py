@@ -77,7 +77,7 @@ def harden(
             attack needs now.
         method: combined, adversarial, jacobian or spectra.
         norm: 2 or inf.
-        epochs: By default chosen from the number of rows.
+        epochs: By default chosen from the number of rows; for spectra, 50.
     """
 
     def make() -> "cl.LeverModel":

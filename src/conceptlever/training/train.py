@@ -59,8 +59,10 @@ def train(
         train_backbone: By default a pretrained backbone is frozen and its features are cached.
         head: "linear" or "mlp".
         hard: For a bottleneck, round each concept, so that nothing else reaches the head.
-        corrections: Set random concepts to the truth in training, as an expert will later.
-        epochs: By default, enough for about a thousand steps.
+        corrections: Set random concepts to the truth in training, as an expert will later. Only
+            "cbm", "cbm-sequential" and "cem" do so; it has no effect on the other methods.
+        epochs: By default enough for 600 steps, or 750 if a pretrained backbone is trained, or
+            1,500 if the backbone is frozen; but at least 5. For "spectra", the paper's 50.
     """
     spectra = method if isinstance(method, Spectra) else Spectra()
     method = "spectra" if isinstance(method, Spectra) else method
@@ -134,7 +136,7 @@ def _default_backbone(inputs: Inputs) -> str:
 
 def _statistics(data: ConceptData, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Mean and deviation along the inputs' first axis, from a sample of these rows."""
-    most = max(64, 2**24 // torch.Size(data.inputs.shape).numel())
+    most = min(8192, max(64, 2**24 // torch.Size(data.inputs.shape).numel()))
     x = data.inputs.take(rows[torch.randperm(len(rows))[:most]]).float().transpose(0, 1).flatten(1)
     return x.mean(1), x.std(1, correction=0)
 
