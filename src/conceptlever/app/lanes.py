@@ -24,7 +24,7 @@ class Lane:
     """Runs one job at a time. A job is a function of the lane's own copies of the models.
 
     The copies share their weights, which nothing changes. What they cannot share are modules: a
-    network that cannot be cut is edited through a hook, which would fire in another thread's pass.
+    lane ends its jobs through a hook on the backbone, which would end another lane's too.
 
     Args:
         threads: For torch to use within a job.
