@@ -85,12 +85,9 @@ def concept_mse(concepts: Tensor, truth: Tensor) -> Tensor:
     return (concepts - truth).square().nanmean(1)
 
 
-def sparsity(weight: Tensor | None, concepts: Tensor) -> dict[str, float | None]:
+def sparsity(weight: Tensor, concepts: Tensor) -> dict[str, float]:
     """Two readings of the paper's "sparsity loss", which it does not define."""
-    return {
-        "mean_weight": None if weight is None else float(weight.abs().mean()),
-        "mean_activation": float(concepts.mean()),
-    }
+    return {"mean_weight": float(weight.abs().mean()), "mean_activation": float(concepts.mean())}
 
 
 def survivors(distances: Tensor, budgets: Tensor) -> Tensor:

@@ -51,7 +51,8 @@ def walk(
     start: Tensor,
     steps: int,
     route: Tensor | None = None,
-    pulls: tuple[float, float] = (0.5, 0.02),
+    *,
+    pulls: tuple[float, float],
 ) -> None:
     delta = start
     # How far to aim beyond the boundary, which bends away. It adapts until half the steps land.
