@@ -110,8 +110,8 @@ def spectra(
         accuracy_budget: The validation accuracy that the recommended strength may cost.
     """
     from conceptlever.studies.spectra import reproduce
+    from conceptlever.studies.sweep import PAPER_STRENGTHS
     from conceptlever.training.spectra import VARIANTS
-    from conceptlever.training.sweep import PAPER_STRENGTHS
 
     text = reproduce(
         data if options == DEFAULT_DATA_OPTIONS else options.load([data]),

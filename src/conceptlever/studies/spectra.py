@@ -8,12 +8,12 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.data.images import IMAGE_SIZE
 from conceptlever.data.load import load_data
 from conceptlever.errors import LeverError
+from conceptlever.studies.bench import Bench
 from conceptlever.studies.spectra_tables import write_results
 from conceptlever.studies.spectra_transfer import study_transfer
-from conceptlever.training.bench import Bench
+from conceptlever.studies.sweep import PAPER_STRENGTHS, sweep
 from conceptlever.training.loop import epochs_for
 from conceptlever.training.spectra import PAPER_SCHEDULE, VARIANTS
-from conceptlever.training.sweep import PAPER_STRENGTHS, sweep
 
 SPECIES = 15
 # The sweep's backbone, and the one that its attacks are tried on.

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from conceptlever.auditing.charts import STYLE, styles
 from conceptlever.files import staged
+from conceptlever.studies.operating_point import Point
 from conceptlever.studies.spectra_paper import TABLE_1
-from conceptlever.training.operating_point import Point
 
 # Title, key in `head_figures`, column of the paper's table, and scale.
 PANELS = (

@@ -11,11 +11,11 @@ from typing import Any
 
 from conceptlever.errors import LeverError
 from conceptlever.files import write_text
+from conceptlever.studies.operating_point import Point, points, recommend, transition
 from conceptlever.studies.spectra_figure import draw_figure
 from conceptlever.studies.spectra_paper import TABLE_1, TABLE_2
-from conceptlever.training.operating_point import Point, points, recommend, transition
+from conceptlever.studies.sweep import read_runs
 from conceptlever.training.spectra import VARIANTS
-from conceptlever.training.sweep import read_runs
 
 Table = list[dict[str, Any]]
 Curves = dict[str, list[Point]]

@@ -19,7 +19,7 @@ from conceptlever.models.state import State, take
 from conceptlever.progress import track
 from conceptlever.runtime import isolated, work_device
 from conceptlever.solvers.flip_result import Flip
-from conceptlever.training.bench import Bench
+from conceptlever.studies.bench import Bench
 from conceptlever.training.loop import fit
 from conceptlever.training.spectra import Spectra
 

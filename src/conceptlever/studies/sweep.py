@@ -11,7 +11,7 @@ from conceptlever.errors import LeverError
 from conceptlever.files import write_text
 from conceptlever.measure.head_figures import head_figures
 from conceptlever.progress import track
-from conceptlever.training.bench import Bench
+from conceptlever.studies.bench import Bench
 from conceptlever.training.spectra import VARIANTS, Spectra
 
 PAPER_STRENGTHS = (0.0, 0.004, 0.075, 0.079, 0.083, 0.092, 0.1, 0.3, 1.0)

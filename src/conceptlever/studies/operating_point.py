@@ -10,7 +10,7 @@ from itertools import pairwise
 from statistics import fmean
 
 from conceptlever.errors import LeverError
-from conceptlever.training.sweep import Run
+from conceptlever.studies.sweep import Run
 
 # A transition at least doubles a figure, and does so faster than the strength itself grows.
 JUMP = 2.0
