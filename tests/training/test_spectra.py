@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import conceptlever as cl
 from conceptlever.errors import LeverError
 from conceptlever.measure.head_figures import head_figures
 from conceptlever.models.bottleneck import BottleneckModel
@@ -61,13 +62,40 @@ def test_the_loss_widens_margins_and_the_l1_weight_shrinks_the_head(data):
     assert figures(Spectra(0)) == plain
 
 
-def test_the_strength_warms_up_and_backs_off_when_accuracy_falls(data, monkeypatch):
+@pytest.fixture
+def strengths(monkeypatch):
+    """λ_s at each step: the slope of the whole loss in the stability loss."""
+    seen = []
+
+    def stand_in(*_):
+        loss = torch.zeros((), requires_grad=True)
+        loss.register_hook(lambda slope: seen.append(slope.item()))
+        return loss
+
+    monkeypatch.setattr(spectra, "stability_loss", stand_in)
+    return seen
+
+
+def test_the_strength_warms_up_and_backs_off_when_accuracy_falls(data, strengths, monkeypatch):
     feed = Bench(data, "small").feed
-    model = BottleneckModel(data.schema, feed.backbone)
+    model = BottleneckModel(data.schema, feed.backbone).to(feed.labels.device)
     accuracies = iter([0.8, 0.9, 0.7, 0.7, 0.9, 0.9])
     monkeypatch.setattr(spectra, "_validation_accuracy", lambda *_: next(accuracies))
-    history = fit_spectra(model, feed, SHORT, Spectra(1.0, warmup=2, accuracy_budget=0.05))
-    assert history == [0.5, 1, 1, 0.5, 0.25, 0.3125]
+    step_an_epoch = replace(SHORT, batch_size=len(data))
+    fit_spectra(model, feed, step_an_epoch, Spectra(1.0, warmup=50 / 3, accuracy_budget=0.05))
+    assert strengths == pytest.approx([0.25, 0.75, 1, 0.5, 0.25, 0.3125])
+
+
+@pytest.mark.parametrize("way", ["train", "harden", "sweep"])
+def test_a_short_run_spends_a_tenth_of_its_steps_warming_up(way, data, strengths):
+    settings = Spectra(1.0)
+    if way == "train":
+        cl.train(data, settings, epochs=3)
+    elif way == "harden":
+        cl.harden(cl.train(data, epochs=1), data, method=settings, epochs=3, show=False)
+    else:
+        Bench(data, "small", schedule=spectra.PAPER_SCHEDULE.lasting(3)).train(settings, seed=0)
+    assert strengths == pytest.approx([min(1, (step + 0.5) / 5.1) for step in range(51)])
 
 
 def test_unknown_concepts_are_masked_and_mistakes_are_named(data):

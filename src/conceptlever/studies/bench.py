@@ -23,7 +23,7 @@ from conceptlever.training.train import new_backbone
 
 
 class Bench:
-    """A data set, a backbone's name and a schedule, whose warm-up is also that of λ_s."""
+    """A data set, a backbone's name and a schedule."""
 
     def __init__(
         self,
@@ -65,10 +65,7 @@ class Bench:
             # Features stay unstandardised, as in the paper. Centred, they would leave a concept's
             # base rate to the bias alone, which the paper's schedule is too short to move.
             model = BottleneckModel(self.data.schema, feed.backbone).to(work_device())
-            warmup = self.schedule.warmup
-            fit_spectra(
-                model.requires_grad_(False), feed, self.schedule, replace(settings, warmup=warmup)
-            )
+            fit_spectra(model.requires_grad_(False), feed, self.schedule, settings)
         return model
 
     def seen(self, model: BottleneckModel, split: str) -> tuple[State, Tensor, Tensor]:

@@ -34,7 +34,8 @@ class Spectra:
         strength: λ_s, the weight of the stability loss.
         variant: Where ρ is taken. At the "true" concepts, as printed, only the head feels the
             loss. The "predicted" ones are those that an attacker meets.
-        warmup: The epochs over which λ_s rises from 0.
+        warmup: The epochs over which λ_s rises from 0, of the paper's 50. A run of another length
+            spends the same share of its epochs on it.
         sparsity: λ_r, which the paper does not define: here, a weight on the head's mean |W|.
         accuracy_budget: If given, λ_s is halved after each epoch that ends more than this below
             the best validation accuracy so far, and otherwise grows back by a quarter.
@@ -55,8 +56,9 @@ class Spectra:
             if isinstance(value, int | float) and not 0 <= value < math.inf:
                 raise LeverError(f"SPECTRA's {name} must be finite and at least 0, not {value}.")
 
-    def ramp(self, epoch: float) -> float:
-        return min(1.0, epoch / self.warmup) if self.warmup else 1.0
+    def ramp(self, epoch: float, epochs: int) -> float:
+        warmup = self.warmup * epochs / PAPER_SCHEDULE.epochs
+        return min(1.0, epoch / warmup) if warmup else 1.0
 
 
 def stability_loss(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
@@ -71,13 +73,11 @@ def stability_loss(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tenso
     return -(squares / (normals.square().sum(1) + LEAST_SQUARE)).log1p().mean()
 
 
-def fit_spectra(
-    model: LeverModel, feed: Feed, schedule: Schedule, settings: Spectra
-) -> list[float]:
-    """Train a model with a linear head on concepts. Returns λ_s as it stood in each epoch."""
+def fit_spectra(model: LeverModel, feed: Feed, schedule: Schedule, settings: Spectra) -> None:
+    """Train a model with a linear head on concepts."""
     if settings.accuracy_budget is not None and not len(feed.val):
         raise LeverError("Adjusting SPECTRA's strength needs validation rows, and there are none.")
-    memory: dict[str, Any] = {"strength": settings.strength, "best": 0.0, "history": []}
+    memory: dict[str, Any] = {"strength": settings.strength, "best": 0.0}
 
     def loss(at: Tensor, epoch: float) -> Tensor:
         labels, truth = feed.labels[at], feed.concepts(at)
@@ -93,10 +93,10 @@ def fit_spectra(
         point = model.read(state)
         if settings.variant == "true":  # the prediction stands in for an unknown label
             point = torch.where(truth.isnan(), point.detach(), truth)
-        return total + strength * settings.ramp(epoch) * stability_loss(weight, bias, point, labels)
+        strength *= settings.ramp(epoch, schedule.epochs)
+        return total + strength * stability_loss(weight, bias, point, labels)
 
     def after_epoch(epoch: int) -> None:
-        memory["history"].append(memory["strength"] * settings.ramp(epoch + 1))
         if settings.accuracy_budget is not None:
             accuracy = _validation_accuracy(model, feed)
             best = memory["best"] = max(memory["best"], accuracy)
@@ -105,7 +105,6 @@ def fit_spectra(
 
     rows = learning_rows(feed)
     fit_model(model, feed, loss, rows, schedule, settings, after_epoch=after_epoch, memory=memory)
-    return memory["history"]
 
 
 def _linear_head(model: LeverModel, state: State) -> tuple[Tensor, Tensor]:
