@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 from toys import toy_data
 
+from conceptlever.cli import main
 from conceptlever.studies import spectra, spectra_transfer
 
 
@@ -24,3 +25,46 @@ def test_the_tables_hold_the_runs_figures(tmp_path, monkeypatch):
     assert pd.read_csv(tmp_path / "transfer.csv")["to"].nunique() == 2
     with Image.open(tmp_path / "figure1.png") as figure:
         assert figure.width > 1000
+
+
+def test_the_command_runs_on_its_default_data(tmp_path, capsys):
+    command = "reproduce spectra --quick --epochs 1 --strengths 0 --no-transfer --out"
+    assert main([*command.split(), str(tmp_path)]) == 0
+    assert "Data: `digits`, 10 classes, inputs of shape (1, 8, 8)" in capsys.readouterr().out
+
+
+@pytest.fixture
+def cub(tmp_path):
+    """Twenty species of five images, and one attribute that every other species has."""
+    (tmp_path / "attributes").mkdir()
+    (tmp_path / "images").mkdir()
+    (tmp_path / "images" / "bird.jpg").touch()
+    for name, values in {
+        "classes": [f"bird{k}" for k in range(20)],
+        "attributes": ["red"],
+        "images": ["bird.jpg"] * 100,
+        "image_class_labels": [1 + k // 5 for k in range(100)],
+        "train_test_split": [int(k % 5 > 0) for k in range(100)],
+        "attributes/image_attribute_labels": [f"1 {k // 5 % 2}" for k in range(100)],
+    }.items():
+        lines = (f"{k} {value}\n" for k, value in enumerate(values, 1))
+        (tmp_path / f"{name}.txt").write_text("".join(lines))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("options", "species", "side"),
+    [
+        ("", 15, 224),
+        ("--quick --class-level", 15, 64),
+        ("--quick --species 18", 18, 64),
+        ("--quick --image-size 96", 15, 96),
+    ],
+)
+def test_data_options_lie_over_the_defaults(options, species, side, cub, monkeypatch):
+    seen = []
+    monkeypatch.setattr(spectra, "sweep", lambda bench, *_: seen.append(bench.data))
+    monkeypatch.setattr(spectra, "write_results", lambda *_: "")
+    assert main(["reproduce", "spectra", str(cub), "--no-transfer", *options.split()]) == 0
+    assert (len(seen[0].classes), seen[0].inputs.shape) == (species, (3, side, side))
+    assert ("majority vote" in " ".join(seen[0].notes)) == ("--class-level" in options)

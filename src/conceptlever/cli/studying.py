@@ -77,6 +77,9 @@ def intervenability(
     from conceptlever.data.synthetic import GENERATORS
     from conceptlever.studies.intervenability import reproduce
 
+    given = [name for name, value in options.given.items() if value is not False]
+    if data in GENERATORS and given:
+        raise LeverError(f"--{given[0].replace('_', '-')} does not apply to synthetic data.")
     source = data if data in GENERATORS else options.load([data])
     text = reproduce(source, out, quick=quick, seeds=seeds, epochs=epochs)
     print(f"{text}\n\nTables and plots: {out}")
@@ -109,12 +112,12 @@ def spectra(
         transfer: Try the attacks on another head and another backbone.
         accuracy_budget: The validation accuracy that the recommended strength may cost.
     """
-    from conceptlever.studies.spectra import reproduce
+    from conceptlever.studies.spectra import reproduce, study_data
     from conceptlever.studies.sweep import PAPER_STRENGTHS
     from conceptlever.training.spectra import VARIANTS
 
     text = reproduce(
-        data if options == DEFAULT_DATA_OPTIONS else options.load([data]),
+        study_data(data, quick, options.given),
         out,
         quick=quick,
         seeds=seeds,

@@ -66,7 +66,7 @@ def reproduce(
     if isinstance(source, str) and source not in GENERATORS:
         raise unknown_name("generator", source, GENERATORS)
     out, seeds = Path(out), seeds or ((0, 1) if quick else (0, 1, 2))
-    schedule = PUBLISHED.lasting(epochs or (QUICK_EPOCHS if quick else None))
+    schedule = PUBLISHED.lasting(QUICK_EPOCHS if quick and epochs is None else epochs)
     name = source if isinstance(source, str) else source.name
     setup = {"data": name, "quick": quick, "epochs": schedule.epochs}
     if not isinstance(source, str):

@@ -1,11 +1,13 @@
 """The experiments of Sridhar's "When Interpretability Becomes a Liability", run again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from conceptlever.data.cub import cub_root
 from conceptlever.data.dataset import ConceptData
-from conceptlever.data.images import IMAGE_SIZE
+from conceptlever.data.images import IMAGE_SIZE, Images
 from conceptlever.data.load import load_data
 from conceptlever.errors import LeverError
 from conceptlever.studies.bench import Bench
@@ -22,7 +24,7 @@ QUICK_STEPS, QUICK_IMAGE_SIZE = 300, 64
 
 
 def reproduce(
-    source: ConceptData | str | Path | None,
+    data: ConceptData,
     out: str | Path,
     *,
     quick: bool = False,
@@ -40,8 +42,7 @@ def reproduce(
     `out`. Once they have all ended, a call with the same arguments only writes the results.
 
     Args:
-        source: What `load_data` takes; by default the digits. Of CUB, the first 15 species.
-        quick: One seed, short runs, and for photographs frozen features at 64 pixels.
+        quick: One seed, short runs, and for photographs frozen features.
         seeds: By default 0, 1 and 2.
         epochs: By default the paper's 50.
         frozen: Leave a pretrained backbone as it is. The transfer study always does.
@@ -50,7 +51,7 @@ def reproduce(
     seeds = ((0,) if quick else (0, 1, 2)) if seeds is None else seeds
     if not (seeds and strengths and variants):
         raise LeverError("A sweep needs at least one seed, one strength and one variant.")
-    data, out, schedule = _data(source, quick), Path(out), PAPER_SCHEDULE
+    out, schedule = Path(out), PAPER_SCHEDULE
     pretrained = data.inputs.are_photographs
     backbones = FOR_PHOTOGRAPHS if pretrained else FOR_OTHERS
     if quick and epochs is None:
@@ -65,10 +66,11 @@ def reproduce(
     return write_results(out, accuracy_budget)
 
 
-def _data(source: ConceptData | str | Path | None, quick: bool) -> ConceptData:
-    if isinstance(source, ConceptData):
-        return source
-    if source is None:
-        return load_data("digits")
-    species = SPECIES if cub_root(Path(source)) else None
-    return load_data(source, species=species, image_size=QUICK_IMAGE_SIZE if quick else IMAGE_SIZE)
+def study_data(source: str, quick: bool, options: Mapping[str, Any]) -> ConceptData:
+    """`load_data`, with the study's own species and image size where `options` gives none."""
+    defaults = {"species": SPECIES} if cub_root(Path(source).expanduser()) else {}
+    data = load_data(source, **{**defaults, **options})
+    if "image_size" in options or not isinstance(data.inputs, Images):
+        return data
+    side = QUICK_IMAGE_SIZE if quick else IMAGE_SIZE
+    return replace(data, inputs=data.inputs.fitted_to((3, side, side), ()))
