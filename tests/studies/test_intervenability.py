@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
 import conceptlever as cl
+from conceptlever.cli import main
+from conceptlever.data.inputs import TensorInputs
 from conceptlever.studies import intervenability
 from conceptlever.studies.intervenability_tables import MODELS
 
@@ -19,5 +23,22 @@ def test_the_study_resumes_to_the_same_result(data, tmp_path):
     (tmp_path / "runs/fine-tuned-I-3.json").unlink()
     assert intervenability.reproduce(data, tmp_path, epochs=4, seeds=[3]) == text
     assert (tmp_path / "runs/CBM-3.json").stat().st_mtime_ns == kept
-    with pytest.raises(cl.LeverError, match="other data"):
+    with pytest.raises(cl.LeverError, match="differ in data"):
         intervenability.reproduce("bottleneck", tmp_path, quick=True)
+    for other, key in [
+        (replace(data, labels=data.labels.roll(1)), "labels"),
+        (replace(data, concepts=data.concepts.roll(1, 0)), "labels"),
+        (replace(data, split=data.split[::-1]), "labels"),
+        (replace(data, inputs=TensorInputs(data.inputs.values[:, :4])), "input_shape"),
+    ]:
+        with pytest.raises(cl.LeverError, match=f"differ in {key}"):
+            intervenability.reproduce(other, tmp_path, epochs=4, seeds=[3])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [("--species 3", "--species does not apply"), ("--epochs 0", "not 0")]
+)
+def test_an_option_is_never_passed_over(options, message, tmp_path, capsys):
+    command = ["reproduce", "intervenability", "--quick", "--out", str(tmp_path), *options.split()]
+    assert main(command) == 2
+    assert message in capsys.readouterr().err

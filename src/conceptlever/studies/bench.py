@@ -1,6 +1,5 @@
 """Trains many SPECTRA models on one data set, and reads or computes once what they can share."""
 
-import hashlib
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +15,7 @@ from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.features import features_of
 from conceptlever.models.state import State
 from conceptlever.runtime import isolated, work_device
+from conceptlever.studies.runs import data_setup
 from conceptlever.training.feed import RESIDENT_FLOATS, Feed
 from conceptlever.training.loop import Schedule
 from conceptlever.training.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
@@ -41,16 +41,8 @@ class Bench:
     @cached_property
     def setup(self) -> dict[str, Any]:
         """What runs must share to stand in one table."""
-        data = self.data
-        digest = hashlib.sha256(data.labels.numpy().tobytes() + data.concepts.numpy().tobytes())
-        digest.update(" ".join(data.split).encode())
         return {
-            "data": data.name,
-            "labels": digest.hexdigest()[:16],
-            "rows": {split: len(data.rows(split)) for split in ("train", "val", "test")},
-            "classes": len(data.classes),
-            "concept_columns": data.concept_set.width,
-            "input_shape": list(data.inputs.shape),
+            **data_setup(self.data),
             "backbone": self.feed.backbone.description,
             "frozen": self.frozen,
             "schedule": asdict(self.schedule),

@@ -15,7 +15,7 @@ from conceptlever.auditing.section import Trial
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs import TensorInputs
 from conceptlever.data.synthetic import GENERATORS, synthetic_data
-from conceptlever.errors import LeverError, unknown_name
+from conceptlever.errors import unknown_name
 from conceptlever.files import write_text
 from conceptlever.measure.concept_quality import concept_quality
 from conceptlever.measure.policies import Interview, interview
@@ -27,6 +27,7 @@ from conceptlever.models.probed import ProbedModel
 from conceptlever.progress import track
 from conceptlever.runtime import isolated, work_device
 from conceptlever.studies.intervenability_tables import MODELS, SHARES, write_results
+from conceptlever.studies.runs import data_setup, refuse_others, stored_runs
 from conceptlever.training.ceiling import ceiling_logits
 from conceptlever.training.feed import Feed
 from conceptlever.training.finetuning import PUBLISHED, probed_as_published
@@ -67,12 +68,9 @@ def reproduce(
         raise unknown_name("generator", source, GENERATORS)
     out, seeds = Path(out), seeds or ((0, 1) if quick else (0, 1, 2))
     schedule = PUBLISHED.lasting(QUICK_EPOCHS if quick and epochs is None else epochs)
-    name = source if isinstance(source, str) else source.name
-    setup = {"data": name, "quick": quick, "epochs": schedule.epochs}
-    if not isinstance(source, str):
-        setup |= {"rows": len(source), "concepts": source.concept_names}
-    if any(run["setup"] != setup for run in _read_runs(out)):
-        raise LeverError(f"{out} holds runs on other data, or of another size. Choose another.")
+    described = {"data": source} if isinstance(source, str) else data_setup(source)
+    setup = {**described, "quick": quick, "epochs": schedule.epochs}
+    refuse_others(out, (run.get("setup", {}) for run in _read_runs(out)), setup)
 
     source = source if isinstance(source, str) else _as_features(source)
     for seed in seeds:
@@ -86,10 +84,7 @@ def reproduce(
 
 
 def _read_runs(out: Path) -> list[dict[str, Any]]:
-    try:
-        return [json.loads(path.read_bytes()) for path in sorted(out.glob("runs/*.json"))]
-    except ValueError as error:
-        raise LeverError(f"A file in {out / 'runs'} is damaged: {error}") from error
+    return stored_runs(out / "runs", "*.json", dict)
 
 
 def _as_features(data: ConceptData) -> ConceptData:

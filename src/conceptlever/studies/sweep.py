@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from conceptlever.errors import LeverError
 from conceptlever.files import write_text
 from conceptlever.measure.head_figures import head_figures
 from conceptlever.progress import track
 from conceptlever.studies.bench import Bench
+from conceptlever.studies.runs import refuse_others, stored_runs
 from conceptlever.training.spectra import VARIANTS, Spectra
 
 PAPER_STRENGTHS = (0.0, 0.004, 0.075, 0.079, 0.083, 0.092, 0.1, 0.3, 1.0)
@@ -45,11 +45,7 @@ def sweep(
     Several processes may fill one folder, each with other seeds, variants or strengths.
     """
     folder = Path(folder)
-    for run in read_runs(folder):
-        if differing := [key for key, value in bench.setup.items() if run.setup[key] != value]:
-            raise LeverError(
-                f"{folder} holds runs that differ in {', '.join(differing)}. Choose another folder."
-            )
+    refuse_others(folder, (run.setup for run in read_runs(folder)), bench.setup)
     plans = [(Spectra(float(s), v), seed) for seed in seeds for s in strengths for v in variants]
     for settings, seed in track(plans, "Sweeping SPECTRA's strength"):
         variant = settings.variant if settings.strength else None
@@ -66,10 +62,4 @@ def sweep(
 
 
 def read_runs(folder: Path) -> list[Run]:
-    runs = []
-    for path in sorted(folder.glob("run-*.json")):
-        try:
-            runs.append(Run(**json.loads(path.read_bytes())))
-        except (OSError, ValueError, TypeError) as error:
-            raise LeverError(f"{path} is not a sweep's run. Delete it to redo it.") from error
-    return runs
+    return stored_runs(folder, "run-*.json", Run)
