@@ -14,6 +14,7 @@ from conceptlever.cli.options import (
     Seed,
 )
 from conceptlever.errors import LeverError
+from conceptlever.studies.spectra_paper import ACCURACY_BUDGET
 
 Seeds = Annotated[
     list[int] | None,
@@ -97,7 +98,7 @@ def spectra(
     epochs: int | None = None,
     freeze_backbone: bool = False,
     transfer: Annotated[bool, Parameter(negative="--no-transfer")] = True,
-    accuracy_budget: float = 0.022,
+    accuracy_budget: float = ACCURACY_BUDGET,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
     """Sweep SPECTRA's strength, recommend one, and measure how attacks transfer.

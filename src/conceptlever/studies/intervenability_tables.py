@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from conceptlever.auditing.charts import STYLE, styles
 from conceptlever.files import staged, write_text
+from conceptlever.studies.markdown import markdown
 
 Run = dict[str, Any]
 
@@ -74,12 +75,6 @@ def _spread(values: list[float | None]) -> str:
     return f"{np.mean(known):.3f} ± {np.std(known, ddof=1):.3f}"
 
 
-def _markdown(rows: list[list[str]]) -> str:
-    return "\n".join(
-        f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    )
-
-
 def _unedited(by_model: dict[str, list[Run]], with_paper: bool) -> str:
     scores = ("auroc", "aupr", "brier")
     rows = [
@@ -95,7 +90,7 @@ def _unedited(by_model: dict[str, list[Run]], with_paper: bool) -> str:
         target = [_spread([run["curves"]["random"][0][s] for run in runs]) for s in scores]
         paper = PAPER.get(name, ("–", "–")) * with_paper
         rows.append([name, str(len(runs)), *concepts, *target, *paper])
-    return _markdown(rows)
+    return markdown(rows)
 
 
 def _corrected(by_model: dict[str, list[Run]]) -> str:
@@ -106,7 +101,7 @@ def _corrected(by_model: dict[str, list[Run]]) -> str:
         rows.append([name, *cells, _spread([curve[-1]["intervenability"] for curve in curves])])
     tops = [run["ceiling"]["auroc"] for run in by_model.get("black box", []) if run["ceiling"]]
     rows.append(["ceiling", *["–"] * (len(SHARES) - 1), _spread(tops), "–"])
-    return _markdown(rows)
+    return markdown(rows)
 
 
 def _panels(count: int) -> tuple[Figure, list[Axes]]:

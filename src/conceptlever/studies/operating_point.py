@@ -10,6 +10,7 @@ from itertools import pairwise
 from statistics import fmean
 
 from conceptlever.errors import LeverError
+from conceptlever.studies.spectra_paper import ACCURACY_BUDGET
 from conceptlever.studies.sweep import Run
 
 # A transition at least doubles a figure, and does so faster than the strength itself grows.
@@ -66,7 +67,7 @@ def transition(curve: Sequence[Point], key: str = "boxed_median") -> Transition 
     return None
 
 
-def recommend(curve: Sequence[Point], accuracy_budget: float = 0.022) -> Point | None:
+def recommend(curve: Sequence[Point], accuracy_budget: float = ACCURACY_BUDGET) -> Point | None:
     """The hardest point to flip within so much accuracy of plain training, which may be that.
 
     A point is out if any of its heads has collapsed, or has stopped predicting a quarter of the

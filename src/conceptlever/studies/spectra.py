@@ -11,6 +11,7 @@ from conceptlever.data.images import IMAGE_SIZE, Images
 from conceptlever.data.load import load_data
 from conceptlever.errors import LeverError
 from conceptlever.studies.bench import Bench
+from conceptlever.studies.spectra_paper import ACCURACY_BUDGET
 from conceptlever.studies.spectra_tables import write_results
 from conceptlever.studies.spectra_transfer import study_transfer
 from conceptlever.studies.sweep import PAPER_STRENGTHS, sweep
@@ -34,7 +35,7 @@ def reproduce(
     epochs: int | None = None,
     frozen: bool = False,
     transfer: bool = True,
-    accuracy_budget: float = 0.022,
+    accuracy_budget: float = ACCURACY_BUDGET,
 ) -> str:
     """Run what `out` lacks, then write the tables and the figure of all that it holds.
 

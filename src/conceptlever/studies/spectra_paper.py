@@ -14,3 +14,5 @@ TABLE_1 = {
 }
 # Table 2. λ_s: "sparsity loss".
 TABLE_2 = {0.0: 0.9457, 0.01: 0.8861, 0.1: 0.3946, 0.4: 0.0576, 1.0: 0.0084}
+# The accuracy that the paper says its defence costs.
+ACCURACY_BUDGET = 0.022

@@ -11,6 +11,7 @@ from typing import Any
 
 from conceptlever.errors import LeverError
 from conceptlever.files import write_text
+from conceptlever.studies.markdown import markdown
 from conceptlever.studies.operating_point import Point, points, recommend, transition
 from conceptlever.studies.spectra_figure import draw_figure
 from conceptlever.studies.spectra_paper import TABLE_1, TABLE_2
@@ -55,7 +56,7 @@ TITLES = {
 }
 
 
-def write_results(out: Path, accuracy_budget: float = 0.022) -> str:
+def write_results(out: Path, accuracy_budget: float) -> str:
     """Write results.md, figure1.png and a CSV file for each table. Returns the first's text."""
     if not (runs := read_runs(out / "runs")):
         raise LeverError(f"{out / 'runs'} holds no finished run.")
@@ -83,7 +84,7 @@ def write_results(out: Path, accuracy_budget: float = 0.022) -> str:
     for name, table in tables.items():
         if table:
             write_text(out / f"{name}.csv", _csv(table))
-            parts += [f"## {TITLES[name]}", _markdown(table)]
+            parts += [f"## {TITLES[name]}", markdown(_cells(table))]
     draw_figure(curves, out / "figure1.png")
     text = "\n\n".join(parts) + "\n"
     write_text(out / "results.md", text)
@@ -150,9 +151,8 @@ def _csv(table: Table) -> str:
     return text.getvalue()
 
 
-def _markdown(table: Table) -> str:
+def _cells(table: Table) -> list[list[str]]:
     def shown(value: Any) -> str:
         return "–" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
 
-    lines = [list(table[0]), ["---"] * len(table[0]), *(map(shown, row.values()) for row in table)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return [list(table[0]), *([shown(value) for value in row.values()] for row in table)]
