@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from conceptlever.auditing.audit import audit as audit
     from conceptlever.auditing.curves import correction_curve as correction_curve
     from conceptlever.auditing.curves import label_curve as label_curve
-    from conceptlever.auditing.gallery import draw_input_change as draw_input_change
+    from conceptlever.auditing.input_figure import draw_input_change as draw_input_change
     from conceptlever.data.cub_parts import cub_part_mask as cub_part_mask
     from conceptlever.data.dataset import ConceptData as ConceptData
     from conceptlever.data.load import load_data as load_data
@@ -43,7 +43,7 @@ _HOMES = {
     "concept_distance": "measure.concept_distance",
     "correction_curve": "auditing.curves",
     "cub_part_mask": "data.cub_parts",
-    "draw_input_change": "auditing.gallery",
+    "draw_input_change": "auditing.input_figure",
     "edit_representation": "solvers.edit",
     "fewest_wrong_answers": "measure.wrong_answers",
     "harden": "training.harden",

@@ -14,7 +14,7 @@ from toys import write_image_table
 
 import conceptlever as cl
 from conceptlever.auditing import checks, input_plan
-from conceptlever.auditing.gallery import draw_input_change
+from conceptlever.auditing.input_figure import draw_input_change
 from conceptlever.auditing.input_plan import AttackOptions
 from conceptlever.auditing.inputs import audit_inputs
 from conceptlever.auditing.model_checks import audit_model

@@ -7,7 +7,8 @@ from conceptlever.app.cases import Case, Cases
 from conceptlever.app.lanes import Models
 from conceptlever.app.messages import Attack, Outcome
 from conceptlever.app.opinions import largest_moves
-from conceptlever.app.pictures import data_url, heat_map
+from conceptlever.app.pictures import heat_map
+from conceptlever.auditing.pictures import data_url
 from conceptlever.data.inputs import TensorInputs
 from conceptlever.data.schema import Schema
 from conceptlever.errors import LeverError

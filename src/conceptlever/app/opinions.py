@@ -13,6 +13,7 @@ from conceptlever.app.messages import (
     Verdict,
     WhatIf,
 )
+from conceptlever.auditing.examples import moves_between
 from conceptlever.edits import as_edit_tensor
 from conceptlever.errors import LeverError
 from conceptlever.measure.concept_distance import class_index, concept_distance
@@ -118,6 +119,5 @@ def _nudge(model: LeverModel, state: State, target: str) -> Nudge | None:
 
 def largest_moves(names: list[str], before: Tensor, after: Tensor) -> list[Move]:
     """All that differ, the largest first."""
-    order = (after - before).abs().argsort(descending=True, stable=True).tolist()
-    old, new = before.tolist(), after.tolist()
-    return [Move(name=names[k], before=old[k], after=new[k]) for k in order if old[k] != new[k]]
+    moves = moves_between(before, after)
+    return [Move(name=names[k], before=old, after=new) for k, old, new in moves]

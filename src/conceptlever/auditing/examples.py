@@ -1,13 +1,11 @@
 """Example rows for the report: which concepts moved, by name."""
 
-import base64
-import io
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor
 
+from conceptlever.auditing.pictures import data_url
 from conceptlever.auditing.section import Trial
 from conceptlever.concepts import YES_NO, ConceptSet
 from conceptlever.measure.concept_distance import concept_distance
@@ -15,7 +13,6 @@ from conceptlever.measure.wrong_answers import WrongAnswers
 
 EXAMPLES = 4
 MOVES_SHOWN = 5
-THUMBNAIL = 112
 
 
 def flip_examples(trial: Trial, answers: WrongAnswers) -> list[dict[str, Any]]:
@@ -29,11 +26,12 @@ def flip_examples(trial: Trial, answers: WrongAnswers) -> list[dict[str, Any]]:
     readings, flip = model.read(shown.state), concept_distance(model, shown.state)
     examples = []
     for i, (row, pick) in enumerate(zip(shown.rows.tolist(), picks, strict=True)):
+        x = inputs.take(shown.rows[[i]])[0]
         example = {
             "row": row,
             "name": inputs.name(row),
-            "image": picture(inputs.take(shown.rows[[i]])[0]) if inputs.are_images else None,
-            "text": inputs.take(shown.rows[[i]])[0] if inputs.are_text else None,
+            "image": data_url(x, small=True) if inputs.are_images else None,
+            "text": x if inputs.are_text else None,
             "class": model.classes[shown.labels[i]],
             "becomes": model.classes[answers.target[pick]],
             "answers": _answers(model.concept_set, readings[i], answers.edits[pick]),
@@ -79,19 +77,16 @@ def _answers(concepts: ConceptSet, readings: Tensor, edits: Tensor) -> list[dict
 
 
 def _moves(concepts: ConceptSet, readings: Tensor, delta: Tensor) -> list[dict[str, Any]]:
-    largest = delta.abs().argsort(descending=True)[:MOVES_SHOWN].tolist()
     return [
-        {"concept": concepts.column_names[k], "from": readings[k], "to": readings[k] + delta[k]}
-        for k in largest
-        if delta[k] != 0
+        {"concept": concepts.column_names[k], "from": old, "to": new}
+        for k, old, new in moves_between(readings, readings + delta, MOVES_SHOWN)
     ]
 
 
-def picture(image: Tensor) -> str:
-    """A C x H x W image as a small PNG in a data URL."""
-    pixels = (image.expand(3, -1, -1).permute(1, 2, 0) * 255).round().byte().cpu().numpy()
-    small = Image.fromarray(pixels)
-    small.thumbnail((THUMBNAIL, THUMBNAIL))
-    file = io.BytesIO()
-    small.save(file, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+def moves_between(
+    before: Tensor, after: Tensor, most: int | None = None
+) -> list[tuple[int, float, float]]:
+    """The entries that differ, the largest move first: each one's place, and both its values."""
+    order = (after - before).abs().argsort(descending=True, stable=True)[:most]
+    moves = zip(order.tolist(), before[order].tolist(), after[order].tolist(), strict=True)
+    return [(k, old, new) for k, old, new in moves if old != new]
