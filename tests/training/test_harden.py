@@ -92,7 +92,7 @@ def test_a_wrapped_models_yes_and_no_follow_its_new_logits(made, data):
     model = made("wrapped-logits")
     hardened = cl.harden(model, data, 0.3, epochs=3, show=False)
     expected, x = copy.deepcopy(hardened), data.inputs.take(data.rows("train", "val"))
-    expected.set_extremes(hardened.encode(x)["concept_logits"])
+    expected.recalibrate(lambda: hardened.backbone(x))
     torch.testing.assert_close(hardened.extremes, expected.extremes)
     assert not torch.allclose(hardened.extremes, model.extremes)
 

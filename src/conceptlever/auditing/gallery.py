@@ -9,7 +9,7 @@ from conceptlever.auditing.attacked import Attacked
 from conceptlever.auditing.examples import MOVES_SHOWN, moves_between
 from conceptlever.auditing.pictures import coloured, data_url, heat_of
 from conceptlever.measure.input_change import logits_of
-from conceptlever.measure.inputs.attack import exposed
+from conceptlever.measure.inputs.exposure import exposed
 
 EXAMPLES = 3
 CLASSES_SHOWN = 4

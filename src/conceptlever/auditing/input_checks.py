@@ -9,7 +9,8 @@ from conceptlever.auditing.attacked import Attacked
 from conceptlever.auditing.input_plan import EFFORT
 from conceptlever.auditing.section import Section
 from conceptlever.measure.input_change import logits_of, smallest_input_change
-from conceptlever.measure.inputs.attack import Threat, exposed
+from conceptlever.measure.inputs.attack import Threat
+from conceptlever.measure.inputs.exposure import exposed
 from conceptlever.measure.inputs.goals import leaving
 
 ROWS = 16

@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from conceptlever.auditing.section import Trial
 from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError
-from conceptlever.measure.inputs.attack import check_budget
+from conceptlever.measure.inputs.exposure import check_budget
 
 # Forward and backward passes for each row: the same for all models, so that they can be compared.
 EFFORT = 60

@@ -9,7 +9,8 @@ from torch import Tensor
 from conceptlever.concepts import ConceptSet
 from conceptlever.edits import Edits, as_edit_tensor
 from conceptlever.errors import LeverError, unknown_name
-from conceptlever.measure.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack, exposed
+from conceptlever.measure.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack
+from conceptlever.measure.inputs.exposure import exposed
 from conceptlever.measure.inputs.goals import all_of, cushion, leaving, reaching
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State

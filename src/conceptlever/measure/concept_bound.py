@@ -7,7 +7,7 @@ fast as the input, then no change shorter than (concept distance) / L flips the 
 import torch
 from torch import Tensor
 
-from conceptlever.measure.inputs.attack import batch_rows
+from conceptlever.measure.inputs.exposure import batch_rows
 from conceptlever.measure.lipschitz import local_norms, proven_bound
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State

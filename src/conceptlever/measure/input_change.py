@@ -7,16 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.errors import LeverError
-from conceptlever.measure.inputs.attack import (
-    EFFORT,
-    Bounds,
-    InputChange,
-    Threat,
-    attack,
-    batch_rows,
-    exposed,
-    working_like,
-)
+from conceptlever.measure.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack
+from conceptlever.measure.inputs.exposure import batch_rows, exposed, working_like
 from conceptlever.measure.inputs.goals import all_of, leaving, reaching
 from conceptlever.models.cutting import as_logits
 

@@ -4,14 +4,8 @@ import torch
 from torch import Tensor
 
 from conceptlever.measure.corrections import corrected_logits
-from conceptlever.measure.inputs.attack import (
-    Bounds,
-    InputChange,
-    Threat,
-    attack,
-    batch_rows,
-    exposed,
-)
+from conceptlever.measure.inputs.attack import Bounds, InputChange, Threat, attack
+from conceptlever.measure.inputs.exposure import batch_rows, exposed
 from conceptlever.measure.inputs.goals import leaving
 from conceptlever.measure.inputs.published import deepest
 from conceptlever.models.base import LeverModel

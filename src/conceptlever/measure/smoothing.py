@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from conceptlever.errors import LeverError
 from conceptlever.measure.input_change import logits_of
-from conceptlever.measure.inputs.attack import batch_rows, checked_inputs, exposed, working_like
+from conceptlever.measure.inputs.exposure import batch_rows, checked_inputs, exposed, working_like
 from conceptlever.progress import track
 from conceptlever.solvers.status import Status
 from conceptlever.tabular import Tabular

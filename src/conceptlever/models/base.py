@@ -1,7 +1,7 @@
 """The one interface: encode, read, edit, decide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -128,6 +128,9 @@ class LeverModel(nn.Module, ABC):
     def affine_head(self, state: State) -> tuple[Tensor, Tensor] | None:
         """Weight (C x K) and bias (C, or N x C) if the logits are affine in the concepts."""
         return None
+
+    def recalibrate(self, sample: Callable[[], State]) -> None:
+        """After training, renew what was worked out from a `sample` of the backbone's features."""
 
     @torch.no_grad()
     def predict(

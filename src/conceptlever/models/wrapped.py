@@ -1,5 +1,7 @@
 """A concept bottleneck model that was trained elsewhere."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -80,7 +82,8 @@ class WrappedModel(LeverModel):
             return torch.cat([0 * weight, weight]), torch.cat([0 * bias, bias])
         return weight, bias
 
-    def set_extremes(self, logits: Tensor) -> None:
+    def recalibrate(self, sample: Callable[[], State]) -> None:
+        logits = self.lift(sample())["concept_logits"]
         shares = torch.tensor([0.05, 0.95]).to(logits)
         low, high = torch.stack([column.quantile(shares) for column in logits.T], dim=1)
         even = self._rivals(logits).median(0).values

@@ -7,11 +7,10 @@ from typing import cast
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs import Inputs
 from conceptlever.errors import LeverError, unknown_name
-from conceptlever.measure.inputs.attack import check_budget
+from conceptlever.measure.inputs.exposure import check_budget
 from conceptlever.measure.key_figures import comparison, key_figures
 from conceptlever.models.base import LeverModel, check_model
 from conceptlever.models.probed import ProbedModel
-from conceptlever.models.wrapped import WrappedModel
 from conceptlever.processes import together
 from conceptlever.runtime import isolated, sample_weight, working_copy
 from conceptlever.training.adversarial import Defence, fit_robustly
@@ -95,8 +94,7 @@ def harden(
         feed.freeze()
         if ours.edits_activation:
             fit_lever(cast(ProbedModel, ours), feed)
-        if isinstance(ours, WrappedModel):
-            ours.set_extremes(ours.lift(sampled_features(ours, data))["concept_logits"])
+        ours.recalibrate(lambda: sampled_features(ours, data))
         hardened = ours if model.untuned is model else fit_evidence(ours, feed)
     if show:
         title = "Validation rows" if held_out else "Rows trained on"

@@ -15,6 +15,7 @@ from conceptlever.errors import LeverError, listed
 from conceptlever.models import plain
 from conceptlever.models.architectures import LAYERS, PAIR, Blueprint
 from conceptlever.models.backbone import make_backbone
+from conceptlever.models.base import LeverModel
 from conceptlever.models.features import features_of
 from conceptlever.models.pair import Pair
 from conceptlever.models.state import State
@@ -122,11 +123,11 @@ def _fit(model: WrappedModel, data: ConceptData) -> None:
             f"The head gives {count} logits, but the data has {len(data.classes)} classes: "
             f"{listed(data.classes)}. List the head's classes in order with --classes."
         )
-    model.set_extremes(state["concept_logits"])
+    model.recalibrate(lambda: features)
 
 
-def sampled_features(model: WrappedModel, data: ConceptData) -> State:
-    """The predictor's outputs for training and validation rows; if there are none, for any."""
+def sampled_features(model: LeverModel, data: ConceptData) -> State:
+    """The backbone's outputs for some training and validation rows; if there are none, for any."""
     rows = data.rows("train", "val")
     rows = rows if len(rows) else torch.arange(len(data))
     rows = rows[torch.randperm(len(rows))[:MOST_ROWS]].sort().values
