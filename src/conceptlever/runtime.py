@@ -25,7 +25,16 @@ def sample_weight(module: nn.Module) -> Tensor:
 def working_copy(module: M) -> M:
     """A frozen copy in eval mode, on the best device, in single precision or better."""
     dtype = torch.promote_types(sample_weight(module).dtype, torch.float32)
-    return copy.deepcopy(module).to(work_device(), dtype).eval().requires_grad_(False)
+    ours = without_hub_kernels(copy.deepcopy(module))
+    return ours.to(work_device(), dtype).eval().requires_grad_(False)
+
+
+def without_hub_kernels(module: M) -> M:
+    """On CUDA, transformers would download and run kernels when a model changes its mode."""
+    for part in module.modules():
+        if hasattr(part, "set_use_kernels") and part.use_kernels:
+            part.use_kernels = False  # type: ignore[assignment]
+    return module
 
 
 @contextmanager

@@ -287,3 +287,12 @@ def test_without_transformers_the_error_says_what_to_install(text_model, monkeyp
     for call in (lambda: cl.load(text_model), lambda: cl.train(reviews())):
         with pytest.raises(cl.LeverError, match=r'pip install "\.\[transformers\]"'):
             call()
+
+
+def test_no_copy_of_ours_would_fetch_kernels_on_cuda(tmp_path):
+    folder, data = saved(tiny("bert"), tmp_path / "hf"), reviews()
+    theirs = hf.AutoModelForSequenceClassification.from_pretrained(folder)
+    before = getattr(theirs, "use_kernels", False)
+    for model in (cl.attach(theirs, None, data), cl.train(data, backbone=str(folder), epochs=1)):
+        assert not any(getattr(part, "use_kernels", False) for part in model.modules())
+    assert getattr(theirs, "use_kernels", False) == before

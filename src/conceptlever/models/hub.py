@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from conceptlever.errors import LeverError, listed
 from conceptlever.models.text import EXTRA, Tokeniser
+from conceptlever.runtime import without_hub_kernels
 
 HF = "hf:"
 # Settings that name code to fetch, or that would change what a plain forward pass gives.
@@ -101,6 +102,7 @@ def build(config: dict[str, Any], text: bool, classifier: bool, source: str | No
             output_loading_info=True,
             ignore_mismatched_sizes=not classifier,
         )
+        without_hub_kernels(network)
     missing = sorted(report["missing_keys"])
     if untrained := [key for key in missing if classifier or not key.startswith("pooler.")]:
         raise LeverError(
