@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import pytest
 import torch
@@ -94,3 +95,11 @@ def test_edits_may_differ_by_row():
 def test_bad_edits_name_their_cause(edits, message):
     with pytest.raises(LeverError, match=message):
         as_edit_tensor(edits, SET, 1)
+
+
+def test_a_pickle_holds_no_tensor_of_a_device_that_was_used():
+    concepts = ConceptSet.from_columns(["round", "colour=red", "colour=blue"])
+    before = pickle.dumps(concepts)
+    concepts.layout(torch.device("meta"))
+    assert pickle.dumps(concepts) == before
+    assert pickle.loads(before) == concepts

@@ -78,6 +78,10 @@ class ConceptSet:
         if twice:
             raise LeverError(f"Concept names must differ, but these repeat: {listed(twice)}.")
 
+    def __reduce__(self) -> tuple:
+        # Without the layouts, whose device may be absent or remapped where a pickle is opened.
+        return ConceptSet, (self.items,)
+
     @classmethod
     def from_values(cls, concepts: Iterable[tuple[str, Sequence[str]]]) -> "ConceptSet":
         """Lay out (name, values) pairs from left to right."""
