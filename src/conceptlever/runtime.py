@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from typing import TypeVar
 
@@ -35,6 +35,13 @@ def without_hub_kernels(module: M) -> M:
         if hasattr(part, "set_use_kernels") and part.use_kernels:
             part.use_kernels = False  # type: ignore[assignment]
     return module
+
+
+def differentiable(module: nn.Module) -> AbstractContextManager[object]:
+    """Turns cuDNN off for a recurrent network, where it has no backward pass in eval mode."""
+    if any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
+        return torch.backends.cudnn.flags(enabled=False)
+    return nullcontext()
 
 
 @contextmanager

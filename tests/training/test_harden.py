@@ -131,3 +131,25 @@ def test_only_a_large_network_on_photographs_gets_a_wide_budget(
     model = SimpleNamespace(backbone=torch.nn.Linear(weights, 1, device="meta"))
     inputs = TensorInputs(torch.zeros(1, 3, side, side), (0.0, 1.0))
     assert default_epsilon(model, inputs, median, norm) == expected
+
+
+def test_a_recurrent_network_is_attacked_and_hardened_without_cudnn(data):
+    with_cudnn = set()
+
+    class Recurrent(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.steps, self.head = torch.nn.GRU(4, 8, batch_first=True), torch.nn.Linear(8, 3)
+
+        def forward(self, x):
+            if x.requires_grad:
+                with_cudnn.add(torch.backends.cudnn.enabled)
+            return self.head(self.steps(x.reshape(-1, 2, 4))[0][:, -1].tanh())
+
+    model = cl.attach(Recurrent(), data=data)
+    with_cudnn.clear()
+    x = data.inputs.take(torch.arange(4))
+    cl.smallest_input_change(model, x, model(x).argmax(1), bounds=None, effort=10)
+    cl.harden(model, data, 0.1, epochs=1, show=False)
+    assert with_cudnn == {False}
+    assert torch.backends.cudnn.enabled

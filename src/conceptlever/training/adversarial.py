@@ -10,7 +10,7 @@ from torch import Tensor
 
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
-from conceptlever.runtime import evaluating
+from conceptlever.runtime import differentiable, evaluating
 from conceptlever.training.feed import Feed
 from conceptlever.training.loop import Schedule
 from conceptlever.training.recipes import CONCEPT_WEIGHT, class_loss, fit_model, learning_rows
@@ -70,7 +70,8 @@ def fit_robustly(
             total = total + defence.jacobian * radius**2 * slope
         return total
 
-    fit_model(model, feed, loss, rows, schedule, (defence, epsilon, norm), title="Hardening")
+    with differentiable(model):
+        fit_model(model, feed, loss, rows, schedule, (defence, epsilon, norm), title="Hardening")
 
 
 def worst_nearby(

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from conceptlever.data.inputs import check_finite
 from conceptlever.errors import LeverError
-from conceptlever.runtime import evaluating, isolated, sample_weight
+from conceptlever.runtime import differentiable, evaluating, isolated, sample_weight
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -24,7 +24,7 @@ def exposed(net: M, seed: int = 0) -> Iterator[M]:
     if not isinstance(net, nn.Module):
         raise LeverError(f"Expected a torch.nn.Module, but got a {type(net).__name__}.")
     cudnn, precision = torch.backends.cudnn, torch.get_float32_matmul_precision()
-    with isolated(seed), cudnn.flags(enabled=True, allow_tf32=False):
+    with isolated(seed), cudnn.flags(enabled=True, allow_tf32=False), differentiable(net):
         # Weights made in inference mode cannot take part in a backward pass, but their copies can.
         if any(t.is_inference() for t in chain(net.parameters(), net.buffers())):
             net = copy.deepcopy(net)
