@@ -112,7 +112,7 @@ def against_daqp(path: Path, count: int = 2000) -> Iterator[Row]:
     yield Row(f"{work}, one thread", one, peer, theirs, result, "50 times", theirs >= 50 * one)
 
     problem = cub_problems(path, 10 * count)
-    seconds, _ = in_turns([partial(ours, 2), partial(ours, 1)], 5, time.perf_counter)
+    seconds, _ = in_turns([partial(ours, 2), partial(ours, 1)], 15, time.perf_counter)
     two, one = np.divide(seconds, 10 * count)
     result = f"{one / two:.2f} times as fast, and {theirs / two:.0f} times DAQP on one"
     yield Row(f"{work}, two threads", two, "one thread", one, result, "1.8 times", one >= 1.8 * two)

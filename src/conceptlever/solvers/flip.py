@@ -168,7 +168,8 @@ def _rounded_down(bound: Tensor, dtype: torch.dtype) -> Tensor:
 def _outcome(problem: FlipProblem, anchor: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
     """Whether these logits count as a flip, and to which class."""
     own = logits.gather(1, anchor[:, None])[:, 0]
-    other, rival = logits.scatter(1, anchor[:, None], -math.inf).max(dim=1)
+    other, rival = logits.scatter_(1, anchor[:, None], -math.inf).max(dim=1)
+    logits.scatter_(1, anchor[:, None], own[:, None])  # to put it back is quicker than a copy
     lead, winner, loser = own - other, anchor, rival
     if problem.target is None:
         lead, winner, loser = -lead, rival, anchor

@@ -1,5 +1,6 @@
 """The exact L2 solver on the CPU: hands a problem's rows to the kernels, on several threads."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +17,7 @@ from conceptlever.solvers.flip_targeted import reach_targets
 from conceptlever.solvers.flip_untargeted import leave_anchors
 
 ROWS_PER_THREAD = 64  # fewer do not repay starting a thread
+LEAST_PIECE = 32
 VECTOR = 32  # the float32 numbers that a compiled loop takes at a time. It takes a remainder singly
 
 
@@ -64,13 +66,19 @@ def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: floa
     threads = min(torch.get_num_threads(), n // ROWS_PER_THREAD)
     if threads > 1:
         with ThreadPoolExecutor(threads) as pool:
-            # Several pieces each, as rows differ in cost and a thread may have to share its core.
-            pieces = min(8 * threads, n // ROWS_PER_THREAD)
-            list(pool.map(run, np.array_split(np.arange(n), pieces)))
+            list(pool.map(run, _pieces(np.arange(n), threads)))
     else:
         run(np.arange(n))
     answers = batch.delta, batch.lower_bound, batch.outcome == OPTIMAL, batch.outcome == INFEASIBLE
     return Proposal(*(torch.from_numpy(array).to(problem.concepts.device) for array in answers))
+
+
+def _pieces(rows: np.ndarray, threads: int) -> Iterator[np.ndarray]:
+    """Ever smaller ones, so that the threads end together though rows differ in cost."""
+    while len(rows):
+        size = max(LEAST_PIECE, len(rows) // (2 * threads))
+        yield rows[:size]
+        rows = rows[size:]
 
 
 def _double(tensor: Tensor) -> Tensor:
