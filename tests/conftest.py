@@ -1,16 +1,15 @@
 import os
 
 import pytest
-import torch
 from toys import toy_data, toy_network
 from wrapped_toys import wrapped
 
 import conceptlever as cl
 
-# Workers that each took every core would spend their time waiting on each other.
-if "PYTEST_XDIST_WORKER" in os.environ:
+
+def pytest_xdist_setupnodes():
+    # Workers that each took every core would spend their time waiting on each other.
     os.environ["OMP_NUM_THREADS"] = "1"
-    torch.set_num_threads(1)
 
 
 def attached(data):

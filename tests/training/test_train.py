@@ -56,14 +56,14 @@ def test_bad_options_name_their_cause(options, message, data):
 
 def test_the_inputs_statistics_come_from_a_bounded_sample(monkeypatch):
     data = cl.ConceptData.from_tensors(
-        torch.randn(20_000, 2), torch.arange(20_000) % 2, torch.ones(20_000, 1)
+        torch.randn(30_000, 2), torch.arange(30_000) % 2, torch.ones(30_000, 1)
     )
     sizes, take = [], type(data.inputs).take
     monkeypatch.setattr(
         type(data.inputs), "take", lambda self, rows: sizes.append(len(rows)) or take(self, rows)
     )
     new_backbone(data, "small")
-    assert max(sizes) == 8192
+    assert max(sizes) == 2**14
 
 
 def test_the_rate_rises_then_falls_along_a_cosine():

@@ -136,7 +136,7 @@ def _default_backbone(inputs: Inputs) -> str:
 
 def _statistics(data: ConceptData, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Mean and deviation along the inputs' first axis, from a sample of these rows."""
-    most = min(8192, max(64, 2**24 // torch.Size(data.inputs.shape).numel()))
+    most = min(2**14, max(64, 2**24 // torch.Size(data.inputs.shape).numel()))
     x = data.inputs.take(rows[torch.randperm(len(rows))[:most]]).float().transpose(0, 1).flatten(1)
     return x.mean(1), x.std(1, correction=0)
 
