@@ -13,13 +13,13 @@ import conceptlever as cl
 
 
 def findings(model, data):
-    return {f["id"]: f for f in cl.audit(model, data, attack_rows=0).models[0]["findings"]}
+    return {f["id"]: f for f in cl.audit(model, data).models[0]["findings"]}
 
 
 def test_the_figures_are_those_of_the_public_functions(made, data, held_out):
     x, labels, truth = held_out
     model = made("cbm")
-    entry = cl.audit(model, data, attack_rows=0).models[0]
+    entry = cl.audit(model, data).models[0]
     assert entry["accuracy"] == pytest.approx(accuracy(model(x), labels))
     corrected = accuracy(model.predict(x, truth).logits, labels)
     assert entry["corrected_accuracy"] == pytest.approx(corrected)
@@ -34,8 +34,7 @@ def test_the_figures_are_those_of_the_public_functions(made, data, held_out):
 
 
 def test_the_json_is_strict_and_a_black_box_has_no_concept_distance(made, data, tmp_path):
-    audited = cl.audit([made("cbm"), made("attached")], data, attack_rows=8)
-    audited.save(tmp_path)
+    cl.audit([made("cbm"), made("attached")], data).save(tmp_path)
     report = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
     bottleneck, probed = report["models"]
     assert (bottleneck["name"], probed["name"]) == ("bottleneck", "probed")
@@ -43,13 +42,11 @@ def test_the_json_is_strict_and_a_black_box_has_no_concept_distance(made, data, 
     assert probed["flippable_share"] > 0.5
     assert probed["wrong_answers_median"] >= 1
     with pytest.raises(cl.LeverError, match="--overwrite"):
-        audited.save(tmp_path)
+        cl.audit(made("cbm"), data).save(tmp_path)
 
 
 def test_examples_can_be_replayed_by_name(model, data):
-    # With no rows to fit a ceiling on, and few to attack, this is quick for every kind.
-    few = replace(data, split=np.where(np.arange(len(data)) < 16, "test", ""))
-    examples = cl.audit(model, few).models[0]["examples"]
+    examples = cl.audit(model, data).models[0]["examples"]
     assert examples
     for example in examples:
         edits = {answer["concept"]: answer["value"] for answer in example["answers"]}

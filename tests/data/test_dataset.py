@@ -7,7 +7,7 @@ from toys import CLASSES, NAMES, toy_data, toy_tensors
 
 import conceptlever as cl
 from conceptlever.data.inputs import TextInputs
-from conceptlever.data.splits import settle_split
+from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, settle_split
 
 
 def test_the_default_split_is_stratified(data):
@@ -119,7 +119,7 @@ def test_corrections_replace_only_the_concepts_that_they_set():
     expected = torch.tensor([[1, 0, 1, 0], [0, 1, 0, 0], [0, nan, nan, nan]])
     torch.testing.assert_close(fixed.concepts, expected, equal_nan=True)
     torch.testing.assert_close(data.concepts, labels, equal_nan=True)
-    assert fixed.notes[-1] == "Corrections replace 2 concept labels in 2 rows."
+    assert fixed.notes == (DEFAULT_SPLIT_NOTE, "Corrections replace 2 concept labels in 2 rows.")
 
 
 def test_shuffled_data_frames_are_read_by_position():

@@ -7,7 +7,6 @@ from toys import accuracy, toy_network
 
 import conceptlever as cl
 from conceptlever.data.synthetic import synthetic_data
-from conceptlever.training import probing
 
 
 def without_labels(data, rows):
@@ -88,8 +87,7 @@ def test_with_beta_0_the_concepts_play_no_part(made, data, held_out):
 
 
 @pytest.mark.parametrize("options", [{"probe": "nonlinear"}, {"distance": "cosine"}])
-def test_either_probe_and_either_distance_correct(options, data, held_out, monkeypatch):
-    monkeypatch.setattr(probing, "STRENGTHS", probing.STRENGTHS[::3])
+def test_either_probe_and_either_distance_correct(options, data, held_out):
     x, labels, truth = held_out
     few = without_labels(data, data.rows("train", "val")[200:])
     model = cl.attach(toy_network(), "1", few, **options)
