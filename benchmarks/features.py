@@ -20,7 +20,7 @@ import torch
 from timing import Row, in_turns, print_table
 
 import conceptlever as cl
-from conceptlever.models.features import features_of
+from conceptlever.models.features import Features
 from conceptlever.training.train import PRETRAINED, new_backbone
 
 ROWS = 256
@@ -38,7 +38,7 @@ def against_timm(folder: Path, count: int = ROWS) -> Iterator[Row]:
             tempfile.TemporaryDirectory() as cache,
             patch.dict(os.environ, CONCEPTLEVER_CACHE=cache),
         ):
-            return features_of(backbone, data.inputs, rows)["z"].cpu()
+            return Features(backbone, data.inputs).of(rows)["z"].cpu()
 
     def bare(size: int, layout: torch.memory_format) -> Callable[[], torch.Tensor]:
         ready = x.contiguous(memory_format=layout)

@@ -64,9 +64,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     runnable = [b for b in blocks(page, "python") if not any(word in b for word in NOT_RUN)]
     if not runnable:
         pytest.skip("its examples need a server")
-    for number, block in enumerate(runnable):
-        if Path("out").exists():
-            Path("out").rename(f"out{number}")
+    Path("out").mkdir()
+    Path("out/report.html").write_text("as the demo leaves it")
+    for block in runnable:
         exec(compile(block, page.name, "exec"), names)
 
 

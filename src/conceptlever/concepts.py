@@ -5,9 +5,10 @@ of a concept tensor: one for a concept with two values, else one for each value.
 have A *answers*, an answer being one value of one concept. NaN is "not labelled" or "not edited".
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -17,6 +18,8 @@ from torch import Tensor
 from conceptlever.errors import LeverError, listed
 
 YES_NO = ("no", "yes")
+# As in `size=small`. In `age>=60` or `pH = 7`, the sign is part of a yes/no concept's name.
+NAME_AND_VALUE = re.compile(r"[\w:./ -]*\w=\w[\w./ -]*")
 # Work on all of a data set's rows goes so many at a time, which keeps its copies small.
 BLOCK_ROWS = 4096
 
@@ -68,9 +71,15 @@ class Layout:
 
 @dataclass(frozen=True)
 class ConceptSet:
-    """The concepts of a data set or a model, in order."""
+    """The concepts of a data set or a model, in order.
+
+    Attributes:
+        given_columns: The user's own columns, if `compact` dropped any. Tensors that are laid out
+            like these are still taken as edits.
+    """
 
     items: tuple[Concept, ...]
+    given_columns: tuple[str, ...] = field(default=(), compare=False, repr=False)
     _layouts: dict[torch.device, Layout] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -80,7 +89,7 @@ class ConceptSet:
 
     def __reduce__(self) -> tuple:
         # Without the layouts, whose device may be absent or remapped where a pickle is opened.
-        return ConceptSet, (self.items,)
+        return ConceptSet, (self.items, self.given_columns)
 
     @classmethod
     def from_values(cls, concepts: Iterable[tuple[str, Sequence[str]]]) -> "ConceptSet":
@@ -106,6 +115,24 @@ class ConceptSet:
                 items.append(Concept(name, YES_NO, (column,)))
         items += [Concept(stem, tuple(g), tuple(g.values())) for stem, g in groups.items()]
         return cls(tuple(sorted(items, key=lambda concept: concept.columns)))
+
+    def compact(self) -> "ConceptSet":
+        """The same concepts, with one column for each that has two values, as a table gives them.
+
+        Of `size=big` and `size=small`, the first column is dropped. A lone `size=small` becomes
+        the concept `size`, whose other value is called "not small".
+        """
+        spare = [c.columns[0] for c in self if len(c.columns) == 2]
+        place = {k: at for at, k in enumerate(k for k in range(self.width) if k not in spare)}
+        stems = Counter(concept.name.partition("=")[0] for concept in self)
+        items = []
+        for concept in self:
+            stem, _, value = concept.name.partition("=")
+            if stems[stem] == 1 and NAME_AND_VALUE.fullmatch(concept.name):
+                concept = Concept(stem, (f"not {value}", value), concept.columns)
+            columns = tuple(place[k] for k in concept.columns if k in place)
+            items.append(replace(concept, columns=columns))
+        return ConceptSet(tuple(items), tuple(self.column_names) if spare else ())
 
     def __iter__(self) -> Iterator[Concept]:
         return iter(self.items)

@@ -1,5 +1,7 @@
 """Turns edits as people give them, by name or as a tensor, into an N x K tensor."""
 
+import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from conceptlever.arguments import as_list, as_tensor
 from conceptlever.concepts import YES_NO, Concept, ConceptSet
 from conceptlever.errors import LeverError, unknown_name
 
@@ -18,11 +21,13 @@ TRUTH_WORDS = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 
 
 def as_edit_tensor(edits: Edits, concepts: ConceptSet, rows: int) -> Tensor:
     """Check `edits`, and return them as probabilities, with NaN for "leave alone"."""
-    if isinstance(edits, Mapping):
-        tensor = _from_names(edits, concepts, rows)
+    if hasattr(edits, "items"):  # a dict, a DataFrame, or a Series by concept
+        tensor = _from_names(dict(edits.items()), concepts, rows)
     else:
-        tensor = torch.as_tensor(edits)
+        tensor = as_tensor(edits, "edits")
         tensor = tensor if tensor.is_floating_point() else tensor.float()
+    if concepts.given_columns and tensor.shape == (rows, len(concepts.given_columns)):
+        tensor = from_given_columns(tensor, concepts)
     if tensor.shape != (rows, concepts.width):
         raise LeverError(
             f"Edits must have a row for each input and a column for each concept value, "
@@ -30,6 +35,16 @@ def as_edit_tensor(edits: Edits, concepts: ConceptSet, rows: int) -> Tensor:
         )
     check_probabilities(tensor, concepts)
     return tensor
+
+
+def from_given_columns(values: Tensor, concepts: ConceptSet) -> Tensor:
+    """Check values that are laid out as `concepts.given_columns`, and drop the spare columns."""
+    given = ConceptSet.from_columns(concepts.given_columns)
+    check_probabilities(values, given)
+    kept = [concepts.given_columns.index(name) for name in concepts.column_names]
+    whole = given.complete(values, values.new_ones(1, given.width))
+    # Larger groups are completed later, from a model's readings.
+    return values[:, kept].where(concepts.layout(values.device).grouped, whole[:, kept])
 
 
 def check_probabilities(values: Tensor, concepts: ConceptSet) -> None:
@@ -56,13 +71,32 @@ def check_probabilities(values: Tensor, concepts: ConceptSet) -> None:
 def _from_names(edits: Mapping[str, Any], concepts: ConceptSet, rows: int) -> Tensor:
     tensor = torch.full((rows, concepts.width), torch.nan)
     for name, given in edits.items():
-        concept = _find(name, concepts)
-        values = given.tolist() if hasattr(given, "tolist") else given
-        values = values if isinstance(values, list | tuple) else [values]
+        concept, values = _find(name, concepts), as_list(given)
         if len(values) not in (1, rows):
             raise LeverError(f"The edit of {name!r} has {len(values)} values for {rows} rows.")
+        values = _with_named_floats(concept, values)
         tensor[:, concept.columns] = torch.tensor([_encode(concept, value) for value in values])
     return tensor
+
+
+def _with_named_floats(concept: Concept, values: list[Any]) -> list[Any]:
+    """Replace the floats that stand for a value's name, such as 2.0 for "2", by that name.
+
+    For a concept with two values, floats from 0 to 1 are probabilities. Only beside a float that
+    cannot be one, as in a pandas column of 1.0 and 2.0, are they names too.
+    """
+    floats = {value for value in values if isinstance(value, float) and not math.isnan(value)}
+    names = {value: f"{value:g}" for value in floats if f"{value:g}" in concept.values}
+    if concept.is_group or any(not 0 <= value <= 1 for value in names):
+        return [names.get(value, value) if isinstance(value, float) else value for value in values]
+    for value, name in names.items():
+        if concept.values.index(name) != value and floats <= {0.0, 1.0}:
+            logging.getLogger(__name__).warning(
+                "The edit %r of %r is read as the probability of the value %r. For the value %r, "
+                "give it as a string.",
+                *(value, concept.name, concept.values[1], name),
+            )
+    return values
 
 
 def _find(name: str, concepts: ConceptSet) -> Concept:
@@ -76,16 +110,16 @@ def _find(name: str, concepts: ConceptSet) -> Concept:
 
 def _encode(concept: Concept, value: object) -> list[float]:
     width = len(concept.columns)
-    word = (f"{value:g}" if isinstance(value, float) else str(value)).strip().casefold()
+    word = str(value).strip().casefold()
     words = [name.casefold() for name in concept.values]
-    if value is not None and word in words:
+    if value is not None and not isinstance(value, float) and word in words:
         return [float(word == other) for other in words][-width:]
-    if value is None or word in ("", "nan"):
+    if value is None or word in ("", "nan", "<na>"):
         return [torch.nan] * width
     if concept.values == YES_NO and word in TRUTH_WORDS:
         return [TRUTH_WORDS[word]]
     try:
-        number = float(value if isinstance(value, float) else word)
+        number = float(word)
     except ValueError:
         number = torch.nan
     if width == 1 and 0 <= number <= 1:

@@ -12,10 +12,11 @@ import torch
 from PIL import Image
 
 import conceptlever as cl
-from conceptlever.app import uploads
+from conceptlever.app import survey, uploads
 from conceptlever.cli import main
 from conceptlever.data.edit_table import read_edits
 from conceptlever.data.load import load_inputs
+from conceptlever.models import features
 
 
 def export(client, folder):
@@ -146,3 +147,12 @@ def test_a_concept_called_input_is_exported_and_read_back(serve, tmp_path):
     client.edit(client.id(4), {"Input": "yes"})
     (path := tmp_path / "edits.csv").write_bytes(client.get("/api/corrections.csv").content)
     assert (read_edits(path, data.concept_set, data.inputs) == 1).nonzero().tolist() == [[4, 0]]
+
+
+def test_the_background_reading_hashes_the_weights_once(serve, squares, monkeypatch):
+    hashed, key = [], features._key
+    monkeypatch.setattr(features, "_key", lambda *given: hashed.append(1) or key(*given))
+    monkeypatch.setattr(survey, "ROWS_AT_ONCE", 8)
+    client = serve(cl.load(squares[0]), cl.load_data(squares[1], image_size=8))
+    assert len(client.cases()) == 60
+    assert len(hashed) == 1

@@ -243,7 +243,7 @@ def test_double_precision_works_and_half_is_refused():
         ({"x": torch.linspace(-2.5, 3, 12).expand(10, -1)}, "from -2.5 to 3"),
         ({"x": torch.full((10, 12), torch.nan)}, "NaN"),
         ({"x": torch.ones(10, 12, dtype=torch.uint8)}, "uint8"),
-        ({"x": ["some text"]}, "tensor of numbers"),
+        ({"x": ["some text"]}, "array of numbers"),
         ({"x": torch.ones(10, 11)}, "fails on"),
         ({"labels": torch.zeros(3)}, "3 entries"),
         ({"target": 5}, "from 0 to 4"),

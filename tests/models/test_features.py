@@ -13,7 +13,7 @@ from toys import write_image_table
 import conceptlever as cl
 from conceptlever.data.images import ImageFiles
 from conceptlever.models.backbone import Backbone
-from conceptlever.models.features import cache_folder, features_of
+from conceptlever.models.features import Features, cache_folder
 
 ROWS = torch.arange(12)
 
@@ -33,15 +33,15 @@ def backbone():
 def check(backbone, table, size=16):
     inputs = cl.load_data(table, image_size=size).inputs
     expected = backbone(inputs.take(ROWS))["z"]
-    torch.testing.assert_close(features_of(backbone, inputs, ROWS)["z"], expected)
+    torch.testing.assert_close(Features(backbone, inputs).of(ROWS)["z"], expected)
 
 
 def test_cached_rows_are_not_read_again(backbone, table, monkeypatch):
     inputs = cl.load_data(table, image_size=16).inputs
-    first = features_of(backbone, inputs, ROWS[:8])
+    first = Features(backbone, inputs).of(ROWS[:8])
     read, take = [], ImageFiles.take
     monkeypatch.setattr(ImageFiles, "take", lambda s, r: read.extend(r.tolist()) or take(s, r))
-    again = features_of(backbone, inputs, ROWS)
+    again = Features(backbone, inputs).of(ROWS)
     assert read == [0, 8, 9, 10, 11]  # row 0 proves that the cache is this backbone's
     assert torch.equal(again["z"][:8], first["z"])
 
@@ -88,13 +88,13 @@ def test_a_killed_run_goes_on_to_the_same_result(backbone, inputs, monkeypatch, 
         backbone.register_forward_hook(
             lambda *_: os.kill(os.getpid(), signal.SIGKILL) if len(passes) == 4 else None
         )
-        features_of(backbone, inputs, ROWS)
+        Features(backbone, inputs).of(ROWS)
 
     assert in_another_process(killed) == -signal.SIGKILL
-    resumed = features_of(backbone, inputs, ROWS)["z"]
+    resumed = Features(backbone, inputs).of(ROWS)["z"]
     assert passes == [1, 3, 2]  # row 0 as proof, then rows 7 to 11
     monkeypatch.setenv("CONCEPTLEVER_CACHE", str(tmp_path / "fresh"))
-    assert torch.equal(resumed, features_of(backbone, inputs, ROWS)["z"])
+    assert torch.equal(resumed, Features(backbone, inputs).of(ROWS)["z"])
 
 
 @forks
@@ -103,7 +103,7 @@ def test_a_second_run_on_the_same_cache_damages_nothing(during, backbone, inputs
     expected, first, met = backbone(inputs.take(ROWS))["z"], os.getpid(), []
 
     def second():
-        torch.testing.assert_close(features_of(backbone, inputs, ROWS)["z"], expected)
+        torch.testing.assert_close(Features(backbone, inputs).of(ROWS)["z"], expected)
 
     def meet(*_):
         if os.getpid() == first and not met and any(cache_folder().glob("*")):
@@ -146,4 +146,4 @@ def test_a_cut_off_cache_is_made_again(keep, backbone, table):
 def test_an_unreadable_image_is_named(backbone, inputs, table):
     (table.parent / "7.png").write_bytes(b"not a picture")
     with pytest.raises(cl.LeverError, match=r"7\.png"):
-        features_of(backbone, inputs, ROWS)
+        Features(backbone, inputs).of(ROWS)

@@ -16,7 +16,7 @@ from toys import accuracy, write_image_table
 
 import conceptlever as cl
 from conceptlever.cli import main
-from conceptlever.models.features import cache_folder, features_of
+from conceptlever.models.features import Features, cache_folder
 
 TEXTS = ["good food", "so so and well bad food staff", "unheard of", "well " * 50]
 
@@ -181,7 +181,7 @@ def test_cached_text_belongs_to_its_tokenizer():
     short.model_max_length = len(short(data.inputs.texts[0])["input_ids"])
     for words in (tokenizer(), short):
         backbone = cl.attach(tiny("bert"), data=data, tokenizer=words).backbone
-        z = features_of(backbone, data.inputs, rows)["z"]
+        z = Features(backbone, data.inputs).of(rows)["z"]
         torch.testing.assert_close(z, backbone(data.inputs.take(rows))["z"])
     assert len(list(cache_folder().glob("*.npy"))) == 2
 

@@ -15,7 +15,7 @@ from conceptlever.errors import LeverError
 from conceptlever.measure.concept_quality import concept_quality
 from conceptlever.measure.wrong_answers import fewest_wrong_answers
 from conceptlever.models.base import LeverModel
-from conceptlever.models.features import features_of
+from conceptlever.models.features import Features
 from conceptlever.models.state import State, join, take
 
 FIRST_ROWS = 32
@@ -48,6 +48,7 @@ class Survey:
         self._read = self._ranked = self._kept_floats = 0
         self._ranking = self._failed = False
         self._work: Iterator[None] | None = None
+        self._features: Features | None = None
 
     def start(self) -> None:
         self._lane.submit(self._step)
@@ -127,9 +128,11 @@ class Survey:
             return join([self.states[case.id] for case in batch])
         if len(batch) == 1:  # past the cache, which opens only if the data's first file is sound
             return model.encode(batch[0].input_for(model.schema))
-        inputs = self._cases.inputs.fitted_to(model.schema.input_shape, model.schema.input_columns)
-        rows = torch.tensor([case.row for case in batch])
-        return model.lift(features_of(model.backbone, inputs, rows))
+        if self._features is None:
+            schema = model.schema
+            inputs = self._cases.inputs.fitted_to(schema.input_shape, schema.input_columns)
+            self._features = Features(model.backbone, inputs)
+        return model.lift(self._features.of(torch.tensor([case.row for case in batch])))
 
     def _unreliable(self, model: LeverModel, readings: dict[int, Tensor]) -> list[str]:
         if self._data is None or not readings or not model.reads_concepts:

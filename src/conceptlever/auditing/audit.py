@@ -6,6 +6,9 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
+from torch import nn
+
+from conceptlever.arguments import as_list
 from conceptlever.auditing import checks
 from conceptlever.auditing.contents import GLOSSARY, sections_for
 from conceptlever.auditing.gates import Gate, misses, parse_gates
@@ -75,7 +78,7 @@ def _named(models: Models) -> Mapping[str, LeverModel]:
     if isinstance(models, Mapping):
         named = dict(models)
     else:
-        models = models if isinstance(models, Sequence) else [models]
+        models = [models] if isinstance(models, nn.Module) else as_list(models)
         kinds = [getattr(model, "kind", "") for model in models]
         named = {
             kind if kinds.count(kind) == 1 else f"{kind} {place}": model

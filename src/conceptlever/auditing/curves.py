@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from conceptlever.arguments import as_list
 from conceptlever.auditing.section import Trial
 from conceptlever.concepts import any_known
 from conceptlever.data.dataset import ConceptData
@@ -51,8 +52,9 @@ def correction_curve(
         shares: Of each row's labelled concepts, rounded down.
     """
     check_model(model)
+    shares = as_list(shares)
     if not shares or not all(0 <= share <= 1 for share in shares):
-        raise LeverError(f"The shares must lie from 0 to 1, but are {list(shares)}.")
+        raise LeverError(f"The shares must lie from 0 to 1, but are {shares}.")
     plan = Interview(policy, by, error_rate, tuple(sorted(shares)), rankings=len(shares))
     with isolated(seed):
         trial = _labelled_trial(model, data)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from conceptlever.arguments import as_list
 from conceptlever.auditing.contents import GLOSSARY
 from conceptlever.auditing.section import Finding
 from conceptlever.errors import LeverError, unknown_name
@@ -48,7 +49,7 @@ class Gate:
 
 
 def parse_gates(texts: str | Sequence[str]) -> list[Gate]:
-    return [Gate.parse(text) for text in ([texts] if isinstance(texts, str) else texts)]
+    return [Gate.parse(text) for text in as_list(texts)]
 
 
 def misses(verdicts: list[dict[str, Any]]) -> list[Finding]:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import nn
 
+from conceptlever.arguments import as_list
 from conceptlever.auditing.gallery import EXAMPLES, likeliest_classes
 from conceptlever.auditing.pictures import HEAT, heat_of
 from conceptlever.errors import LeverError
@@ -30,8 +31,8 @@ def draw_input_change(
     """
     if change.original.ndim != 4 or change.original.shape[1] not in (1, 3):
         raise LeverError(f"Only images can be drawn, not shape {tuple(change.original.shape)}.")
-    rows = (
-        np.flatnonzero(change.status == Status.SOLVED)[:EXAMPLES].tolist() if rows is None else rows
+    rows = as_list(
+        np.flatnonzero(change.status == Status.SOLVED)[:EXAMPLES] if rows is None else rows
     )
     if not len(rows):
         raise LeverError("No row was changed, so there is nothing to draw.")

@@ -12,7 +12,7 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError
 from conceptlever.measure.estimates import Estimate
 from conceptlever.models.base import LeverModel
-from conceptlever.models.features import feature_blocks
+from conceptlever.models.features import Features
 from conceptlever.models.spilling import spilled, spilled_state
 from conceptlever.models.state import State, chunk_size, chunks, take
 from conceptlever.runtime import sample_weight, working_copy
@@ -47,7 +47,7 @@ class Trial:
                 "The data has no test rows with a class, so there is nothing to audit."
             )
         n, like = len(rows), sample_weight(model)
-        blocks = feature_blocks(model.backbone, data.inputs, rows)
+        blocks = Features(model.backbone, data.inputs).blocks(rows)
         state = spilled_state((model.lift(features) for _, features in blocks), n)
         logits = spilled((model.decide(take(state, part)) for part in chunks(state)), n)
         if not torch.stack(logits.aminmax()).isfinite().all():

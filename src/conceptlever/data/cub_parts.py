@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from conceptlever.arguments import as_list
 from conceptlever.data.cub import cub_root
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.images import ImageFiles
@@ -34,7 +35,7 @@ def cub_part_mask(
     height, width = images.size
     down, across = torch.arange(height)[:, None] + 0.5, torch.arange(width) + 0.5
     mask = torch.zeros(len(rows), 1, height, width, dtype=torch.bool)
-    for at, row in enumerate(torch.as_tensor(rows).tolist()):
+    for at, row in enumerate(as_list(rows)):
         path = images.paths[row]
         with Image.open(path) as image:
             stored_width, stored_height = image.size

@@ -8,13 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from conceptlever.arguments import as_list, as_tensor
 from conceptlever.concepts import Concept, ConceptSet
 from conceptlever.data.inputs import Inputs, TensorInputs, TextInputs
 from conceptlever.data.limits import MOST_CONCEPTS, check_limit
 from conceptlever.data.schema import Schema
-from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, settle_split, split_digest
+from conceptlever.data.splits import (
+    DEFAULT_SPLIT_NOTE,
+    SPLITS,
+    settle_split,
+    spelt_split,
+    split_digest,
+)
 from conceptlever.data.torch_datasets import DatasetInputs, indexable, scan
-from conceptlever.edits import Edits, as_edit_tensor, check_probabilities
+from conceptlever.edits import Edits, as_edit_tensor, check_probabilities, from_given_columns
 from conceptlever.errors import LeverError, listed
 
 UNLABELLED = -1
@@ -64,7 +71,8 @@ class ConceptData:
             labels: N class indices, counted from 0.
             concepts: N x K probabilities, usually 0 or 1. NaN is unknown.
             concept_names: One for each column. Columns named `colour=red`, `colour=blue`, ...
-                form one categorical concept.
+                form one categorical concept. One with two values needs only one column,
+                `size=small`, and is kept as one.
             split: "train", "val" or "test" for each row. By default 60/20/20 within each class.
             bounds: The range that inputs can take. By default [0, 1] for images, else the range
                 seen.
@@ -85,7 +93,9 @@ class ConceptData:
             concept_names = [f"concept {k}" for k in range(values.shape[1])]
         if len(concept_names) != values.shape[1]:
             raise LeverError(f"{len(concept_names)} names for {values.shape[1]} concept columns.")
-        concept_set = ConceptSet.from_columns([str(name) for name in concept_names])
+        concept_set = ConceptSet.from_columns([str(name) for name in concept_names]).compact()
+        if concept_set.given_columns:
+            values = from_given_columns(values, concept_set)
         check_probabilities(values, concept_set)
         classes, names = _checked_classes(classes, class_names)
         return cls(
@@ -139,7 +149,10 @@ class ConceptData:
 
     def rows(self, *splits: str) -> Tensor:
         """The indices of the rows in these splits whose class is known."""
-        return (torch.from_numpy(np.isin(self.split, splits)) & (self.labels >= 0)).nonzero()[:, 0]
+        names = [spelt_split(str(name)) for part in splits for name in as_list(part)]
+        if not names:
+            raise LeverError(f"Name at least one split: {listed(SPLITS)}.")
+        return (torch.from_numpy(np.isin(self.split, names)) & (self.labels >= 0)).nonzero()[:, 0]
 
     def corrected(self, edits: Edits) -> "ConceptData":
         """The same rows, where each concept that `edits` sets replaces its label.
@@ -159,8 +172,9 @@ class ConceptData:
 
     def fitted_to(self, schema: Schema) -> "ConceptData":
         """The same rows with a model's order of concepts and classes, and its size of image."""
-        ours, theirs = self.concept_set.by_name, schema.concepts.by_name
-        if ours.keys() != theirs.keys():
+        theirs = schema.concepts.by_name
+        ours = {_name_in(schema.concepts, concept): concept for concept in self.concept_set}
+        if ours.keys() != theirs.keys() or len(ours) < len(self.concept_set):
             raise LeverError(
                 "The model and the data have different concepts. Only in the model: "
                 f"{listed(sorted(theirs.keys() - ours.keys())) or 'none'}. Only in the data: "
@@ -191,15 +205,17 @@ def _as_inputs(x: Any, bounds: tuple[float, float] | None) -> Inputs:
     x = _numbers(x, "inputs")
     if x.ndim < 2:
         raise LeverError(f"Expected inputs N x ..., but the shape is {tuple(x.shape)}.")
+    if bounds is not None:
+        ends = _numbers(bounds, "bounds")
+        if ends.shape != (2,):
+            raise LeverError(f"The bounds must be two numbers, low and high, not {bounds!r}.")
+        low, high = map(float, bounds)
+        bounds = low, high
     return TensorInputs(x.float() if x.is_floating_point() else x, bounds)
 
 
 def _numbers(given: Any, what: str) -> Tensor:
-    try:
-        given = given.to_numpy(copy=True) if hasattr(given, "to_numpy") else given
-        return torch.as_tensor(given).detach().cpu()
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise LeverError(f"The {what} must be an array of numbers: {error}") from error
+    return as_tensor(given, what).detach().cpu()
 
 
 def _checked_classes(labels: Tensor, names: Sequence[str] | None) -> tuple[Tensor, tuple[str, ...]]:
@@ -209,6 +225,14 @@ def _checked_classes(labels: Tensor, names: Sequence[str] | None) -> tuple[Tenso
     if names is not None and (len(names) < count or len(set(names)) < len(names)):
         raise LeverError(f"The labels need {count} different class names, but got {listed(names)}.")
     return labels.long(), tuple(map(str, range(count) if names is None else names))
+
+
+def _name_in(theirs: ConceptSet, concept: Concept) -> str:
+    """A concept `size` with the column `size=small` is the yes/no concept `size=small` too."""
+    if concept.name in theirs.by_name:
+        return concept.name
+    same = (other.name for other in theirs if other.column_names == concept.column_names)
+    return next(same, concept.name)
 
 
 def _positions(ours: Sequence[str], theirs: Sequence[str], what: str) -> list[int]:
@@ -226,8 +250,10 @@ def _positions(ours: Sequence[str], theirs: Sequence[str], what: str) -> list[in
 def _recoded(concepts: Tensor, ours: Concept, theirs: Concept) -> Tensor:
     """One concept's columns in the model's coding, which may have more values."""
     part = concepts[:, ours.columns]
-    if ours.values == theirs.values and ours.is_group == theirs.is_group:
+    if ours.name != theirs.name or (ours.values, ours.is_group) == (theirs.values, theirs.is_group):
         return part
+    if len(ours.values) == len(theirs.values) == 2:
+        ours, theirs = _with_other_named(ours, theirs), _with_other_named(theirs, ours)
     if len(ours.values) > len(ours.columns):
         part = torch.cat([1 - part, part], dim=1)
     # A value that no row takes, such as the "yes" of a blank column, need not be known.
@@ -237,3 +263,11 @@ def _recoded(concepts: Tensor, ours: Concept, theirs: Concept) -> Tensor:
     recoded[:, order] = part[:, used]
     recoded[part[:, 0].isnan()] = torch.nan
     return recoded[:, -len(theirs.columns) :]
+
+
+def _with_other_named(concept: Concept, like: Concept) -> Concept:
+    """Of two concepts with two values each: ("not small", "small") becomes ("big", "small")."""
+    other, value = concept.values
+    if other != f"not {value}" or value not in like.values:
+        return concept
+    return replace(concept, values=(like.values[1 - like.values.index(value)], value))

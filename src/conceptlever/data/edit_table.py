@@ -85,9 +85,18 @@ def _edits(
 ) -> list[object]:
     """Each cell as one of the concept's values, or else as a number."""
     spelt = {folded(value): value for value in values}
+    # A spreadsheet does not tell 1 from 1.0, so both name the value "1".
+    is_name = np.array([f"{number:g}" in values for number in column.numbers], dtype=bool)
+    either = is_name & (column.numbers == 1) & (values[:1] == ("1",))
+    if either.any() and ((column.numbers > 0) & (column.numbers < 1) & ~is_name).any():
+        raise LeverError(
+            f"Column {name!r} has probabilities, and {column.cell(either)}, which is also a "
+            f"value's name. For probabilities, call the column '{name}={values[-1]}'."
+        )
     words: list[object] = []
     for index, (word, number) in enumerate(zip(column.words, column.numbers, strict=True)):
-        words.append(spelt.get(folded(word), word if np.isnan(number) else float(number)))
+        unspelt = f"{number:g}" if is_name[index] else word if np.isnan(number) else float(number)
+        words.append(spelt.get(folded(word), unspelt))
         try:
             as_edit_tensor({name: words[-1]}, concepts, 1)
         except LeverError as error:

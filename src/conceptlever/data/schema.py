@@ -24,7 +24,8 @@ class Schema:
     split: str = field(default="", compare=False)
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "concepts": [asdict(concept) for concept in self.concepts]}
+        concepts = [asdict(concept) for concept in self.concepts]
+        return {**vars(self), "concepts": concepts, "given_columns": self.concepts.given_columns}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Schema":
@@ -32,7 +33,7 @@ class Schema:
             Concept(c["name"], tuple(c["values"]), tuple(c["columns"])) for c in saved["concepts"]
         )
         return cls(
-            ConceptSet(tuple(concepts)),
+            ConceptSet(tuple(concepts), tuple(saved.get("given_columns", ()))),
             tuple(saved["classes"]),
             tuple(saved["input_shape"]),
             tuple(saved["input_columns"]),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from conceptlever.arguments import as_list
 from conceptlever.data.awa import awa_root, load_awa
 from conceptlever.data.cebab import cebab_root, load_cebab
 from conceptlever.data.cells import TABLE_SUFFIXES
@@ -108,11 +109,11 @@ def has_class_folders(source: Source) -> bool:
 
 def _names_digits(source: Source) -> bool:
     """A folder of that name has to be given as `./digits`."""
-    return source in ("digits", ["digits"], ("digits",))
+    return as_list(source) == ["digits"]
 
 
 def _paths(source: Source) -> list[Path]:
-    names = [source] if isinstance(source, str | os.PathLike) else list(source)
+    names = as_list(source)
     if not names or "" in names:
         raise LeverError("No data was named.")
     return [Path(name).expanduser() for name in names]

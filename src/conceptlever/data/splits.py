@@ -41,7 +41,7 @@ def settle_split(
 def spelt_splits(split: Sequence[str] | np.ndarray) -> np.ndarray:
     """Each row's split under its usual name."""
     words, index = np.unique(np.asarray(split, dtype=str), return_inverse=True)
-    return np.array([_spelt(word) for word in words], dtype="<U5")[index]
+    return np.array([spelt_split(word) for word in words], dtype="<U5")[index]
 
 
 def split_digest(split: np.ndarray) -> str:
@@ -64,7 +64,7 @@ def refuse_shared(what: str, owners: np.ndarray, split: np.ndarray) -> None:
         )
 
 
-def _spelt(word: str) -> str:
+def spelt_split(word: str) -> str:
     if (key := word.strip().lower()) not in SPELLINGS:
         raise unknown_name("split", word, SPLITS)
     return SPELLINGS[key]

@@ -1,6 +1,7 @@
 """A torch `Dataset` as inputs, classes and concept labels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class DatasetInputs(Inputs):
             return torch.empty(0, *self.shape)
         return torch.stack([_as_tensor(self.items[row][0]) for row in rows.tolist()])
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(_as_tensor(self.items[0][0]).shape)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from conceptlever.arguments import as_list
 from conceptlever.concepts import Concept, ConceptSet
 from conceptlever.errors import unknown_name
 
@@ -21,6 +22,11 @@ class Access:
     only: Sequence[str] | None = None
     costs: Mapping[str, float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "locked", tuple(as_list(self.locked)))
+        object.__setattr__(self, "only", None if self.only is None else tuple(as_list(self.only)))
+        object.__setattr__(self, "costs", dict(self.costs))
+
     def locks(self, concepts: ConceptSet) -> list[bool]:
         """Whether each concept (Q) is locked."""
         locked = _named(concepts, self.locked)
@@ -36,16 +42,20 @@ class Access:
             return None
         costs = [1.0] * concepts.width
         for concept in _named(concepts, list(self.costs)):
-            name = concept.name if concept.name in self.costs else concept.family
+            name = next(name for name in _names(concept) if name in self.costs)
             for column in concept.columns:
                 costs[column] = float(self.costs[name])
         return costs
 
 
 def _named(concepts: ConceptSet, names: Sequence[str]) -> set[Concept]:
-    names = [names] if isinstance(names, str) else names
-    known = dict.fromkeys(name for concept in concepts for name in (concept.family, concept.name))
+    known = dict.fromkeys(name for concept in concepts for name in _names(concept))
     for name in names:
         if name not in known:
             raise unknown_name("concept or family", name, known)
-    return {concept for concept in concepts if {concept.name, concept.family} & set(names)}
+    return {concept for concept in concepts if set(_names(concept)) & set(names)}
+
+
+def _names(concept: Concept) -> list[str]:
+    """All that it answers to, from the most specific to its family."""
+    return [concept.name, *([] if concept.is_group else concept.column_names), concept.family]

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from conceptlever.arguments import as_tensor
 from conceptlever.errors import LeverError
 from conceptlever.measure.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack
 from conceptlever.measure.inputs.exposure import batch_rows, exposed, working_like
@@ -78,7 +79,7 @@ def logits_of(net: nn.Module, x: Tensor) -> Tensor:
 
 def checked_classes(classes: Any, logits: Tensor, name: str) -> Tensor:
     """One class index for each row of the logits, beside them."""
-    given = torch.as_tensor(classes, device=logits.device)
+    given = as_tensor(classes, name).to(logits.device)
     given = given.expand(len(logits)) if given.ndim == 0 else given.flatten()
     whole = given.to(torch.long, copy=True)
     if len(whole) != len(logits):

@@ -13,7 +13,7 @@ from conceptlever.measure.corrections import corrected_logits
 from conceptlever.measure.estimates import Estimate, median_of, share_of
 from conceptlever.measure.input_change import smallest_input_change
 from conceptlever.models.base import LeverModel
-from conceptlever.models.features import feature_blocks
+from conceptlever.models.features import Features
 from conceptlever.models.state import State, take
 from conceptlever.runtime import isolated, working_copy
 
@@ -43,7 +43,7 @@ def outcome_of(
         raise LeverError(f"The data has no {split} rows with a class to measure on.")
     with isolated(), torch.no_grad():
         model, order = working_copy(model), torch.randperm(len(rows))
-        blocks = feature_blocks(model.backbone, data.inputs, rows)
+        blocks = Features(model.backbone, data.inputs).blocks(rows)
         parts = (_at_concepts(model, data, *block) for block in blocks)
         right, corrected, in_concepts = map(torch.cat, zip(*parts, strict=True))
         labels, in_inputs = data.labels[rows], torch.empty(0)

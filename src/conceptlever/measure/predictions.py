@@ -7,7 +7,7 @@ from conceptlever.data.csv_text import csv_text
 from conceptlever.data.edit_table import key_title
 from conceptlever.data.inputs import Inputs
 from conceptlever.models.base import LeverModel, Prediction
-from conceptlever.models.features import feature_blocks
+from conceptlever.models.features import Features
 from conceptlever.runtime import working_copy
 
 
@@ -16,7 +16,7 @@ def predictions_csv(model: LeverModel, inputs: Inputs, edits: Tensor) -> str:
     """For each input: its class, each class's probability, and the concepts after `edits`."""
     model = working_copy(model)
     parts: list[str] = []
-    for rows, features in feature_blocks(model.backbone, inputs, torch.arange(len(inputs))):
+    for rows, features in Features(model.backbone, inputs).blocks(torch.arange(len(inputs))):
         state = model.edit(model.lift(features), edits[rows])
         names = (model.classes, model.concept_names)
         frame = Prediction(model.decide(state), model.read(state), *names).to_frame()

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from conceptlever.arguments import as_tensor
 from conceptlever.concepts import ConceptSet
 from conceptlever.data.inputs import check_finite
 from conceptlever.data.schema import Schema
@@ -140,9 +141,9 @@ class LeverModel(nn.Module, ABC):
 
         Args:
             x: A batch of inputs; for a model of text, a list of strings.
-            edits: A dict from concept names to a value's name, a probability, or a list with one
-                of those (or None) for each row. Or an N x K tensor of probabilities, in which NaN
-                leaves a concept alone.
+            edits: A dict or DataFrame from concept names to a value's name, a probability (a
+                float), or a list with one of those (or None) for each row. Or an N x K tensor of
+                probabilities, in which NaN leaves a concept alone.
         """
         batch = self._checked(x) if self.schema.input_shape else checked_texts(x)
         values = None if edits is None else as_edit_tensor(edits, self.concept_set, len(batch))
@@ -154,10 +155,7 @@ class LeverModel(nn.Module, ABC):
             )
 
     def _checked(self, x: Any) -> Tensor:
-        try:
-            x = torch.as_tensor(x)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise LeverError(f"The model takes a batch of numbers: {error}.") from error
+        x = as_tensor(x, "inputs")
         if x.shape[1:] != self.schema.input_shape:
             raise LeverError(
                 f"The model takes a batch of inputs, each of shape {self.schema.input_shape}, "

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -33,59 +33,64 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CONCEPTLEVER_CACHE") or Path.home() / ".cache" / "conceptlever")
 
 
-def features_of(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State:
-    """The backbone's output for these rows, on its device."""
-    ((_, features),) = feature_blocks(backbone, inputs, rows, len(rows))
-    return features
+class Features:
+    """A backbone's output for any rows of some inputs.
 
-
-@torch.no_grad()
-def feature_blocks(
-    backbone: Backbone, inputs: Inputs, rows: Tensor, size: int = FEATURE_ROWS
-) -> Iterator[tuple[Tensor, State]]:
-    """So many of the rows at a time, with their features. The cache is looked for only once."""
-    with evaluating(backbone):
-        store = _open_store(backbone, inputs)
-    own = partial(_own_features, store, backbone, inputs)
-
-    def on_cpu(part: Tensor) -> State:
-        return {key: value.cpu() for key, value in own(part).items()}
-
-    for block in track(rows.split(size), "Working out features"):
-        if (count := min(processes.place()[1], len(block))) < 2:
-            yield block, own(block)
-        else:
-            features = join(processes.shared_out(on_cpu, block.tensor_split(count)))
-            yield block, {k: v.to(sample_weight(backbone).device) for k, v in features.items()}
-
-
-@torch.no_grad()
-def mapped_features(backbone: Backbone, inputs: Inputs, rows: Tensor) -> State | None:
-    """Tensors over all the inputs that lie in the cache's file, with these rows filled in.
-
-    None where there is no cache for such inputs.
+    It looks for its file in the cache once, which means hashing all weights. So keep the object
+    for as long as the weights stay the same, and no longer.
     """
-    with evaluating(backbone):
-        store = _open_store(backbone, inputs)
 
-        def fill(part: Tensor) -> None:
-            if store is not None:
-                _fill(store, backbone, inputs, part)
+    def __init__(self, backbone: Backbone, inputs: Inputs) -> None:
+        self.backbone, self.inputs = backbone, inputs
 
-        processes.shared_out(fill, rows.tensor_split(processes.place()[1]))
-        # What processes on other machines did lies in their caches.
-        fill(rows)
-    return None if store is None else _columns(store)
+    def of(self, rows: Tensor) -> State:
+        """The features of these rows, on the backbone's device."""
+        ((_, features),) = self.blocks(rows, len(rows))
+        return features
 
+    def blocks(self, rows: Tensor, size: int = FEATURE_ROWS) -> Iterator[tuple[Tensor, State]]:
+        """So many of the rows at a time, with their features."""
 
-def _own_features(
-    store: np.ndarray | None, backbone: Backbone, inputs: Inputs, rows: Tensor
-) -> State:
-    with evaluating(backbone):
-        if store is None:
-            return join([features for _, features in _passes(backbone, inputs, rows)])
-        _fill(store, backbone, inputs, rows)
-    return {key: value[rows].to(sample_weight(backbone)) for key, value in _columns(store).items()}
+        def on_cpu(part: Tensor) -> State:
+            return {key: value.cpu() for key, value in self._own(part).items()}
+
+        device = sample_weight(self.backbone).device
+        for block in track(rows.split(size), "Working out features"):
+            if (count := min(processes.place()[1], len(block))) < 2:
+                yield block, self._own(block)
+            else:
+                features = join(processes.shared_out(on_cpu, block.tensor_split(count)))
+                yield block, {key: value.to(device) for key, value in features.items()}
+
+    @torch.no_grad()
+    def mapped(self, rows: Tensor) -> State | None:
+        """Tensors over all the inputs that lie in the cache's file, with these rows filled in.
+
+        None where there is no cache for such inputs.
+        """
+        if (store := self._store) is None:
+            return None
+        with evaluating(self.backbone):
+            fill = partial(_fill, store, self.backbone, self.inputs)
+            processes.shared_out(fill, rows.tensor_split(processes.place()[1]))
+            # What processes on other machines did lies in their caches.
+            fill(rows)
+        return _columns(store)
+
+    @cached_property
+    def _store(self) -> np.ndarray | None:
+        with torch.no_grad(), evaluating(self.backbone):
+            return _open_store(self.backbone, self.inputs)
+
+    @torch.no_grad()
+    def _own(self, rows: Tensor) -> State:
+        """Worked out by this process alone."""
+        with evaluating(self.backbone):
+            if self._store is None:
+                return join([features for _, features in _passes(self.backbone, self.inputs, rows)])
+            _fill(self._store, self.backbone, self.inputs, rows)
+        like = sample_weight(self.backbone)
+        return {key: value[rows].to(like) for key, value in _columns(self._store).items()}
 
 
 def _columns(store: np.ndarray) -> State:

@@ -12,7 +12,7 @@ from conceptlever.data.inputs import TensorInputs
 from conceptlever.errors import LeverError
 from conceptlever.models.backbone import Backbone
 from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.features import features_of
+from conceptlever.models.features import Features
 from conceptlever.models.state import State
 from conceptlever.runtime import isolated, work_device
 from conceptlever.studies.runs import data_setup
@@ -64,7 +64,7 @@ class Bench:
         """The latest model's state for a split's rows, their labels, and their true concepts."""
         rows, device = self.data.rows(split), work_device()
         if not self.frozen or split not in self._features:
-            self._features[split] = features_of(model.backbone, self.feed.data.inputs, rows)
+            self._features[split] = Features(model.backbone, self.feed.data.inputs).of(rows)
         labels, truth = self.data.labels[rows], self.data.concepts[rows]
         return model.lift(self._features[split]), labels.to(device), truth.to(device)
 

@@ -22,7 +22,7 @@ from conceptlever.measure.policies import Interview, interview
 from conceptlever.measure.scores import Calibration, every_row
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.features import features_of
+from conceptlever.models.features import Features
 from conceptlever.models.probed import ProbedModel
 from conceptlever.progress import track
 from conceptlever.runtime import isolated, work_device
@@ -93,7 +93,7 @@ def _as_features(data: ConceptData) -> ConceptData:
         backbone = new_backbone(data, None)
     if backbone.blueprint is not None and backbone.blueprint.is_built_in:
         return data
-    z = features_of(backbone, data.inputs, torch.arange(len(data)))["z"]
+    z = Features(backbone, data.inputs).of(torch.arange(len(data)))["z"]
     return replace(data, inputs=TensorInputs(z.cpu()))
 
 

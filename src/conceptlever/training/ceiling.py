@@ -10,7 +10,7 @@ from conceptlever.concepts import any_known
 from conceptlever.data.dataset import ConceptData
 from conceptlever.measure.scores import brier
 from conceptlever.models.base import LeverModel
-from conceptlever.models.features import feature_blocks
+from conceptlever.models.features import Features
 from conceptlever.models.layers import Standardise, make_head
 from conceptlever.models.spilling import spilled
 from conceptlever.training.loop import Schedule, epochs_for, fit, minimise
@@ -39,7 +39,7 @@ def ceiling_logits(model: LeverModel, data: ConceptData, rows: Tensor) -> Tensor
     train, val = (at[torch.randperm(len(at))[:MOST_ROWS]] for at in (train, val))
 
     def blocks(rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        for at, features in feature_blocks(model.backbone, data.inputs, rows):
+        for at, features in Features(model.backbone, data.inputs).blocks(rows):
             yield features["z"], data.concept_set.to_answers(data.concepts[at].to(features["z"]))
 
     def raw(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from conceptlever.concepts import BLOCK_ROWS, any_known
 from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError
 from conceptlever.models.backbone import Backbone
-from conceptlever.models.features import features_of, mapped_features
+from conceptlever.models.features import Features
 from conceptlever.models.state import State, take
 from conceptlever.progress import track
 from conceptlever.runtime import sample_weight
@@ -119,11 +119,11 @@ class Feed:
     @cached_property
     def _mapped(self) -> State | None:
         few = len(self.rows) <= MOST_HELD_ROWS
-        return None if few else mapped_features(self.backbone, self.data.inputs, self.rows)
+        return None if few else Features(self.backbone, self.data.inputs).mapped(self.rows)
 
     @cached_property
     def _cached(self) -> State:
-        return features_of(self.backbone, self.data.inputs, self.rows)
+        return Features(self.backbone, self.data.inputs).of(self.rows)
 
     @cached_property
     def _resident(self) -> Tensor | None:

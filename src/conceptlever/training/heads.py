@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
+from conceptlever.arguments import as_tensor
 from conceptlever.data.cells import TABLE_SUFFIXES
 from conceptlever.data.columns import folded
 from conceptlever.data.sheets import Sheet
@@ -54,8 +54,8 @@ def open_head(head: Head) -> NamedHead:
 
 
 def _linear(weight: Any, bias: Any = None) -> nn.Linear:
-    weight = torch.as_tensor(weight).detach().float()
-    bias = weight.new_zeros(weight.shape[:1]) if bias is None else torch.as_tensor(bias).detach()
+    weight = as_tensor(weight, "weight").detach().float()
+    bias = weight.new_zeros(weight.shape[:1]) if bias is None else as_tensor(bias, "bias").detach()
     if weight.ndim != 2 or bias.shape != weight.shape[:1]:
         raise LeverError(
             "Expected a weight of classes x concepts and a bias for each class, but the shapes "

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from conceptlever.arguments import as_list
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.images import Images
 from conceptlever.errors import LeverError
@@ -58,6 +59,9 @@ def open_network(
     tokenizer: Any = None,
 ) -> Network:
     """The arguments are those of `attach`; `outputs` is the number of logits to build it with."""
+    if normalise is not None:
+        means, deviations = map(as_list, normalise)
+        normalise = means, deviations
     blueprint, source = None, str(getattr(network, "name_or_path", ""))
     if isinstance(network, str) and network.startswith((TIMM, TORCHVISION)):
         if weights is None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from conceptlever.arguments import as_list
 from conceptlever.concepts import ConceptSet
 from conceptlever.data.dataset import ConceptData
 from conceptlever.errors import LeverError, listed
@@ -16,7 +17,7 @@ from conceptlever.models import plain
 from conceptlever.models.architectures import LAYERS, PAIR, Blueprint
 from conceptlever.models.backbone import make_backbone
 from conceptlever.models.base import LeverModel
-from conceptlever.models.features import features_of
+from conceptlever.models.features import Features
 from conceptlever.models.pair import Pair
 from conceptlever.models.state import State
 from conceptlever.models.wrapped import WrappedModel
@@ -55,12 +56,13 @@ def wrap(
     """
     with isolated():
         tail = open_head(head)
-        columns = concept_names or tail.concepts or data.concept_names
+        columns = [] if concept_names is None else as_list(concept_names)
+        columns = columns or list(tail.concepts) or _default_columns(data.concept_set, tail.module)
         if tail.concepts:
             tail = tail.in_order(columns)
         schema = replace(
             data.schema,
-            concepts=_in_order(data.concept_set, list(columns)),
+            concepts=_in_order(data.concept_set, columns),
             classes=tail.classes or data.classes,
         )
         data, source = data.fitted_to(schema), nn.Identity() if predictor is None else predictor
@@ -84,12 +86,22 @@ def _plain(module: nn.Module) -> Blueprint | None:
     return None if layers is None else Blueprint(LAYERS, (), config=layers)
 
 
+def _default_columns(concepts: ConceptSet, head: nn.Module) -> list[str]:
+    """The data's columns: as the user gave them, unless the head takes the compact ones."""
+    widths = (layer.in_features for layer in head.modules() if isinstance(layer, nn.Linear))
+    if concepts.given_columns and next(widths, None) != concepts.width:
+        return list(concepts.given_columns)
+    return concepts.column_names
+
+
 def _in_order(concepts: ConceptSet, names: list[str]) -> ConceptSet:
-    """The same concepts in these columns. One with two values may be named by either."""
+    """The same concepts in these columns. One with two values may be named by either, or both."""
     items = []
     for concept in concepts:
         turned = replace(concept, values=concept.values[::-1])
         named = turned if not concept.is_group and turned.column_names[0] in names else concept
+        if {f"{concept.name}={value}" for value in concept.values} <= set(names):
+            named = replace(concept, columns=tuple(range(len(concept.values))))
         if set(named.column_names) <= set(names):
             items.append(replace(named, columns=tuple(map(names.index, named.column_names))))
     found = ConceptSet(tuple(sorted(items, key=lambda concept: min(concept.columns))))
@@ -131,7 +143,7 @@ def sampled_features(model: LeverModel, data: ConceptData) -> State:
     rows = data.rows("train", "val")
     rows = rows if len(rows) else torch.arange(len(data))
     rows = rows[torch.randperm(len(rows))[:MOST_ROWS]].sort().values
-    return features_of(model.backbone, data.inputs, rows)
+    return Features(model.backbone, data.inputs).of(rows)
 
 
 def _check_form(z: Tensor, names: ConceptSet, settings: dict[str, str]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from conceptlever.arguments import as_tensor
 from conceptlever.errors import LeverError
 from conceptlever.measure.inputs.blind import blind_search
 from conceptlever.measure.inputs.ensemble import climbing_search, gradient_search
@@ -74,14 +75,14 @@ class Threat:
         x = checked_inputs(net, x)
         check_budget(norm)
         ends = (-math.inf, math.inf) if bounds is None else bounds
-        low, high = (_spread(torch.as_tensor(end, dtype=x.dtype), x, "bounds") for end in ends)
+        low, high = (_spread(as_tensor(end, "bounds", x.dtype), x, "bounds") for end in ends)
         if not ((low <= x) & (x <= high)).all():
             raise LeverError(
                 f"The inputs range from {x.min():g} to {x.max():g}, which is outside the bounds, "
                 f"{low.min():g} to {high.max():g}. Give raw inputs and normalise them inside the "
                 "model, or state their bounds."
             )
-        mask = _spread(torch.as_tensor(True if mask is None else mask) != 0, x, "mask")
+        mask = _spread(as_tensor(True if mask is None else mask, "mask") != 0, x, "mask")
         return cls(x, norm, low, high, mask, working_like(net, x))
 
     @property

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from conceptlever.arguments import as_tensor
 from conceptlever.data.inputs import check_finite
 from conceptlever.errors import LeverError
 from conceptlever.runtime import differentiable, evaluating, isolated, sample_weight
@@ -46,9 +46,7 @@ def check_budget(norm: float, epsilon: float | None = None) -> None:
 
 
 def checked_inputs(net: nn.Module, x: Any) -> Tensor:
-    if not isinstance(x, Tensor | np.ndarray):
-        raise LeverError(f"The inputs must be a tensor of numbers, not a {type(x).__name__}.")
-    x = torch.as_tensor(x).detach()
+    x = as_tensor(x, "inputs").detach()
     for what, dtype in (("inputs are", x.dtype), ("network is", sample_weight(net).dtype)):
         if dtype not in (torch.float32, torch.float64):
             raise LeverError(
