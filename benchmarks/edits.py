@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from timing import Row, in_turns, print_table
 from torch import Tensor
 
-from conceptlever.solvers.edit import edit_representation
+from conceptlever.solvers.edit.linear_probe import edit_representation
 
 ADAM_STEPS, ADAM_RATE = 1435, 0.01  # what the method's authors take on the reference case
 OTHER_RATES = (0.03, 0.1, 0.3, 1.0)

@@ -20,8 +20,8 @@ import torch
 from timing import Row, in_turns, print_table
 
 import conceptlever as cl
-from conceptlever.models.features import Features
-from conceptlever.training.train import PRETRAINED, new_backbone
+from conceptlever.methods.train import PRETRAINED, new_backbone
+from conceptlever.models.backbones.features import Features
 
 ROWS = 256
 

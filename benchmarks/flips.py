@@ -23,8 +23,8 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 from timing import Row, in_turns, memory, print_table
 
-from conceptlever.solvers.flip import smallest_flip
-from conceptlever.solvers.flip_result import Flip
+from conceptlever.solvers.flip.result import Flip
+from conceptlever.solvers.flip.smallest_flip import smallest_flip
 
 MARGIN = 1e-6
 TARGETS = 10  # how many classes the rows aim at

@@ -16,10 +16,10 @@ import numpy as np
 import torch
 
 import conceptlever as cl
-from conceptlever.data.inputs import TensorInputs
-from conceptlever.files import write_text
-from conceptlever.measure.estimates import mean_of
-from conceptlever.measure.key_figures import outcome_of
+from conceptlever.auditing.key_figures import outcome_of
+from conceptlever.data.inputs.base import TensorInputs
+from conceptlever.metrics.intervals import mean_of
+from conceptlever.runtime.files import write_text
 
 METHODS = ("plain", "spectra", "adversarial", "combined", "jacobian")
 

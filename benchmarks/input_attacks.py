@@ -19,8 +19,8 @@ from pyautoattack import AutoAttack
 from torch import Tensor, nn
 
 import conceptlever as cl
-from conceptlever.measure.input_change import smallest_input_change
-from conceptlever.runtime import work_device
+from conceptlever.attacks.inputs.smallest_change import smallest_input_change
+from conceptlever.runtime.devices import work_device
 
 DDN_STEPS = 100  # Foolbox's default
 EFFORTS = (20, 30, 50, 100)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 import conceptlever as cl
-from conceptlever.data.images import ImageFiles
+from conceptlever.data.inputs.images import ImageFiles
 from conceptlever.labelling.encoder import DEFAULT_MODEL, Encoder
 from conceptlever.labelling.label import drawn
 from conceptlever.labelling.rules import RULES, centred, standardised

@@ -26,7 +26,7 @@ import torch
 from timing import memory
 
 import conceptlever as cl
-from conceptlever.data.images import ImageArray
+from conceptlever.data.inputs.images import ImageArray
 
 T = TypeVar("T")
 

@@ -15,11 +15,16 @@ import torch
 from timing import Row, in_turns, print_table
 
 import conceptlever as cl
+from conceptlever.fitting.training_set import Feed
+from conceptlever.methods.recipes.spectra import (
+    PAPER_SCHEDULE,
+    Spectra,
+    fit_spectra,
+    stability_loss,
+)
+from conceptlever.methods.train import PRETRAINED, new_backbone
 from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.runtime import work_device
-from conceptlever.training.feed import Feed
-from conceptlever.training.spectra import PAPER_SCHEDULE, Spectra, fit_spectra, stability_loss
-from conceptlever.training.train import PRETRAINED, new_backbone
+from conceptlever.runtime.devices import work_device
 
 
 def against_plain_step(folder: Path, turns: int = 3) -> Iterator[Row]:

@@ -24,7 +24,7 @@ import torch
 from timing import Row, in_turns, print_table
 
 import conceptlever as cl
-from conceptlever.runtime import work_device
+from conceptlever.runtime.devices import work_device
 
 
 def against_ddn(count: int = 200) -> Iterator[Row]:

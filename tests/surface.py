@@ -5,7 +5,7 @@ import inspect
 import typing
 
 import conceptlever as cl
-from conceptlever.app.api import router
+from conceptlever.app.routes import router
 from conceptlever.auditing.contents import GLOSSARY
 from conceptlever.cli import app
 

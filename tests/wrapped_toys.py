@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from toys import toy_tensors
 
-from conceptlever.training.wrap import wrap
+from conceptlever.methods.wrap import wrap
 
 
 def activate(logits):

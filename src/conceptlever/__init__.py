@@ -3,60 +3,64 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from conceptlever.errors import LeverError as LeverError
+from conceptlever.core.errors import LeverError as LeverError
 
 if TYPE_CHECKING:
+    from conceptlever.attacks.concepts.access import Access as Access
+    from conceptlever.attacks.concepts.distance import concept_distance as concept_distance
+    from conceptlever.attacks.concepts.wrong_answers import (
+        fewest_wrong_answers as fewest_wrong_answers,
+    )
+    from conceptlever.attacks.inputs.smallest_change import (
+        smallest_input_change as smallest_input_change,
+    )
+    from conceptlever.attacks.inputs.steer_concepts import steer_concepts as steer_concepts
     from conceptlever.auditing.audit import audit as audit
-    from conceptlever.auditing.curves import correction_curve as correction_curve
-    from conceptlever.auditing.curves import label_curve as label_curve
-    from conceptlever.auditing.input_figure import draw_input_change as draw_input_change
-    from conceptlever.data.cub_parts import cub_part_mask as cub_part_mask
+    from conceptlever.auditing.render.input_figure import draw_input_change as draw_input_change
+    from conceptlever.certificates.smoothing import certify_smoothed as certify_smoothed
     from conceptlever.data.dataset import ConceptData as ConceptData
+    from conceptlever.data.datasets.cub_parts import cub_part_mask as cub_part_mask
     from conceptlever.data.load import load_data as load_data
+    from conceptlever.interventions.curves import correction_curve as correction_curve
+    from conceptlever.interventions.curves import label_curve as label_curve
     from conceptlever.labelling.label import label as label
-    from conceptlever.measure.access import Access as Access
-    from conceptlever.measure.concept_aims import steer_concepts as steer_concepts
-    from conceptlever.measure.concept_distance import concept_distance as concept_distance
-    from conceptlever.measure.input_change import smallest_input_change as smallest_input_change
-    from conceptlever.measure.smoothing import certify_smoothed as certify_smoothed
-    from conceptlever.measure.wrong_answers import fewest_wrong_answers as fewest_wrong_answers
+    from conceptlever.methods.attach import attach as attach
+    from conceptlever.methods.harden import harden as harden
+    from conceptlever.methods.recipes.spectra import Spectra as Spectra
+    from conceptlever.methods.train import train as train
+    from conceptlever.methods.tune import tune as tune
+    from conceptlever.methods.wrap import wrap as wrap
     from conceptlever.models.base import LeverModel as LeverModel
-    from conceptlever.models.loading import load as load
-    from conceptlever.solvers.edit import edit_representation as edit_representation
-    from conceptlever.solvers.flip import smallest_flip as smallest_flip
-    from conceptlever.training.attach import attach as attach
-    from conceptlever.training.harden import harden as harden
-    from conceptlever.training.spectra import Spectra as Spectra
-    from conceptlever.training.train import train as train
-    from conceptlever.training.tune import tune as tune
-    from conceptlever.training.wrap import wrap as wrap
+    from conceptlever.models.io.loading import load as load
+    from conceptlever.solvers.edit.linear_probe import edit_representation as edit_representation
+    from conceptlever.solvers.flip.smallest_flip import smallest_flip as smallest_flip
 
 # The public names. Each is imported on first use, so that `conceptlever --help` needs no torch.
 _HOMES = {
-    "Access": "measure.access",
+    "Access": "attacks.concepts.access",
     "ConceptData": "data.dataset",
     "LeverModel": "models.base",
-    "Spectra": "training.spectra",
-    "attach": "training.attach",
+    "Spectra": "methods.recipes.spectra",
+    "attach": "methods.attach",
     "audit": "auditing.audit",
-    "certify_smoothed": "measure.smoothing",
-    "concept_distance": "measure.concept_distance",
-    "correction_curve": "auditing.curves",
-    "cub_part_mask": "data.cub_parts",
-    "draw_input_change": "auditing.input_figure",
-    "edit_representation": "solvers.edit",
-    "fewest_wrong_answers": "measure.wrong_answers",
-    "harden": "training.harden",
+    "certify_smoothed": "certificates.smoothing",
+    "concept_distance": "attacks.concepts.distance",
+    "correction_curve": "interventions.curves",
+    "cub_part_mask": "data.datasets.cub_parts",
+    "draw_input_change": "auditing.render.input_figure",
+    "edit_representation": "solvers.edit.linear_probe",
+    "fewest_wrong_answers": "attacks.concepts.wrong_answers",
+    "harden": "methods.harden",
     "label": "labelling.label",
-    "label_curve": "auditing.curves",
-    "load": "models.loading",
+    "label_curve": "interventions.curves",
+    "load": "models.io.loading",
     "load_data": "data.load",
-    "smallest_flip": "solvers.flip",
-    "smallest_input_change": "measure.input_change",
-    "steer_concepts": "measure.concept_aims",
-    "train": "training.train",
-    "tune": "training.tune",
-    "wrap": "training.wrap",
+    "smallest_flip": "solvers.flip.smallest_flip",
+    "smallest_input_change": "attacks.inputs.smallest_change",
+    "steer_concepts": "attacks.inputs.steer_concepts",
+    "train": "methods.train",
+    "tune": "methods.tune",
+    "wrap": "methods.wrap",
 }
 __all__ = ["LeverError"]
 __all__ += _HOMES

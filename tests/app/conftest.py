@@ -6,9 +6,9 @@ from fastapi.testclient import TestClient
 from toys import CLASSES, NAMES, toy_tensors, write_image_table
 
 import conceptlever as cl
-from conceptlever.app.desk import Desk
-from conceptlever.app.guard import Door
+from conceptlever.app.access import Door
 from conceptlever.app.server import make_app
+from conceptlever.app.workspace import Desk
 
 ODD_CONCEPTS = ['<img src=x> "a", $b$', "=1+1", "__proto__", *(f"it's=<{v}>" for v in "biu")]
 ODD_CLASSES = ["<b>bold</b>", "$x^2$", 'it\'s "so" & so']

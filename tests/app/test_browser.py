@@ -13,8 +13,8 @@ from toys import toy_tensors
 
 import conceptlever as cl
 from conceptlever.app import server
-from conceptlever.app.desk import Desk
-from conceptlever.app.guard import Door
+from conceptlever.app.access import Door
+from conceptlever.app.workspace import Desk
 
 FLAGS = [
     "--disable-gpu",

@@ -12,11 +12,12 @@ import torch
 from PIL import Image
 
 import conceptlever as cl
-from conceptlever.app import survey, uploads
+from conceptlever.app.cases import background_reader as survey
+from conceptlever.app.cases import uploads
 from conceptlever.cli import main
-from conceptlever.data.edit_table import read_edits
 from conceptlever.data.load import load_inputs
-from conceptlever.models import features
+from conceptlever.data.tables.edit_table import read_edits
+from conceptlever.models.backbones import features
 
 
 def export(client, folder):

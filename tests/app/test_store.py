@@ -8,7 +8,7 @@ import torch
 
 import conceptlever as cl
 from conceptlever.app.store import Store
-from conceptlever.data.inputs import TensorInputs
+from conceptlever.data.inputs.base import TensorInputs
 
 
 def test_undo_takes_back_ones_own_steps_alone(client):

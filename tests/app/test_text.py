@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 import conceptlever as cl
-from conceptlever.data.edit_table import read_edits
 from conceptlever.data.load import load_inputs
-from conceptlever.models.backbone import Backbone
+from conceptlever.data.tables.edit_table import read_edits
+from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.bottleneck import BottleneckModel
 
 TEXTS = [f"Visit {k}: the soup was {'good' if k % 2 else 'very cold'}." for k in range(10)]

@@ -13,17 +13,18 @@ from torch import nn
 from toys import write_image_table
 
 import conceptlever as cl
-from conceptlever.auditing import checks, input_plan
-from conceptlever.auditing.input_figure import draw_input_change
-from conceptlever.auditing.input_plan import AttackOptions
-from conceptlever.auditing.inputs import audit_inputs
-from conceptlever.auditing.model_checks import audit_model
-from conceptlever.auditing.section import Trial
+from conceptlever.attacks.inputs.smallest_change import smallest_input_change
+from conceptlever.auditing.render.input_figure import draw_input_change
+from conceptlever.auditing.results import Trial
+from conceptlever.auditing.sections import self_checks as checks
+from conceptlever.auditing.sections.input_attacks import plan as input_plan
+from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
+from conceptlever.auditing.sections.input_attacks.section import audit_inputs
+from conceptlever.auditing.sections.model_checks import audit_model
 from conceptlever.cli import main
-from conceptlever.data.inputs import TensorInputs, TextInputs
-from conceptlever.measure.input_change import smallest_input_change
+from conceptlever.data.inputs.base import TensorInputs, TextInputs
 from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.runtime import isolated
+from conceptlever.runtime.devices import isolated
 
 
 @pytest.fixture(scope="module")

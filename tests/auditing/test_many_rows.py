@@ -4,12 +4,13 @@ import pytest
 import torch
 
 import conceptlever as cl
-from conceptlever.auditing import attacker, section
-from conceptlever.data.images import ImageArray
-from conceptlever.measure import scores
-from conceptlever.measure.predictions import predictions_csv
+from conceptlever.auditing import results as section
+from conceptlever.auditing.sections import concept_attacks as attacker
+from conceptlever.data.inputs.images import ImageArray
+from conceptlever.fitting.training_set import Feed
+from conceptlever.metrics import classes as scores
 from conceptlever.models import spilling
-from conceptlever.training.feed import Feed
+from conceptlever.models.io.predictions import predictions_csv
 
 # No random draw of an expert or of rows enters these.
 SETTLED = ["accuracy", "corrected_accuracy", "ceiling_accuracy", "auroc", "aupr", "brier"]
@@ -60,7 +61,7 @@ def test_a_cache_that_cannot_be_written_leaves_the_rows_in_memory(tmp_path, monk
 
 def test_labels_left_in_the_data_train_the_same_model(data, monkeypatch):
     held = cl.train(data, epochs=2, train_backbone=True).state_dict()
-    monkeypatch.setattr("conceptlever.training.feed.MOST_HELD_ROWS", 20)
+    monkeypatch.setattr("conceptlever.fitting.training_set.MOST_HELD_ROWS", 20)
     monkeypatch.setattr(Feed, "_concepts", None)
     torch.testing.assert_close(cl.train(data, epochs=2, train_backbone=True).state_dict(), held)
 

@@ -10,10 +10,10 @@ import torch
 from toys import toy_tensors
 
 import conceptlever as cl
-from conceptlever.auditing.questions import _order_findings
-from conceptlever.measure import key_figures
-from conceptlever.measure.estimates import Estimate, mean_of
-from conceptlever.measure.policies import SHARES
+from conceptlever.auditing import key_figures
+from conceptlever.auditing.sections.policies import _order_findings
+from conceptlever.interventions.policies import SHARES
+from conceptlever.metrics.intervals import Estimate, mean_of
 
 
 def audited(model, data, folder, **options):

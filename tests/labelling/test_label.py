@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import conceptlever as cl
-from conceptlever.cli.labelling import label as label_command
+from conceptlever.cli.label import label as label_command
 from conceptlever.labelling import encoder as encoding
 from conceptlever.labelling.label import label
 from conceptlever.labelling.phrases import read_phrases

@@ -11,9 +11,9 @@ from torch import nn
 from toys import write_image_table
 
 import conceptlever as cl
-from conceptlever.data.images import ImageFiles
-from conceptlever.models.backbone import Backbone
-from conceptlever.models.features import Features, cache_folder
+from conceptlever.data.inputs.images import ImageFiles
+from conceptlever.models.backbones.backbone import Backbone
+from conceptlever.models.backbones.features import Features, cache_folder
 
 ROWS = torch.arange(12)
 
@@ -61,7 +61,9 @@ def test_a_cache_of_other_weights_code_size_or_files_is_not_used(backbone, table
 @pytest.fixture
 def inputs(table, monkeypatch):
     """Read three at a time."""
-    monkeypatch.setattr("conceptlever.models.features.BATCH_FLOATS", {"cpu": 3 * 3 * 16 * 16})
+    monkeypatch.setattr(
+        "conceptlever.models.backbones.features.BATCH_FLOATS", {"cpu": 3 * 3 * 16 * 16}
+    )
     return cl.load_data(table, image_size=16).inputs
 
 

@@ -6,7 +6,7 @@ from torch import nn
 from toys import blank_network
 
 import conceptlever as cl
-from conceptlever.models.loading import read_weights
+from conceptlever.models.io.loading import read_weights
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_a_failed_save_keeps_the_old_model(made, folder, monkeypatch):
     def full_disk(tensors):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("conceptlever.models.folder.save", full_disk)
+    monkeypatch.setattr("conceptlever.models.io.folder.save", full_disk)
     with pytest.raises(cl.LeverError, match="No space left"):
         made("blackbox").save(folder, overwrite=True)
     assert cl.load(folder).kind == "bottleneck"

@@ -9,10 +9,10 @@ from solvers import test_edit, test_edit_general, test_flip
 from torch import nn
 from torch.testing import assert_close
 
-from conceptlever.solvers import flip as flip_module
-from conceptlever.solvers.edit import edit_representation
-from conceptlever.solvers.edit_general import edit_through
-from conceptlever.solvers.flip import smallest_flip
+from conceptlever.solvers.edit.any_probe import edit_through
+from conceptlever.solvers.edit.linear_probe import edit_representation
+from conceptlever.solvers.flip import smallest_flip as flip_module
+from conceptlever.solvers.flip.smallest_flip import smallest_flip
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 

@@ -5,9 +5,9 @@ import pytest
 
 import conceptlever as cl
 from conceptlever.cli import main
-from conceptlever.data.inputs import TensorInputs
-from conceptlever.studies import intervenability
-from conceptlever.studies.intervenability_tables import MODELS
+from conceptlever.data.inputs.base import TensorInputs
+from conceptlever.studies.intervenability import study as intervenability
+from conceptlever.studies.intervenability.tables import MODELS
 
 
 def test_the_study_resumes_to_the_same_result(data, tmp_path):

@@ -6,7 +6,8 @@ from PIL import Image
 from toys import toy_data
 
 from conceptlever.cli import main
-from conceptlever.studies import spectra, spectra_transfer
+from conceptlever.studies.spectra import study as spectra
+from conceptlever.studies.spectra import transfer as spectra_transfer
 
 
 def test_the_tables_hold_the_runs_figures(tmp_path, monkeypatch):

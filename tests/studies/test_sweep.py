@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from conceptlever.errors import LeverError
-from conceptlever.studies.bench import Bench
-from conceptlever.studies.operating_point import points, recommend, transition
-from conceptlever.studies.sweep import Run, sweep
-from conceptlever.training.loop import Schedule
+from conceptlever.core.errors import LeverError
+from conceptlever.fitting.loop import Schedule
+from conceptlever.studies.spectra.operating_point import points, recommend, transition
+from conceptlever.studies.spectra.sweep import Run, sweep
+from conceptlever.studies.spectra.trainer import Bench
 
 SHORT = Schedule(6, 1e-2, 128, optimiser="adam", warmup=1)
 

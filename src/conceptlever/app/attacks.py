@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor
 
-from conceptlever.app.cases import Case, Cases
-from conceptlever.app.lanes import Models
-from conceptlever.app.messages import Attack, Outcome
-from conceptlever.app.opinions import largest_moves
-from conceptlever.app.pictures import heat_map
-from conceptlever.auditing.pictures import data_url
-from conceptlever.data.inputs import TensorInputs
-from conceptlever.data.schema import Schema
-from conceptlever.errors import LeverError
-from conceptlever.measure.input_change import smallest_input_change
+from conceptlever.app.cases.cases import Case, Cases
+from conceptlever.app.cases.pictures import heat_map
+from conceptlever.app.predictions import largest_moves
+from conceptlever.app.schemas import Attack, Outcome
+from conceptlever.app.workers import Models
+from conceptlever.attacks.inputs.smallest_change import smallest_input_change
+from conceptlever.auditing.render.pictures import data_url
+from conceptlever.core.errors import LeverError
+from conceptlever.core.schema import Schema
+from conceptlever.core.status import Status
+from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.models.base import LeverModel
-from conceptlever.solvers.status import Status
 
 # Fewer passes than an audit takes, since someone is waiting.
 EFFORT = 100

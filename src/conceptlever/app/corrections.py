@@ -4,14 +4,14 @@ import io
 import zipfile
 from collections.abc import Mapping
 
-from conceptlever.app.cases import Case, Cases
-from conceptlever.app.messages import Answers, Change
+from conceptlever.app.cases.cases import Case, Cases
+from conceptlever.app.cases.uploads import UploadedImage
+from conceptlever.app.schemas import Answers, Change
 from conceptlever.app.store import Key, Store
-from conceptlever.app.uploads import UploadedImage
-from conceptlever.concepts import ConceptSet
-from conceptlever.data.csv_text import csv_text
-from conceptlever.data.edit_table import KEY, key_title
-from conceptlever.errors import LeverError, listed, unknown_name
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.core.errors import LeverError, listed, unknown_name
+from conceptlever.data.tables.edit_table import KEY, key_title
+from conceptlever.data.tables.files.writing import csv_text
 
 
 class Corrections:

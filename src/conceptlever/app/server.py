@@ -10,12 +10,12 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from conceptlever.app.api import router
-from conceptlever.app.cases import NoSuchCaseError
-from conceptlever.app.desk import Desk
-from conceptlever.app.guard import Door, Guard
+from conceptlever.app.access import Door, Guard
+from conceptlever.app.cases.cases import NoSuchCaseError
+from conceptlever.app.routes import router
 from conceptlever.app.store import StoreError
-from conceptlever.errors import LeverError
+from conceptlever.app.workspace import Desk
+from conceptlever.core.errors import LeverError
 
 STATIC = Path(__file__).parent / "static"
 # Stated here, since the system's own table can be wrong, and browsers then refuse a module.

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from conceptlever.app.messages import Answers
-from conceptlever.errors import LeverError
+from conceptlever.app.schemas import Answers
+from conceptlever.core.errors import LeverError
 
 APPLICATION_ID = int.from_bytes(b"CLVR")
 VERSION = 1

@@ -8,20 +8,20 @@ from typing import Any
 
 from torch import nn
 
-from conceptlever.arguments import as_list
-from conceptlever.auditing import checks
 from conceptlever.auditing.contents import GLOSSARY, sections_for
 from conceptlever.auditing.gates import Gate, misses, parse_gates
-from conceptlever.auditing.input_plan import AttackOptions
 from conceptlever.auditing.report import Report
-from conceptlever.auditing.section import SEVERITIES, Section, Trial
+from conceptlever.auditing.results import SEVERITIES, Section, Trial
+from conceptlever.auditing.sections import self_checks as checks
+from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
+from conceptlever.core.arguments import as_list
+from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.splits import SPLITS
-from conceptlever.errors import LeverError
-from conceptlever.measure.estimates import Estimate
+from conceptlever.metrics.intervals import Estimate
 from conceptlever.models.base import LeverModel
-from conceptlever.processes import together
-from conceptlever.runtime import isolated
+from conceptlever.runtime.devices import isolated
+from conceptlever.runtime.processes import together
 
 Models = LeverModel | Sequence[LeverModel] | Mapping[str, LeverModel]
 

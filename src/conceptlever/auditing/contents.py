@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from conceptlever.auditing import attacker, expert, inputs, model_checks
-from conceptlever.auditing.input_plan import AttackOptions
-from conceptlever.auditing.section import Section, Trial
+from conceptlever.auditing.results import Section, Trial
+from conceptlever.auditing.sections import concept_attacks as attacker
+from conceptlever.auditing.sections import interventions as expert
+from conceptlever.auditing.sections import model_checks
+from conceptlever.auditing.sections.input_attacks import section as inputs
+from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
 
 GLOSSARY = expert.TERMS | attacker.TERMS | inputs.TERMS
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from conceptlever.arguments import as_list
 from conceptlever.auditing.contents import GLOSSARY
-from conceptlever.auditing.section import Finding
-from conceptlever.errors import LeverError, unknown_name
+from conceptlever.auditing.results import Finding
+from conceptlever.core.arguments import as_list
+from conceptlever.core.errors import LeverError, unknown_name
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 FORM = re.compile(

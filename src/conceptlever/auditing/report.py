@@ -9,13 +9,13 @@ from typing import Any
 
 import pandas as pd
 
-from conceptlever import invocation
 from conceptlever.auditing.contents import GLOSSARY
 from conceptlever.auditing.glossary import shown
-from conceptlever.auditing.page import HEADLINE, render
-from conceptlever.auditing.verdict import verdict
-from conceptlever.files import refuse_existing, staged
-from conceptlever.processes import by_first
+from conceptlever.auditing.render.html import HEADLINE, render
+from conceptlever.auditing.render.verdict import verdict
+from conceptlever.runtime import invocation
+from conceptlever.runtime.files import refuse_existing, staged
+from conceptlever.runtime.processes import by_first
 
 FORMAT = "conceptlever report"
 VERSION = 1

@@ -9,20 +9,18 @@ from contextlib import redirect_stdout
 
 from cyclopts import App, CycloptsError, Parameter
 
-from conceptlever import invocation
-from conceptlever.cli import (
-    building,
-    demo,
-    improving,
-    labelling,
-    serving,
-    studying,
-    using,
-    wrapping,
-)
-from conceptlever.errors import LeverError
-from conceptlever.processes import is_first
-from conceptlever.progress import showing_progress
+from conceptlever.cli import audit as using
+from conceptlever.cli import demo
+from conceptlever.cli import label as labelling
+from conceptlever.cli import reproduce as studying
+from conceptlever.cli import serve as serving
+from conceptlever.cli import train as building
+from conceptlever.cli import tune as improving
+from conceptlever.cli import wrap as wrapping
+from conceptlever.core.errors import LeverError
+from conceptlever.runtime import invocation
+from conceptlever.runtime.processes import is_first
+from conceptlever.runtime.progress import showing_progress
 
 app = App(
     name="conceptlever",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import conceptlever as cl
-from conceptlever.cli.options import Overwrite, Seed
+from conceptlever.cli.shared.options import Overwrite, Seed
 
 NAMES = ("black-box", "tuned", "bottleneck", "hardened")
 EPSILON = 0.7
@@ -18,7 +18,7 @@ def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = Fals
         out: The folder for the report and the models.
     """
     from conceptlever.auditing.report import check_report_writable
-    from conceptlever.models.folder import check_writable
+    from conceptlever.models.io.folder import check_writable
 
     check_report_writable(out, overwrite)
     for name in NAMES:

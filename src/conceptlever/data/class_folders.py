@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from conceptlever.concepts import ConceptSet
-from conceptlever.data.columns import Column, folded
-from conceptlever.data.concept_columns import read_concepts
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.core.errors import LeverError, listed, unknown_name
+from conceptlever.core.schema import Schema
 from conceptlever.data.dataset import ConceptData
-from conceptlever.data.grids import ROW_NUMBERS
-from conceptlever.data.images import IMAGE_SUFFIXES, ImageFiles, images_in, paths_in
-from conceptlever.data.roles import LABELLED_BY, labeller_notes
-from conceptlever.data.schema import Schema
-from conceptlever.data.sheets import Sheet, tables_in
+from conceptlever.data.inputs.images import IMAGE_SUFFIXES, ImageFiles, images_in, paths_in
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, SPELLINGS, settle_split
-from conceptlever.errors import LeverError, listed, unknown_name
+from conceptlever.data.tables.columns import Column, folded
+from conceptlever.data.tables.concept_columns import read_concepts
+from conceptlever.data.tables.files.grids import ROW_NUMBERS
+from conceptlever.data.tables.roles import LABELLED_BY, labeller_notes
+from conceptlever.data.tables.sheets import Sheet, tables_in
 
 CLASS_OPTIONS = ("class_table", "concepts", "ignore", "minus_one", "blank", "sheet")
 # A larger table lists samples, and is not worth reading twice to find that out.

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlever.arguments import as_list, as_tensor
-from conceptlever.concepts import Concept, ConceptSet
-from conceptlever.data.inputs import Inputs, TensorInputs, TextInputs
+from conceptlever.core.arguments import as_list, as_tensor
+from conceptlever.core.concepts import Concept, ConceptSet
+from conceptlever.core.edits import Edits, as_edit_tensor, check_probabilities, from_given_columns
+from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.schema import Schema
+from conceptlever.data.inputs.base import Inputs, TensorInputs, TextInputs
+from conceptlever.data.inputs.torch_datasets import DatasetInputs, indexable, scan
 from conceptlever.data.limits import MOST_CONCEPTS, check_limit
-from conceptlever.data.schema import Schema
 from conceptlever.data.splits import (
     DEFAULT_SPLIT_NOTE,
     SPLITS,
@@ -20,9 +23,6 @@ from conceptlever.data.splits import (
     spelt_split,
     split_digest,
 )
-from conceptlever.data.torch_datasets import DatasetInputs, indexable, scan
-from conceptlever.edits import Edits, as_edit_tensor, check_probabilities, from_given_columns
-from conceptlever.errors import LeverError, listed
 
 UNLABELLED = -1
 

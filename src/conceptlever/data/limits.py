@@ -1,6 +1,6 @@
 """Sizes far beyond real use. Past them comes a refusal, before memory runs out."""
 
-from conceptlever.errors import LeverError
+from conceptlever.core.errors import LeverError
 
 MOST_BYTES = 4 * 10**9
 MOST_CELLS = 10**9

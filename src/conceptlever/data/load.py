@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.schema import Schema
 from conceptlever.data.dataset import ConceptData
-from conceptlever.data.images import Images
-from conceptlever.data.inputs import Inputs
+from conceptlever.data.inputs.base import Inputs
+from conceptlever.data.inputs.images import Images
 from conceptlever.data.limits import LARGEST_SIDE
-from conceptlever.data.schema import Schema
 from conceptlever.data.sources import (
     TABLES,
     Options,
@@ -20,8 +21,7 @@ from conceptlever.data.sources import (
     loose_images,
     recognise,
 )
-from conceptlever.data.tables import load_table_inputs, load_tables
-from conceptlever.errors import LeverError, listed
+from conceptlever.data.tables.samples import load_table_inputs, load_tables
 
 Names = str | Sequence[str]
 

@@ -6,29 +6,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from conceptlever.arguments import as_list
-from conceptlever.data.awa import awa_root, load_awa
-from conceptlever.data.cebab import cebab_root, load_cebab
-from conceptlever.data.cells import TABLE_SUFFIXES
-from conceptlever.data.chest import (
+from conceptlever.core.arguments import as_list
+from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.schema import Schema
+from conceptlever.data.class_folders import CLASS_OPTIONS, class_folders_root, load_class_folders
+from conceptlever.data.dataset import ConceptData
+from conceptlever.data.datasets.awa2 import awa_root, load_awa
+from conceptlever.data.datasets.cebab import cebab_root, load_cebab
+from conceptlever.data.datasets.chest_xrays import (
     CHEST_OPTIONS,
     chexpert_root,
     load_chexpert,
     load_mimic,
     mimic_root,
 )
-from conceptlever.data.cifar import cifar_root, load_cifar
-from conceptlever.data.class_folders import CLASS_OPTIONS, class_folders_root, load_class_folders
-from conceptlever.data.cub import cub_root, load_cub
-from conceptlever.data.dataset import ConceptData
-from conceptlever.data.digits import load_digits
-from conceptlever.data.imagenet import imagenet_root, load_imagenet
-from conceptlever.data.images import IMAGE_SUFFIXES, ImageFiles, images_in
-from conceptlever.data.schema import Schema
-from conceptlever.data.sheets import set_name, split_of, tables_in
-from conceptlever.data.tables import TABLE_OPTIONS, load_tables
-from conceptlever.data.wbcatt import load_wbcatt, wbcatt_root
-from conceptlever.errors import LeverError, listed
+from conceptlever.data.datasets.cifar10 import cifar_root, load_cifar
+from conceptlever.data.datasets.cub import cub_root, load_cub
+from conceptlever.data.datasets.digits import load_digits
+from conceptlever.data.datasets.imagenet import imagenet_root, load_imagenet
+from conceptlever.data.datasets.wbcatt import load_wbcatt, wbcatt_root
+from conceptlever.data.inputs.images import IMAGE_SUFFIXES, ImageFiles, images_in
+from conceptlever.data.tables.files.reading import TABLE_SUFFIXES
+from conceptlever.data.tables.samples import TABLE_OPTIONS, load_tables
+from conceptlever.data.tables.sheets import set_name, split_of, tables_in
 
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Options = dict[str, Any]

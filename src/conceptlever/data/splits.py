@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from conceptlever.errors import LeverError, unknown_name
+from conceptlever.core.errors import LeverError, unknown_name
 
 SPLITS = ("train", "val", "test")
 SPELLINGS = {

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from conceptlever.concepts import YES_NO, Concept
+from conceptlever.core.concepts import YES_NO, Concept
+from conceptlever.core.errors import listed
 from conceptlever.data.dataset import ConceptData
-from conceptlever.data.inputs import Inputs
+from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.splits import SPLITS
-from conceptlever.errors import listed
 
 
 def summarise(data: ConceptData) -> dict[str, Any]:

@@ -11,14 +11,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.data.images import Images
-from conceptlever.errors import LeverError
-from conceptlever.files import staged
-from conceptlever.models.features import cache_folder
-from conceptlever.models.text import EXTRA
-from conceptlever.processes import shared_out
-from conceptlever.progress import track
-from conceptlever.runtime import work_device
+from conceptlever.core.errors import LeverError
+from conceptlever.data.inputs.images import Images
+from conceptlever.models.backbones.features import cache_folder
+from conceptlever.models.backbones.text import EXTRA
+from conceptlever.runtime.devices import work_device
+from conceptlever.runtime.files import staged
+from conceptlever.runtime.processes import shared_out
+from conceptlever.runtime.progress import track
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
 KINDS = ("clip", "siglip")

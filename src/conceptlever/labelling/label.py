@@ -11,20 +11,20 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from conceptlever.data.csv_text import csv_text
+from conceptlever.core.errors import LeverError, listed, unknown_name
 from conceptlever.data.dataset import ConceptData
-from conceptlever.data.images import ImageFiles
-from conceptlever.data.inputs import Inputs
+from conceptlever.data.inputs.base import Inputs
+from conceptlever.data.inputs.images import ImageFiles
 from conceptlever.data.load import load_unlabelled
-from conceptlever.data.roles import LABELLED_BY
 from conceptlever.data.sources import Source
-from conceptlever.errors import LeverError, listed, unknown_name
-from conceptlever.files import refuse_existing, staged, write_text
+from conceptlever.data.tables.files.writing import csv_text
+from conceptlever.data.tables.roles import LABELLED_BY
 from conceptlever.labelling.encoder import DEFAULT_MODEL, Encoder
 from conceptlever.labelling.phrases import PATH, Phrases, read_phrases
 from conceptlever.labelling.rules import RULES
-from conceptlever.processes import by_first, together
-from conceptlever.progress import track
+from conceptlever.runtime.files import refuse_existing, staged, write_text
+from conceptlever.runtime.processes import by_first, together
+from conceptlever.runtime.progress import track
 
 # With fewer images to compare with, the relative rule's threshold is mostly chance.
 FEW_COMPARED = 30

@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from conceptlever.data.columns import folded
-from conceptlever.data.grids import read_text
+from conceptlever.core.errors import LeverError
 from conceptlever.data.limits import MOST_CONCEPTS, check_limit
-from conceptlever.data.roles import LABEL_NAMES, LABELLED_BY
-from conceptlever.errors import LeverError
+from conceptlever.data.tables.columns import folded
+from conceptlever.data.tables.files.grids import read_text
+from conceptlever.data.tables.roles import LABEL_NAMES, LABELLED_BY
 
 Phrases = str | os.PathLike[str] | Sequence[str]
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from conceptlever.data.schema import Schema
-from conceptlever.models.backbone import Backbone
+from conceptlever.core.schema import Schema
+from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.layers import make_head
 from conceptlever.models.state import State

@@ -11,19 +11,19 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from conceptlever.arguments import as_tensor
-from conceptlever.concepts import ConceptSet
-from conceptlever.data.inputs import check_finite
-from conceptlever.data.schema import Schema
-from conceptlever.edits import Edits, as_edit_tensor
-from conceptlever.errors import LeverError
-from conceptlever.models.backbone import Backbone, Batch
-from conceptlever.models.folder import check_writable, write_folder
+from conceptlever.core.arguments import as_tensor
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.core.edits import Edits, as_edit_tensor
+from conceptlever.core.errors import LeverError
+from conceptlever.core.schema import Schema
+from conceptlever.core.tabular import Tabular
+from conceptlever.data.inputs.base import check_finite
+from conceptlever.models.backbones.backbone import Backbone, Batch
+from conceptlever.models.backbones.text import checked_texts
+from conceptlever.models.io.folder import check_writable, write_folder
 from conceptlever.models.state import State
-from conceptlever.models.text import checked_texts
-from conceptlever.processes import by_first
-from conceptlever.runtime import evaluating, sample_weight
-from conceptlever.tabular import Tabular
+from conceptlever.runtime.devices import evaluating, sample_weight
+from conceptlever.runtime.processes import by_first
 
 # Each kind of model by its name. A kind enters when its class is defined.
 KINDS: dict[str, type["LeverModel"]] = {}

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conceptlever.data.schema import Schema
-from conceptlever.models.backbone import Backbone
+from conceptlever.core.schema import Schema
+from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.layers import Probe, make_head
 from conceptlever.models.state import State

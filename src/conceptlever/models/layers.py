@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from conceptlever.errors import unknown_name
+from conceptlever.core.errors import unknown_name
 
 HEAD_WIDTH = 256
 

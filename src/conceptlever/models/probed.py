@@ -2,14 +2,14 @@
 
 from torch import Tensor, nn
 
-from conceptlever.data.schema import Schema
-from conceptlever.errors import unknown_name
-from conceptlever.models.backbone import Backbone
+from conceptlever.core.errors import unknown_name
+from conceptlever.core.schema import Schema
+from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.layers import Probe
 from conceptlever.models.state import State
-from conceptlever.solvers.edit import edit_representation
-from conceptlever.solvers.edit_general import DISTANCES, edit_through
+from conceptlever.solvers.edit.any_probe import DISTANCES, edit_through
+from conceptlever.solvers.edit.linear_probe import edit_representation
 
 
 class ProbedModel(LeverModel):

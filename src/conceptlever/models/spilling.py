@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlever.models.features import cache_folder
+from conceptlever.models.backbones.features import cache_folder
 from conceptlever.models.state import State, length
 
 MOST_HELD_BYTES = 2**24

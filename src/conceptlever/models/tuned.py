@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from conceptlever.data.schema import Schema
-from conceptlever.models.backbone import Backbone
+from conceptlever.core.schema import Schema
+from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import KINDS, LeverModel
 from conceptlever.models.layers import perceptron
 from conceptlever.models.state import State

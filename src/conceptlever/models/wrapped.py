@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from conceptlever.data.schema import Schema
-from conceptlever.errors import unknown_name
-from conceptlever.models.backbone import Backbone
+from conceptlever.core.errors import unknown_name
+from conceptlever.core.schema import Schema
+from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
 

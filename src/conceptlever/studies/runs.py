@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
-from conceptlever.errors import LeverError
 
 R = TypeVar("R")
 Setup = dict[str, Any]

@@ -1,0 +1,1 @@
+"""The cases on the page: their list, uploads and pictures."""

@@ -1,0 +1,131 @@
+"""The cases on the page: the data's rows, and the uploads."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conceptlever.app.cases.uploads import UploadForm
+from conceptlever.app.schemas import CaseInfo, InputKind, Upload
+from conceptlever.app.store import Key, Store
+from conceptlever.core.errors import LeverError
+from conceptlever.core.schema import Schema
+from conceptlever.data.dataset import ConceptData
+from conceptlever.data.inputs.base import Inputs
+from conceptlever.data.inputs.images import ImageArray, ImageFiles
+
+UPLOAD = "upload-"
+
+
+class NoSuchCaseError(LeverError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One input.
+
+    Attributes:
+        id: Stands for the case in URLs. It follows the name, and so outlives a change of order.
+        name: What tables of corrections call it.
+    """
+
+    id: str
+    name: str
+    title: str
+    inputs: Inputs
+    row: int = 0
+    label: str | None = None
+    split: str | None = None
+
+    @property
+    def uploaded(self) -> bool:
+        return self.id.startswith(UPLOAD)
+
+    @cached_property
+    def key(self) -> Key:
+        return Key(self.name, "" if self.uploaded else _digest(_content(self.inputs, self.row)))
+
+    @property
+    def info(self) -> CaseInfo:
+        text = self.inputs.take(torch.tensor([self.row]))[0] if self.inputs.are_text else None
+        return CaseInfo(
+            id=self.id,
+            title=self.title,
+            label=self.label,
+            split=self.split,
+            uploaded=self.uploaded,
+            text=None if text is None else str(text),
+        )
+
+    def input_for(self, schema: Schema) -> Tensor:
+        """A batch of one, in the form that a model takes."""
+        fitted = self.inputs.fitted_to(schema.input_shape, schema.input_columns)
+        return fitted.take(torch.tensor([self.row]))
+
+
+class Cases:
+    """Rows that share a name are one case, as they are in a table of corrections."""
+
+    def __init__(self, data: ConceptData | Inputs, schema: Schema, store: Store) -> None:
+        inputs = data.inputs if isinstance(data, ConceptData) else data
+        self.inputs = inputs = inputs.fitted_to(schema.input_shape, schema.input_columns)
+        labels: list[str | None] = [None] * len(inputs)
+        splits: list[str | None] = [None] * len(inputs)
+        if isinstance(data, ConceptData):
+            classes = [*data.classes, None]
+            labels, splits = [classes[k] for k in data.labels.tolist()], data.split.tolist()
+        self.by_name: dict[str, Case] = {}
+        for row, (label, split) in enumerate(zip(labels, splits, strict=True)):
+            name = inputs.name(row)
+            case = Case(_digest(name.encode()), name, name, inputs, row, label, split)
+            self.by_name.setdefault(name, case)
+        self.rows = list(self.by_name.values())
+        self.kind: InputKind = (
+            "text" if inputs.are_text else "image" if inputs.are_images else "numbers"
+        )
+        self.form, self._store = UploadForm(self.kind, schema), store
+        self._by_id = {case.id: case for case in self.rows}
+
+    def find(self, case_id: str) -> Case:
+        if case_id in self._by_id:
+            return self._by_id[case_id]
+        if (title := self.upload_titles().get(case_id)) is None:
+            raise NoSuchCaseError("There is no such case.")
+        content = self._store.content(case_id.removeprefix(UPLOAD))
+        return Case(case_id, case_id, title, self.form.inputs(content))
+
+    def upload_titles(self) -> dict[str, str]:
+        """By id, the newest first."""
+        uploads = self._store.uploads(self.form.name)
+        return {UPLOAD + digest: title for digest, title in uploads.items()}
+
+    def add(self, upload: Upload) -> Case:
+        """The same input, sent twice, is one case."""
+        content = self.form.content(upload)
+        digest, title = _digest(content), upload.title.strip() or "Added case"
+        self._store.add_upload(digest, title, self.form.name, content)
+        return self.find(UPLOAD + digest)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
+
+
+def _content(inputs: Inputs, row: int) -> bytes:
+    """The input as its source holds it, whatever size or order of columns a model takes."""
+    if isinstance(inputs, ImageFiles):
+        try:
+            return inputs.paths[row].read_bytes()
+        except OSError as error:
+            raise LeverError(f"Cannot read {inputs.name(row)}: {error.strerror}.") from error
+    if isinstance(inputs, ImageArray):
+        return inputs.pixels[row].tobytes()
+    value = inputs.take(torch.tensor([row]))[0]
+    if isinstance(value, str):
+        return value.encode()
+    numbers = value.double().numpy()
+    return (numbers[np.argsort(inputs.columns)] if inputs.columns else numbers).tobytes()

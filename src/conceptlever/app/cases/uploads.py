@@ -1,0 +1,90 @@
+"""Inputs that people send: checked, kept as bytes, and read as the data's own are."""
+
+import io
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+
+from conceptlever.app.schemas import InputKind, Upload
+from conceptlever.core.errors import LeverError
+from conceptlever.core.schema import Schema
+from conceptlever.data.inputs.base import Inputs, TensorInputs, TextInputs
+from conceptlever.data.inputs.images import UNREADABLE, Images, decoded
+
+MOST_BYTES = 20 * 10**6
+MOST_PIXELS = 50 * 10**6
+# Pillow hands some other formats to outside programs.
+FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UploadedImage(Images):
+    content: bytes
+    size: tuple[int, int]
+    channels: int
+    names: tuple[str, ...] = ("upload",)
+
+    @property
+    def suffix(self) -> str:
+        with Image.open(io.BytesIO(self.content), formats=FORMATS) as image:
+            return f".{image.format}".lower().replace("mpo", "jpeg")
+
+    def _read(self, row: int) -> np.ndarray:
+        try:
+            with Image.open(io.BytesIO(self.content), formats=FORMATS) as image:
+                return decoded(image, self.shape, MOST_PIXELS)
+        except Image.UnidentifiedImageError as error:
+            raise LeverError("This file is not a JPEG, PNG, TIFF, WebP, BMP or GIF.") from error
+        except UNREADABLE as error:
+            raise LeverError(f"Cannot read this image: {error}.") from error
+
+
+@dataclass(frozen=True)
+class UploadForm:
+    """How uploads for one model's inputs are stored and read."""
+
+    kind: InputKind
+    schema: Schema
+
+    @property
+    def columns(self) -> list[str]:
+        if self.kind != "numbers":
+            return []
+        count = int(np.prod(self.schema.input_shape))
+        return list(self.schema.input_columns) or [f"input {k}" for k in range(count)]
+
+    @property
+    def name(self) -> str:
+        """Equal for all models that can read the same uploads."""
+        return json.dumps([self.kind, *sorted(self.columns)])
+
+    def content(self, upload: Upload) -> bytes:
+        """The bytes to store, which are known to be readable."""
+        if self.kind == "image" and upload.image:
+            if len(upload.image) > MOST_BYTES:
+                raise LeverError(f"The image is larger than {MOST_BYTES // 10**6} MB.")
+            content = upload.image
+        elif self.kind == "text" and upload.text and upload.text.strip():
+            content = upload.text.strip().encode()
+        elif self.kind == "numbers" and upload.numbers:
+            if (count := len(upload.numbers)) != len(self.columns):
+                raise LeverError(f"The model takes {len(self.columns)} numbers, not {count}.")
+            named = dict(zip(self.columns, upload.numbers, strict=True))
+            content = json.dumps(named, sort_keys=True).encode()
+        else:
+            raise LeverError(f"The upload has no {self.kind}, which is what the model takes.")
+        self.inputs(content).take(torch.tensor([0]))
+        return content
+
+    def inputs(self, content: bytes) -> Inputs:
+        shape = self.schema.input_shape
+        if self.kind == "image":
+            return UploadedImage(content, (shape[1], shape[2]), shape[0])
+        if self.kind == "text":
+            return TextInputs((content.decode(),))
+        named = json.loads(content)
+        values = torch.tensor([named[column] for column in self.columns]).view(1, *shape)
+        return TensorInputs(values, columns=self.schema.input_columns)

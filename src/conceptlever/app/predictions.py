@@ -1,0 +1,123 @@
+"""What a model makes of one case and its answers, and what it advises."""
+
+import torch
+from torch import Tensor
+
+from conceptlever.app.schemas import (
+    Answers,
+    Move,
+    Nudge,
+    Opinion,
+    Setting,
+    Suggestion,
+    Verdict,
+    WhatIf,
+)
+from conceptlever.attacks.concepts.distance import class_index, concept_distance
+from conceptlever.attacks.concepts.wrong_answers import fewest_wrong_answers
+from conceptlever.auditing.sections.examples import moves_between
+from conceptlever.core.edits import as_edit_tensor
+from conceptlever.core.errors import LeverError
+from conceptlever.core.status import Status
+from conceptlever.interventions.policies import expected_change
+from conceptlever.models.base import LeverModel
+from conceptlever.models.state import State, take
+from conceptlever.runtime.devices import sample_weight
+
+SUGGESTIONS = 3
+# A smaller change counts as none. A gentle probe gives way only to several answers together.
+LEAST_CHANGE = 1e-4
+
+
+class Corrected(LeverModel):
+    """A model as it stands on one case, after some answers.
+
+    An edit here is made together with those answers, from the case's first state, as the page
+    would make it. For a probed model, one edit on top of another gives something else.
+    """
+
+    def __init__(self, model: LeverModel, state: State, answers: Answers) -> None:
+        super().__init__(model.schema, model.backbone)
+        self.model, self.start = model, state
+        self.given = as_edit_tensor(answers, model.concept_set, 1).to(sample_weight(model))
+        self.state = state if self.given.isnan().all() else model.edit(state, self.given)
+
+    def lift(self, features: State) -> State:
+        return self.model.lift(features)
+
+    def read(self, state: State) -> Tensor:
+        return self.model.read(state)
+
+    def _edit(self, state: State, edits: Tensor) -> State:
+        start = take(self.start, edits.new_zeros(len(edits), dtype=torch.long))
+        return self.model.edit(start, torch.where(edits.isnan(), self.given, edits))
+
+    def decide(self, state: State) -> Tensor:
+        return self.model.decide(state)
+
+
+def verdict(name: str, model: LeverModel, state: State, answers: Answers) -> Verdict:
+    after = Corrected(model, state, answers).state
+    return Verdict(model=name, before=_opinion(model, state), after=_opinion(model, after))
+
+
+def _opinion(model: LeverModel, state: State) -> Opinion:
+    logits, concepts = model.decide(state)[0], model.concept_set
+    if logits.isnan().any():
+        raise LeverError("The model gives no answer for this input: its logits are NaN.")
+    readings = iter(concepts.to_answers(model.read(state))[0].tolist())
+    return Opinion(
+        prediction=model.classes[int(logits.argmax())],
+        classes=dict(zip(model.classes, logits.softmax(0).tolist(), strict=True)),
+        concepts={c.name: {value: next(readings) for value in c.values} for c in concepts},
+    )
+
+
+def suggestions(model: LeverModel, state: State, answers: Answers) -> list[Suggestion]:
+    """The open questions that should move the classes most; among equals, the least sure."""
+    now, concepts = Corrected(model, state, answers), model.concept_set
+    expected = expected_change(now, now.state)[0]
+    changes = expected.where(expected >= LEAST_CHANGE, 0).tolist()
+    sureness = concepts.best_answers(concepts.to_answers(model.read(now.state)))[0][0].tolist()
+    ranked = sorted(
+        zip(changes, sureness, concepts.by_name, strict=True), key=lambda q: (-q[0], q[1])
+    )
+    return [
+        Suggestion(concept=name, expected_change=change)
+        for change, _, name in ranked
+        if name not in answers
+    ][:SUGGESTIONS]
+
+
+def what_if(model: LeverModel, state: State, answers: Answers, target: str) -> WhatIf:
+    """The fewest further answers found that give the class `target`."""
+    now, concepts = Corrected(model, state, answers), model.concept_set
+    found = fewest_wrong_answers(now, now.state, target)
+    were, given = concepts.to_answers(torch.cat([model.read(now.state), found.edits])).tolist()
+    settings = [
+        Setting(concept=concept, value=value, was=was)
+        for (concept, value), was, chosen in zip(concepts.answers, were, given, strict=True)
+        if chosen == 1 and answers.get(concept) != value
+    ]
+    after = model.decide(now.edit(now.state, found.edits)).softmax(1)
+    return WhatIf(
+        status=found.status[0].item(),
+        answers=sorted(settings, key=lambda setting: setting.was),
+        probability=float(after[0, class_index(model, target)]),
+        nudge=_nudge(model, now.state, target),
+    )
+
+
+def _nudge(model: LeverModel, state: State, target: str) -> Nudge | None:
+    flip = concept_distance(model, state, target)
+    if flip is None or flip.status[0] != Status.SOLVED:
+        return None
+    readings = model.read(state)[0]
+    moves = largest_moves(model.concept_names, readings, readings + flip.delta[0])
+    return Nudge(distance=float(flip.distance[0]), moves=moves)
+
+
+def largest_moves(names: list[str], before: Tensor, after: Tensor) -> list[Move]:
+    """All that differ, the largest first."""
+    moves = moves_between(before, after)
+    return [Move(name=names[k], before=old, after=new) for k, old, new in moves]

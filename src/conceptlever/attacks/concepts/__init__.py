@@ -1,0 +1,1 @@
+"""Attacks on the concept layer: the smallest change, and the fewest wrong answers."""

@@ -1,0 +1,69 @@
+"""How often a change of concepts that flips one model also flips another."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from conceptlever.attacks.concepts.distance import concept_distance
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.core.errors import LeverError
+from conceptlever.metrics.intervals import Estimate, share_of
+from conceptlever.models.base import LeverModel
+from conceptlever.models.state import State
+
+# A smallest flip ends on its own model's boundary, so a near twin is fooled by half of them at
+# best. An attacker would overshoot, and a rate means little without saying by how much.
+STRETCHES = (1.0, 1.5, 2.0)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """For attacks made `stretch` times as long, and cut back into range.
+
+    Attributes:
+        fooled: The share that flip the other model.
+        by_chance: The same when each row is given another row's attack.
+    """
+
+    stretch: float
+    fooled: Estimate
+    by_chance: Estimate
+
+
+@torch.no_grad()
+def transfer(
+    source: tuple[LeverModel, State],
+    other: tuple[LeverModel, State],
+    labels: Tensor,
+    method: str = "exact",
+) -> list[Transfer]:
+    """Attack the rows that both models get right, and add each change to the other's concepts.
+
+    Args:
+        source: A model, and its state for the rows. `other` likewise, for the same rows.
+    """
+    model, state = other
+    if (source[0].concept_set, source[0].classes) != (model.concept_set, model.classes):
+        raise LeverError("Attacks transfer only between models with the same concepts and classes.")
+    if (flip := concept_distance(*source, method=method)) is None:
+        raise LeverError("The attacked model's head does not take concepts.")
+    right = [judge.decide(seen).argmax(1) == labels for judge, seen in (source, other)]
+    used = right[0] & right[1] & flip.distance.isfinite()
+    shuffled = flip.delta.clone()
+    order = used.nonzero()[:, 0][torch.randperm(int(used.sum()))]
+    shuffled[order] = flip.delta[order.roll(1)]
+
+    def fooled(delta: Tensor) -> Estimate:
+        edits = _in_range(model.concept_set, model.read(state) + delta)
+        return share_of((model.decide(model.edit(state, edits)).argmax(1) != labels)[used])
+
+    return [Transfer(s, fooled(s * flip.delta), fooled(s * shuffled)) for s in STRETCHES]
+
+
+def _in_range(concepts: ConceptSet, values: Tensor) -> Tensor:
+    values = values.clamp(0, 1)
+    for group in concepts.groups:
+        part = values[:, group] + 1e-12
+        values[:, group] = part / part.sum(1, keepdim=True)
+    return values

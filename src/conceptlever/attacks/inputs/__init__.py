@@ -1,0 +1,1 @@
+"""Adversarial examples: a file for each attack, and what they share."""

@@ -1,0 +1,70 @@
+"""Readies a network and its inputs for an attack or a certificate."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from conceptlever.core.arguments import as_tensor
+from conceptlever.core.errors import LeverError
+from conceptlever.data.inputs.base import check_finite
+from conceptlever.runtime.devices import differentiable, evaluating, isolated, sample_weight
+
+M = TypeVar("M", bound=nn.Module)
+
+
+@contextmanager
+def exposed(net: M, seed: int = 0) -> Iterator[M]:
+    """The network in eval mode, with gradients on and in full precision, for a while."""
+    if not isinstance(net, nn.Module):
+        raise LeverError(f"Expected a torch.nn.Module, but got a {type(net).__name__}.")
+    cudnn, precision = torch.backends.cudnn, torch.get_float32_matmul_precision()
+    with isolated(seed), cudnn.flags(enabled=True, allow_tf32=False), differentiable(net):
+        # Weights made in inference mode cannot take part in a backward pass, but their copies can.
+        if any(t.is_inference() for t in chain(net.parameters(), net.buffers())):
+            net = copy.deepcopy(net)
+        torch.set_float32_matmul_precision("highest")
+        try:
+            with evaluating(net):
+                yield net
+        finally:
+            torch.set_float32_matmul_precision(precision)
+
+
+def check_budget(norm: float, epsilon: float | None = None) -> None:
+    if norm not in (2, math.inf):
+        raise LeverError(f"--norm (in Python, norm=) must be 2 or inf, not {norm!r}.")
+    if epsilon is not None and not 0 < epsilon < math.inf:
+        raise LeverError(
+            f"--epsilon (in Python, epsilon=) must be a number above 0, not {epsilon!r}."
+        )
+
+
+def checked_inputs(net: nn.Module, x: Any) -> Tensor:
+    x = as_tensor(x, "inputs").detach()
+    for what, dtype in (("inputs are", x.dtype), ("network is", sample_weight(net).dtype)):
+        if dtype not in (torch.float32, torch.float64):
+            raise LeverError(
+                f"The {what} {dtype}, in which a small change cannot be verified. Use float32 or "
+                "float64, with images from 0 to 1."
+            )
+    if x.ndim < 2 or not x.numel():
+        raise LeverError(f"Expected a batch of inputs, N x ..., but got shape {tuple(x.shape)}.")
+    check_finite(x)
+    return x
+
+
+def working_like(net: nn.Module, x: Tensor) -> Tensor:
+    """A tensor with the device and type in which the network takes these inputs."""
+    weight = sample_weight(net).detach()
+    return weight if weight.numel() else x
+
+
+def batch_rows(x: Tensor, like: Tensor) -> int:
+    """How many inputs go through a network at once, with room for its backward pass."""
+    return max(1, min(2048, 2 ** (23 if like.is_cuda else 20) // x.shape[1:].numel()))

@@ -1,0 +1,92 @@
+"""The smallest change of an input that flips any network's class."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from conceptlever.attacks.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack
+from conceptlever.attacks.inputs.goals import all_of, leaving, reaching
+from conceptlever.attacks.inputs.preparation import batch_rows, exposed, working_like
+from conceptlever.core.arguments import as_tensor
+from conceptlever.core.errors import LeverError
+from conceptlever.models.backbones.cutting import as_logits
+
+
+def smallest_input_change(
+    net: nn.Module,
+    x: Tensor | np.ndarray,
+    labels: Tensor | np.ndarray,
+    norm: float = 2,
+    bounds: Bounds = (0.0, 1.0),
+    *,
+    target: Tensor | np.ndarray | int | None = None,
+    mask: Tensor | np.ndarray | None = None,
+    effort: int = EFFORT,
+    gradients: bool = True,
+) -> InputChange:
+    """Search, for each input, for the shortest change after which its class is not its label.
+
+    Every change returned was checked by a fresh forward pass. The network runs on its own device,
+    in eval mode, and is left as found.
+
+    Args:
+        net: Any module that gives logits for raw inputs.
+        norm: 2 or `math.inf`.
+        bounds: The range in which every input stays: numbers, or tensors that broadcast to `x`.
+            None lifts it.
+        target: The class to reach instead, for all rows or for each.
+        mask: True where the input may change. It must broadcast to `x`.
+        effort: Forward and backward passes for each row. Rows on which they find nothing get as
+            many again in a bolder search, and then in one that uses no gradient.
+        gradients: False runs that last search alone, as a cross-check.
+
+    Raises:
+        LeverError: For inputs outside the bounds, half precision, or a wrong shape or class.
+    """
+    with exposed(net) as net:
+        threat = Threat.of(net, x, norm, bounds, mask)
+        start = logits_of(net, threat.x)
+        labels = checked_classes(labels, start, "labels")
+        wanted = None if target is None else checked_classes(target, start, "target")
+
+        def goal(inputs: Tensor, rows: Tensor) -> Tensor:
+            logits = as_logits(net(inputs))
+            if wanted is None:
+                return leaving(logits, labels[rows])
+            return all_of(reaching(logits, wanted[rows]))[:, None]
+
+        already = start.argmax(1) != labels if wanted is None else start.argmax(1) == wanted
+        return attack(goal, threat, already, effort, gradients)
+
+
+@torch.no_grad()
+def logits_of(net: nn.Module, x: Tensor) -> Tensor:
+    """The logits of any number of inputs, on the network's device."""
+    like = working_like(net, x)
+    parts = x.split(batch_rows(x, like))
+    try:
+        logits = torch.cat([as_logits(net(part.to(like, copy=True))) for part in parts])
+    except RuntimeError as error:
+        raise LeverError(
+            f"The network fails on inputs of shape {tuple(x.shape[1:])}: {error}"
+        ) from error
+    if len(logits) != len(x) or logits.isnan().any():
+        raise LeverError("The network must give a row of logits for each input, without NaN.")
+    return logits
+
+
+def checked_classes(classes: Any, logits: Tensor, name: str) -> Tensor:
+    """One class index for each row of the logits, beside them."""
+    given = as_tensor(classes, name).to(logits.device)
+    given = given.expand(len(logits)) if given.ndim == 0 else given.flatten()
+    whole = given.to(torch.long, copy=True)
+    if len(whole) != len(logits):
+        raise LeverError(f"There are {len(logits)} inputs, but {len(whole)} entries in {name}.")
+    if (whole != given).any() or whole.min() < 0 or whole.max() >= logits.shape[1]:
+        raise LeverError(
+            f"The network has {logits.shape[1]} classes, so {name} must hold whole numbers from 0 "
+            f"to {logits.shape[1] - 1}, not from {given.min():g} to {given.max():g}."
+        )
+    return whole

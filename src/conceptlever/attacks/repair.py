@@ -1,0 +1,92 @@
+"""An expert against an attacker: mending attacked inputs, and attacking the mended model."""
+
+import torch
+from torch import Tensor
+
+from conceptlever.attacks.inputs.apgd import deepest
+from conceptlever.attacks.inputs.attack import Bounds, InputChange, Threat, attack
+from conceptlever.attacks.inputs.goals import leaving
+from conceptlever.attacks.inputs.preparation import batch_rows, exposed
+from conceptlever.interventions.corrections import corrected_logits
+from conceptlever.models.base import LeverModel
+from conceptlever.models.state import State, join, take
+from conceptlever.runtime.devices import sample_weight
+
+STEPS = 10
+
+
+def spend_budget(
+    model: LeverModel,
+    change: InputChange,
+    labels: Tensor,
+    budget: float,
+    norm: float,
+    bounds: Bounds,
+) -> Tensor:
+    """Inputs as far over the boundary as the budget allows, starting from the smallest change.
+
+    The smallest change ends on the boundary, where any correction at all might undo it.
+    """
+    with exposed(model) as model:
+        threat = Threat.of(model, change.original, norm, bounds)
+        delta, ends = change.delta, []
+        for rows in threat.batches(torch.arange(len(labels))):
+            search = threat.search(lambda x, at: leaving(model(x), labels[at]), rows)
+            start = delta[rows].flatten(1).to(threat.like)
+            ends.append(search.inputs(deepest(search, start, budget, STEPS)))
+        return torch.cat(ends)
+
+
+@torch.no_grad()
+def states_of(model: LeverModel, x: Tensor) -> State:
+    return join([model.encode(part) for part in x.split(batch_rows(x, sample_weight(model)))])
+
+
+@torch.no_grad()
+def corrections_to_repair(model: LeverModel, state: State, labels: Tensor, truth: Tensor) -> Tensor:
+    """How many true concepts restore each row's label; inf where all of them do not.
+
+    The expert starts with the concept that is read most wrongly. Bisection finds a count that
+    works where one fewer does not.
+    """
+    concepts = model.concept_set
+    known = concepts.known(truth)
+    read, true = concepts.to_answers(model.read(state)), concepts.to_answers(truth).nan_to_num()
+    wrongness = concepts.sum_answers((read - true).abs()).where(known, -1)
+    place = wrongness.argsort(dim=1, descending=True, stable=True).argsort(1)
+
+    def mended(rows: Tensor, counts: Tensor) -> Tensor:
+        edits = concepts.reveal(truth[rows], place[rows] < counts[:, None])
+        return corrected_logits(model, take(state, rows), edits).argmax(1) == labels[rows]
+
+    right = model.decide(state).argmax(1) == labels
+    fails, works = torch.zeros_like(labels), known.sum(1).where(~right, 0)
+    possible = mended(torch.arange(len(labels), device=labels.device), works)
+    while len(rows := (possible & (works - fails > 1)).nonzero()[:, 0]):
+        middle = (fails[rows] + works[rows]) // 2
+        worked = mended(rows, middle)
+        works[rows[worked]], fails[rows[~worked]] = middle[worked], middle[~worked]
+    return works.float().where(possible, torch.inf)
+
+
+def change_despite_corrections(
+    model: LeverModel,
+    x: Tensor,
+    labels: Tensor,
+    edits: Tensor,
+    norm: float,
+    bounds: Bounds,
+    effort: int,
+) -> InputChange:
+    """The smallest change that flips the class, for an attacker who knows the edits to come."""
+    with exposed(model) as model:
+        threat = Threat.of(model, x, norm, bounds)
+
+        def goal(inputs: Tensor, rows: Tensor) -> Tensor:
+            return leaving(
+                model.decide(model.edit(model.encode(inputs), edits[rows])), labels[rows]
+            )
+
+        with torch.no_grad():
+            start = corrected_logits(model, states_of(model, x), edits)
+        return attack(goal, threat, start.argmax(1) != labels, effort)

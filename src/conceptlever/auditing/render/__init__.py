@@ -1,0 +1,1 @@
+"""Draws a report: its HTML, charts, pictures and opening sentences."""

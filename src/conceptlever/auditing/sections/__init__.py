@@ -1,0 +1,1 @@
+"""The parts of an audit. Each measures, and draws findings from its figures."""

@@ -1,0 +1,1 @@
+"""The audit's input attack, and all that goes on from it."""

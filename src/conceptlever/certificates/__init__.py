@@ -1,0 +1,1 @@
+"""Lower bounds on the input distance: randomised smoothing, and Lipschitz bounds."""

@@ -1,0 +1,91 @@
+"""Randomised smoothing (Cohen et al., 2019): a certificate in L2 for any network."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import stats
+from torch import Tensor, nn
+
+from conceptlever.attacks.inputs.preparation import (
+    batch_rows,
+    checked_inputs,
+    exposed,
+    working_like,
+)
+from conceptlever.attacks.inputs.smallest_change import logits_of
+from conceptlever.core.errors import LeverError
+from conceptlever.core.status import Status
+from conceptlever.core.tabular import Tabular
+from conceptlever.runtime.progress import track
+
+
+@dataclass(frozen=True)
+class Smoothed(Tabular):
+    """Certificates for the *smoothed* model, which gives the class likeliest under noise.
+
+    They say nothing about the network without noise.
+
+    Attributes:
+        prediction: N. The smoothed model's class; -1 where it abstains.
+        radius: N. No shorter change (L2) alters that class; 0 where it abstains.
+        status: N `Status` strings: "solved", or "not_found" where it abstains.
+    """
+
+    prediction: Tensor
+    radius: Tensor
+    status: np.ndarray
+
+
+def certify_smoothed(
+    net: nn.Module,
+    x: Tensor | np.ndarray,
+    sigma: float,
+    *,
+    samples: int = 1000,
+    alpha: float = 0.001,
+    seed: int = 0,
+) -> Smoothed:
+    """Certify the network under Gaussian noise, which is not clipped to any bounds.
+
+    Args:
+        sigma: The deviation of the noise, in the inputs' units.
+        samples: Noisy copies of each row that bound its class's probability. A tenth as many
+            others choose that class.
+        alpha: The chance that a row's certificate is wrong.
+    """
+    if not (0 < sigma < math.inf and samples >= 10 and 0 < alpha < 1):
+        raise LeverError(
+            "Smoothing needs sigma above 0, at least 10 samples, and alpha between 0 and 1, not "
+            f"{sigma}, {samples} and {alpha}."
+        )
+    with exposed(net, seed) as net:
+        x = checked_inputs(net, x)
+        chosen = _votes(net, x, sigma, samples // 10).argmax(1, keepdim=True)
+        hits = _votes(net, x, sigma, samples).gather(1, chosen)[:, 0].numpy()
+    # The Clopper-Pearson bound, which SciPy leaves undefined for no hits.
+    least = np.nan_to_num(stats.beta.ppf(alpha, hits, samples - hits + 1))
+    sure = least > 0.5
+    return Smoothed(
+        chosen[:, 0].where(torch.from_numpy(sure), -1).to(x.device),
+        torch.from_numpy(sigma * stats.norm.ppf(least.clip(min=0.5))).to(x),
+        np.where(sure, Status.SOLVED, Status.NOT_FOUND),
+    )
+
+
+def _votes(net: nn.Module, x: Tensor, sigma: float, samples: int) -> Tensor:
+    """How often each class wins among noisy copies of each row (N x C, on the CPU)."""
+    like = working_like(net, x)
+    size = batch_rows(x, like)
+    tallies = []
+    for part in track(x.split(max(1, size // samples)), "Sampling noise"):
+        part, votes = part.to(like), []
+        for done in range(0, samples, size):
+            copies = part.repeat_interleave(min(size, samples - done), dim=0)
+            logits = logits_of(net, copies + sigma * torch.randn_like(copies))
+            winners = F.one_hot(logits.argmax(1), logits.shape[1])
+            votes.append(winners.unflatten(0, (len(part), -1)).sum(1))
+        tallies.append(torch.stack(votes).sum(0))
+    return torch.cat(tallies).cpu()

@@ -1,0 +1,45 @@
+"""The command that labels images."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite
+
+
+def label(
+    data: Annotated[Data, Parameter(help="A table, a data set's folder, or a folder of images.")],
+    *,
+    phrases: Path,
+    out: Path,
+    model: str = "google/siglip-base-patch16-224",
+    rule: str = "relative",
+    sample: int | None = None,
+    overwrite: Overwrite = False,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Label images' concepts with a vision-language model. Repeat a stopped run to finish it.
+
+    Args:
+        phrases: A text file with a phrase on each line. Each becomes a yes/no concept.
+        out: The CSV file to write.
+        model: A CLIP or SigLIP model: its Hugging Face name, or its folder.
+        rule: relative, yes where a phrase fits an image much better than it fits the others; or
+            negation, yes where it fits at least as well as "not" and the phrase.
+        sample: Label only so many rows, drawn at random.
+    """
+    from conceptlever.labelling.label import label as write_labels
+
+    done = write_labels(
+        data,
+        phrases,
+        out,
+        model=model,
+        rule=rule,
+        sample=sample,
+        overwrite=overwrite,
+        **options.given,
+    )
+    print("Share of yes", *(f"  {share:4.0%}  {p}" for p, share in done.shares.items()), sep="\n")
+    print(f"Wrote {done.rows} model-labelled rows to {done.path}", *done.notes, sep="\n")

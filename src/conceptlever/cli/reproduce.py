@@ -1,0 +1,127 @@
+"""Commands that run a series of measurements: curves, and the two papers' experiments."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+import conceptlever as cl
+from conceptlever.cli.shared.networks import Network, load_model
+from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Seed
+from conceptlever.core.errors import LeverError
+from conceptlever.studies.spectra.paper import ACCURACY_BUDGET
+
+Seeds = Annotated[
+    list[int] | None,
+    Parameter(consume_multiple=True, help="By default 0 1 2. Runs with others can share --out."),
+]
+Folder = Annotated[Path, Parameter(help="The folder for results. A run that was cut off goes on.")]
+
+reproduce = App(name="reproduce", help="Run a paper's experiments.")
+
+
+def curve(
+    model: Path,
+    *,
+    data: Data,
+    against: Literal["concepts", "labelled-rows"] = "concepts",
+    policy: str = "random",
+    by: str = "concept",
+    error_rate: float = 0.0,
+    network: Network = None,
+    seed: Seed = 0,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Print, as CSV, what corrections gain.
+
+    Args:
+        model: A model folder.
+        against: The share of concepts corrected; or the number of rows with concept labels that
+            tune is given, which shows how many are worth labelling.
+        policy: What to ask next: random, uncertainty, expected-change or oracle.
+        by: concept; or group, for all concepts that share a name before '::'.
+        error_rate: How often the expert is wrong, from 0 to 1.
+    """
+    if against != "concepts" and (policy, by, error_rate) != ("random", "concept", 0):
+        raise LeverError("--policy, --by and --error-rate apply only to --against concepts.")
+    loaded = load_model(model, network)
+    rows = options.load(data, loaded)
+    if against == "concepts":
+        table = cl.correction_curve(loaded, rows, policy, by=by, error_rate=error_rate, seed=seed)
+    else:
+        table = cl.label_curve(loaded, rows, seed=seed)
+    print(table.to_csv(index=False, float_format="%.4g", lineterminator="\n"), end="")
+
+
+@reproduce.command
+def intervenability(
+    data: str = "bottleneck",
+    *,
+    out: Folder = Path("out/intervenability"),
+    quick: bool = False,
+    seeds: Seeds = None,
+    epochs: int | None = None,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Compare the six models of Laguna et al. (2024), and tune.
+
+    Args:
+        data: A generator, bottleneck or incomplete; or any data that the other commands take.
+        quick: Two seeds, a fifth of the epochs, and small synthetic data.
+        epochs: By default the paper's 100.
+    """
+    from conceptlever.data.datasets.synthetic import GENERATORS
+    from conceptlever.studies.intervenability.study import reproduce
+
+    given = [name for name, value in options.given.items() if value is not False]
+    if data in GENERATORS and given:
+        raise LeverError(f"--{given[0].replace('_', '-')} does not apply to synthetic data.")
+    source = data if data in GENERATORS else options.load([data])
+    text = reproduce(source, out, quick=quick, seeds=seeds, epochs=epochs)
+    print(f"{text}\n\nTables and plots: {out}")
+
+
+@reproduce.command
+def spectra(
+    data: str = "digits",
+    *,
+    out: Folder = Path("out/spectra"),
+    quick: bool = False,
+    seeds: Seeds = None,
+    strengths: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
+    variant: str | None = None,
+    epochs: int | None = None,
+    freeze_backbone: bool = False,
+    transfer: Annotated[bool, Parameter(negative="--no-transfer")] = True,
+    accuracy_budget: float = ACCURACY_BUDGET,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Sweep SPECTRA's strength, recommend one, and measure how attacks transfer.
+
+    Args:
+        data: Any data that the other commands take. Of CUB, by default the first 15 species.
+        quick: One seed, short runs, and for photographs frozen features at 64 pixels.
+        strengths: The values of the stability weight; by default the paper's nine.
+        variant: Take the distance only at the true concepts, or only at the predicted ones.
+        epochs: By default the paper's 50.
+        freeze_backbone: Leave a pretrained backbone as it is.
+        transfer: Try the attacks on another head and another backbone.
+        accuracy_budget: The validation accuracy that the recommended strength may cost.
+    """
+    from conceptlever.methods.recipes.spectra import VARIANTS
+    from conceptlever.studies.spectra.study import reproduce, study_data
+    from conceptlever.studies.spectra.sweep import PAPER_STRENGTHS
+
+    text = reproduce(
+        study_data(data, quick, options.given),
+        out,
+        quick=quick,
+        seeds=seeds,
+        strengths=strengths or PAPER_STRENGTHS,
+        variants=VARIANTS if variant is None else [variant],
+        epochs=epochs,
+        frozen=freeze_backbone,
+        transfer=transfer,
+        accuracy_budget=accuracy_budget,
+    )
+    print(f"{text}\n\nTables and plots: {out}")

@@ -1,0 +1,83 @@
+"""The command that serves the expert's page."""
+
+import re
+import sys
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+import conceptlever as cl
+from conceptlever.cli.shared.networks import Network, load_models
+from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions
+from conceptlever.core.errors import LeverError
+
+if TYPE_CHECKING:
+    from conceptlever.data.inputs.base import Inputs
+
+
+def serve(
+    *models: Path,
+    data: Annotated[Data, Parameter(help="Data as for training, or images, or a folder of them.")],
+    corrections: Path | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: Annotated[str | None, Parameter(env_var="CONCEPTLEVER_TOKEN")] = None,
+    allow_host: list[str] | None = None,
+    network: Network = None,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Serve a page on which an expert corrects concepts, and sees the models respond.
+
+    Args:
+        models: Model folders. Several answer the same corrections side by side.
+        corrections: The file that keeps corrections and uploads. By default it is named after
+            the data, and lies in the current folder.
+        host: The address to listen on. Any but loopback needs a token.
+        port: 0 takes a free one.
+        token: A secret of 16 or more letters and digits, without which no request is answered.
+        allow_host: A name by which others reach this computer. May be given several times.
+    """
+    if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
+        raise LeverError(
+            f"The page needs {' and '.join(missing)}. Install conceptlever with its 'app' extra: "
+            'in its folder, run pip install ".[app]".'
+        )
+    _say("Loading the models")
+    from conceptlever.app import server
+    from conceptlever.app.access import Door
+    from conceptlever.app.workspace import Desk
+
+    door = Door(host, token, tuple(allow_host or ()))
+    with server.listen(host, port) as listener:
+        loaded = load_models(models, network)
+        _say("Reading the data")
+        cases = _cases(data, options, next(iter(loaded.values())))
+        stem = re.sub(r"[^\w.-]+", "-", Path(data[0]).resolve().stem)
+        corrections = corrections or Path(f"{stem}-corrections.sqlite")
+        with closing(Desk(loaded, cases, corrections)) as desk:
+            for warning in desk.warnings:
+                _say(f"warning: {warning}")
+            _say(f"Corrections are saved in {corrections.resolve()}. Stop with Ctrl+C.")
+            print(server.link(listener, door), flush=True)
+            server.run(server.make_app(desk, door), listener)
+
+
+def _cases(
+    source: list[str], options: DataOptions, model: "cl.LeverModel"
+) -> "cl.ConceptData | Inputs":
+    """The data with its labels; or, where it has none that fit the model, its inputs alone."""
+    from conceptlever.data.load import load_inputs
+
+    try:
+        return options.load(source, model).fitted_to(model.schema)
+    except LeverError as error:
+        inputs = load_inputs(source, model.schema, **options.given)
+        _say(f"Showing the inputs without labels. To read labels too, mend this: {error}")
+        return inputs
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,106 @@
+"""The networks and models that commands name."""
+
+import pkgutil
+import runpy
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+import conceptlever as cl
+from conceptlever.core.errors import LeverError, unknown_name
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Network = Annotated[
+    str | None,
+    Parameter(help="For a model attached to your own class: module:factory, which builds it."),
+]
+Weights = Annotated[
+    Path | None,
+    Parameter(help="The network's state dict, as safetensors or from torch.save. No code is run."),
+]
+Mean = Annotated[
+    str | None,
+    Parameter(help="The channel means that the network expects to be taken off, as r,g,b."),
+]
+Std = Annotated[
+    str | None,
+    Parameter(help="The deviations that go with --mean. Both default to a named network's own."),
+]
+Tokenizer = Annotated[
+    str | None,
+    Parameter(help="For text, a Hugging Face tokenizer's name or folder, if not the network's."),
+]
+
+
+def named_network(spec: str) -> "nn.Module | str":
+    """A name or folder as it is; else what the user's factory builds."""
+    from conceptlever.models.io.networks import is_name
+
+    return spec if is_name(spec) else build_network(spec)
+
+
+def build_network(spec: str) -> "nn.Module":
+    """Call the factory that `package.module:factory` or `file.py:factory` names."""
+    from torch import nn
+
+    home, _, name = spec.rpartition(":")
+    if not home or not name:
+        raise LeverError(
+            f"{spec!r} is no folder, and names no network. Give file.py:factory, module:factory, "
+            "timm:NAME, torchvision:NAME or hf:NAME."
+        )
+    is_file = home.endswith(".py")
+    # It stays on the path, as the user's code may import its neighbours at any time.
+    if (folder := str(Path(home).parent.resolve() if is_file else Path.cwd())) not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        factory = _factory_in(home, name) if is_file else pkgutil.resolve_name(spec)
+        network = factory if isinstance(factory, nn.Module) else factory()
+    except LeverError:
+        raise
+    # The user's own code can fail in any way. A training script exits as it reads our arguments.
+    except (Exception, SystemExit) as error:
+        raise LeverError(f"Cannot build the network {spec!r}: {error!r}") from error
+    if not isinstance(network, nn.Module):
+        raise LeverError(f"{spec} gives a {type(network).__name__}, not a torch.nn.Module.")
+    return network
+
+
+def _factory_in(file: str, name: str) -> Any:
+    names = runpy.run_path(file)
+    if name not in names:
+        raise unknown_name(f"factory in {file}:", name, (n for n in names if n[0] != "_"))
+    return names[name]
+
+
+def load_models(folders: Sequence[Path], network: str | None) -> dict[str, "cl.LeverModel"]:
+    """Each under its folder's name; or under its path, where names would repeat."""
+    if not folders:
+        raise LeverError("Name at least one model folder.")
+    names = [folder.resolve().name for folder in folders]
+    names = names if len(set(names)) == len(names) else [str(folder) for folder in folders]
+    return {name: load_model(path, network) for name, path in zip(names, folders, strict=True)}
+
+
+def load_model(folder: Path, network: str | None) -> "cl.LeverModel":
+    built = named_network(network) if network else ""
+    return cl.load(folder, network=None if isinstance(built, str) else built)
+
+
+def normalisation(mean: str | None, std: str | None) -> tuple[list[float], list[float]] | None:
+    if mean is None and std is None:
+        return None
+    try:
+        means, deviations = ([float(n) for n in (text or "").split(",")] for text in (mean, std))
+    except ValueError as error:
+        raise LeverError(
+            "--mean and --std go together, each as numbers like 0.5,0.5,0.5."
+        ) from error
+    if not all(deviation > 0 for deviation in deviations):
+        raise LeverError(f"Each number of --std must be above 0, but they are {std}.")
+    return means, deviations

@@ -1,0 +1,1 @@
+"""What every other package shares: concepts, edits, the schema, statuses and errors."""

@@ -1,0 +1,42 @@
+"""The names and shapes that travel from data to model to report."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from conceptlever.core.concepts import Concept, ConceptSet
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model takes and gives.
+
+    Attributes:
+        options: The arguments that the training data was loaded with, such as the label column.
+            Commands read later data the same way, unless told otherwise.
+        split: A digest of how that data's rows were divided; empty if that is not known.
+    """
+
+    concepts: ConceptSet
+    classes: tuple[str, ...]
+    input_shape: tuple[int, ...]
+    input_columns: tuple[str, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict, compare=False)
+    split: str = field(default="", compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        concepts = [asdict(concept) for concept in self.concepts]
+        return {**vars(self), "concepts": concepts, "given_columns": self.concepts.given_columns}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Schema":
+        concepts = (
+            Concept(c["name"], tuple(c["values"]), tuple(c["columns"])) for c in saved["concepts"]
+        )
+        return cls(
+            ConceptSet(tuple(concepts), tuple(saved.get("given_columns", ()))),
+            tuple(saved["classes"]),
+            tuple(saved["input_shape"]),
+            tuple(saved["input_columns"]),
+            saved["options"],
+            saved.get("split", ""),
+        )

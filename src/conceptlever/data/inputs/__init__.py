@@ -1,0 +1,1 @@
+"""A data set's inputs: images, text, numbers, or a torch `Dataset`."""

@@ -1,0 +1,88 @@
+"""A torch `Dataset` as inputs, classes and concept labels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import IterableDataset
+
+from conceptlever.core.errors import LeverError
+from conceptlever.data.inputs.base import Inputs, check_shape
+from conceptlever.data.inputs.images import pixels_of
+from conceptlever.runtime.progress import track
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DatasetInputs(Inputs):
+    """Inputs that stay in their data set until they are needed."""
+
+    items: Any
+    known_bounds: tuple[float, float]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def take(self, rows: Tensor) -> Tensor:
+        if not len(rows):
+            return torch.empty(0, *self.shape)
+        return torch.stack([_as_tensor(self.items[row][0]) for row in rows.tolist()])
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(_as_tensor(self.items[0][0]).shape)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.known_bounds
+
+    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "DatasetInputs":
+        check_shape(shape, self.shape)
+        return self
+
+
+def indexable(dataset: Any) -> Any:
+    return list(dataset) if isinstance(dataset, IterableDataset) else dataset
+
+
+def scan(items: Any) -> tuple[list[str] | Tensor, Tensor, Tensor]:
+    """One pass over the items, for their inputs, classes and concept labels.
+
+    Of a numeric input, only the least and greatest value are kept, in as many dimensions.
+    """
+    rows, first = [], None
+    for row in track(range(len(items)), "Reading the data set"):
+        item = items[row]
+        if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+            raise LeverError(f"Item {row} must be (input, class, concepts) or (input, class).")
+        try:
+            x = item[0] if isinstance(item[0], str) else _as_tensor(item[0])
+            label = torch.as_tensor(item[1]).reshape(())
+            concepts = torch.as_tensor(item[2] if item[2:] else []).float().reshape(-1)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise LeverError(
+                f"Item {row} needs an input that is a tensor, an image or a string, one class "
+                f"index, and numbers as concepts: {error}."
+            ) from error
+        form = "text" if isinstance(x, str) else f"an input of shape {tuple(x.shape)}"
+        form += f" and {len(concepts)} concept labels"
+        if form != (first := first or form):
+            raise LeverError(f"Item {row} has {form}, but item 0 has {first}.")
+        if not isinstance(x, str):
+            x = torch.stack(x.aminmax()).reshape(2, *[1] * (x.ndim - 1))
+        rows.append((x, label, concepts))
+    if not rows:
+        raise LeverError("The data set is empty.")
+    inputs, labels, values = map(list, zip(*rows, strict=True))
+    kept = inputs if isinstance(inputs[0], str) else torch.stack(inputs)
+    return kept, torch.stack(labels), torch.stack(values)
+
+
+def _as_tensor(x: Tensor | np.ndarray | Image.Image) -> Tensor:
+    if isinstance(x, Image.Image):
+        return torch.from_numpy(pixels_of(x, (3, x.height, x.width)).copy())
+    tensor = torch.atleast_1d(torch.as_tensor(x).detach().cpu())
+    return tensor.float() if tensor.is_floating_point() else tensor

@@ -1,0 +1,1 @@
+"""Users' tables: what each column is for, and what its values mean."""

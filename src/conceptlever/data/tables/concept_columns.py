@@ -1,0 +1,73 @@
+"""Turns a table's concept columns into one tensor of probabilities."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from conceptlever.core.concepts import YES_NO, ConceptSet
+from conceptlever.core.errors import listed
+from conceptlever.core.schema import Schema
+from conceptlever.data.limits import MOST_CELLS, MOST_CONCEPTS, check_limit
+from conceptlever.data.tables.coding import BLANK, MINUS_ONE, Coded, check_choice, code_concept
+from conceptlever.data.tables.columns import Column, folded
+
+
+def read_concepts(
+    columns: Sequence[Column], rows: int, options: dict[str, Any], like: Schema | None
+) -> tuple[ConceptSet, np.ndarray, list[str]]:
+    """The concepts, their labels (N x K), and notes on how they were read."""
+    minus_one, blank = options.get("minus_one"), options.get("blank", "unknown")
+    check_choice("minus_one", minus_one or "no", MINUS_ONE)
+    check_choice("blank", blank, BLANK)
+    check_limit("The table", len(columns), "concept columns", MOST_CONCEPTS)
+    theirs = {folded(concept.name): concept for concept in like.concepts} if like else {}
+    coded, width = {}, 0
+    for column in sorted(columns, key=_reading_order):
+        known = theirs.get(folded(column.name))
+        name = known.name if known else column.name
+        coded[name] = code_concept(column, minus_one, blank, "concepts" in options, known)
+        width += coded[name].labels.shape[1]
+        check_limit(f"Up to {name!r}, the table", width, "concept columns", MOST_CONCEPTS)
+        check_limit(f"Up to {name!r}, the table", width * rows, "concept labels", MOST_CELLS)
+    coded, remarks = _grouped(coded, theirs), defaultdict(list)
+    for name, concept in coded.items():
+        remarks[concept.remark].append(name)
+    notes = [f"{remark}: {listed(names, 20)}." for remark, names in remarks.items() if remark]
+    if blank != "unknown":
+        notes.append(f"A blank in a yes/no column is read as {blank}.")
+    parts = [np.empty((0, rows), dtype=np.float32), *(c.labels.T for c in coded.values())]
+    return (
+        ConceptSet.from_values((name, concept.values) for name, concept in coded.items()),
+        # Stacking whole columns and transposing once is far faster than writing them strided.
+        np.ascontiguousarray(np.concatenate(parts).T),
+        notes if coded else ["No column holds a concept."],
+    )
+
+
+def _reading_order(column: Column) -> str:
+    """Sorts by name, with c2 before c10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), folded(column.name))
+
+
+def _grouped(coded: dict[str, Coded], theirs: dict[str, Any]) -> dict[str, Coded]:
+    """Makes one concept of columns `colour=red`, `colour=blue`, ... that sum to 1 in every row."""
+    stems: dict[str, list[str]] = defaultdict(list)
+    for name, concept in coded.items():
+        alone = concept.values != YES_NO or folded(name) in theirs
+        stems[name if alone else name.partition("=")[0]].append(name)
+    grouped: dict[str, Coded] = {}
+    for stem, names in stems.items():
+        parts = {name: coded[name] for name in names}
+        if len(names) > 1 and stem not in coded:
+            labels = np.hstack([part.labels for part in parts.values()])
+            # Probabilities in a table are often rounded to two places.
+            total = labels.sum(1, keepdims=True)
+            if ((np.abs(total[:, 0] - 1) <= 0.025) | np.isnan(labels).all(1)).all():
+                values = tuple(name.partition("=")[2] for name in names)
+                labels = (labels / total)[:, int(len(names) == 2) :]
+                parts = {stem: Coded(values, labels, "A column for each value, scaled to sum to 1")}
+        grouped |= parts
+    return grouped

@@ -1,0 +1,126 @@
+"""Reads corrections, row by row, from a table."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.core.edits import as_edit_tensor
+from conceptlever.core.errors import LeverError, unknown_name
+from conceptlever.data.inputs.base import Inputs
+from conceptlever.data.tables.columns import Column, folded
+from conceptlever.data.tables.files.grids import ROW_NUMBERS
+from conceptlever.data.tables.files.reading import read_table
+
+KEY = "input"
+
+
+def key_title(concepts: ConceptSet) -> str:
+    """The title of the column that names the inputs. It gives way to a concept of that name."""
+    title, taken = KEY, set(map(folded, concepts.by_name))
+    while title in taken:
+        title += " name"
+    return title
+
+
+def read_edits(path: Path, concepts: ConceptSet, inputs: Inputs) -> Tensor:
+    """An edit tensor with a row for each input. A blank cell leaves its concept alone.
+
+    Each column is a concept, but for one that names the inputs: `key_title`, or a column of image
+    paths. Without that, the table needs a row for every input, in their order.
+    """
+    table = read_table(path, keep_empty_rows=True)
+    count = len(table.numbers)
+    known = [*concepts.column_names, *concepts.by_name]
+    names = {folded(name): name for name in known} | {name: name for name in known}
+    edits, key = {}, None
+
+    def place(row: int) -> str:
+        return f"row {table.numbers[row]} of {path.name}"
+
+    for title in (title for title in table.columns if title != ROW_NUMBERS):
+        name = names.get(title, names.get(folded(title)))
+        values = concepts.by_name[name].values if name in concepts.by_name else ()
+        column = Column(title, table.columns[title], place, values)
+        if name is not None:
+            edits[name] = _edits(column, name, values, concepts)
+        elif key is None and (folded(title) == key_title(concepts) or column.holds_images):
+            key = column
+        else:
+            raise unknown_name(f"concept in {path.name}:", title, concepts.by_name)
+    _refuse_overlap(path, edits, concepts)
+    lines = as_edit_tensor(edits, concepts, count)
+    tensor = torch.full((len(inputs), concepts.width), torch.nan)
+    given = (~lines.isnan()).any(1).nonzero()[:, 0]
+    if key is not None:
+        line_of = _lines_by_row(key, given.tolist(), inputs)
+        tensor[list(line_of)] = lines[list(line_of.values())]
+    elif count >= len(inputs) and not (given >= len(inputs)).any():
+        tensor[given] = lines[given]
+    else:
+        raise LeverError(
+            f"{path} has {count} rows for {len(inputs)} inputs. Give it a row for each, or "
+            f"a column {key_title(concepts)!r} that names the inputs as the predictions do."
+        )
+    return tensor
+
+
+def _refuse_overlap(path: Path, titles: Collection[str], concepts: ConceptSet) -> None:
+    """The blanks of one such column would wipe out the other's corrections."""
+    for concept in (concept for concept in concepts if concept.name in titles):
+        for part in (n for n in concept.column_names if n != concept.name and n in titles):
+            raise LeverError(
+                f"{path} corrects one concept in two columns, {concept.name!r} and {part!r}. "
+                "Keep one of them."
+            )
+
+
+def _edits(
+    column: Column, name: str, values: tuple[str, ...], concepts: ConceptSet
+) -> list[object]:
+    """Each cell as one of the concept's values, or else as a number."""
+    spelt = {folded(value): value for value in values}
+    # A spreadsheet does not tell 1 from 1.0, so both name the value "1".
+    is_name = np.array([f"{number:g}" in values for number in column.numbers], dtype=bool)
+    either = is_name & (column.numbers == 1) & (values[:1] == ("1",))
+    if either.any() and ((column.numbers > 0) & (column.numbers < 1) & ~is_name).any():
+        raise LeverError(
+            f"Column {name!r} has probabilities, and {column.cell(either)}, which is also a "
+            f"value's name. For probabilities, call the column '{name}={values[-1]}'."
+        )
+    words: list[object] = []
+    for index, (word, number) in enumerate(zip(column.words, column.numbers, strict=True)):
+        unspelt = f"{number:g}" if is_name[index] else word if np.isnan(number) else float(number)
+        words.append(spelt.get(folded(word), unspelt))
+        try:
+            as_edit_tensor({name: words[-1]}, concepts, 1)
+        except LeverError as error:
+            cell = column.cell(np.arange(len(column.words)) == index)
+            raise LeverError(f"Cannot use {cell}. {error}") from error
+    words.append(None)
+    return [words[code] for code in column.codes]
+
+
+def _lines_by_row(key: Column, lines: list[int], inputs: Inputs) -> dict[int, int]:
+    """For each corrected input, its line. Inputs that share a name share their corrections."""
+    rows = defaultdict(list)
+    for row in range(len(inputs)):
+        rows[_plain(inputs.name(row))].append(row)
+    line_of: dict[int, int] = {}
+    for line in lines:
+        name = _plain(key.cells.at(line))
+        if name not in rows:
+            raise unknown_name(f"input in {key.place(line)}:", name, rows)
+        if rows[name][0] in line_of:
+            raise LeverError(f"{name!r} is corrected a second time in {key.place(line)}.")
+        line_of |= dict.fromkeys(rows[name], line)
+    return line_of
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().replace("\\", "/").removeprefix("./")

@@ -1,0 +1,1 @@
+"""Table files as grids of strings: CSV, workbooks, Parquet and JSON Lines."""

@@ -1,0 +1,160 @@
+"""Decides which columns of a table are the inputs, the label and the concepts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.schema import Schema
+from conceptlever.data.inputs.images import is_file
+from conceptlever.data.tables.coding import looks_yes_no
+from conceptlever.data.tables.columns import Column, folded
+from conceptlever.data.tables.files.grids import ROW_NUMBERS
+from conceptlever.data.tables.sheets import Sheet
+
+LABEL_NAMES = ("label", "class", "target")
+# The column that says who or what made the concept labels.
+LABELLED_BY = "labelled_by"
+COLUMN_OPTIONS = ("label", "inputs", "concepts", "ignore", "split_by")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns by what they are for, and notes on the choices that the user did not make."""
+
+    inputs: list[Column]
+    labels: list[Column]  # the candidates; rows to predict need none
+    concepts: list[Column]
+    split: Column | None
+    owner: Column | None
+    notes: list[str]
+
+
+def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> Roles:
+    """Give each column its role: by `options`, else as in the model `like`, else by its look."""
+    named = _named(sheet, options, like)
+    taken = {column for group in named.values() for column in group}
+    free = [column for column in sheet.columns.values() if column not in taken]
+
+    def claim(columns: Sequence[Column]) -> list[Column]:
+        claimed = [column for column in columns if column not in taken]
+        taken.update(claimed)
+        free[:] = [column for column in free if column not in taken]
+        return claimed
+
+    def claim_names(names: Sequence[str]) -> list[Column]:
+        return claim([sheet[name] for name in names if name in sheet])
+
+    inputs = named["inputs"]
+    if not inputs and like is not None and like.input_columns:
+        inputs = [sheet[name] for name in like.input_columns]
+        claim(inputs)
+    concepts = named["concepts"] + claim_names(list(like.concepts.by_name) if like else [])
+    labels = named["label"] or claim_names(LABEL_NAMES)
+    split = claim_names(["split"])
+    claim_names([LABELLED_BY])
+    wants_text = like is not None and like.input_shape == ()
+    inputs = inputs or ([] if wants_text else claim(_image_column(sheet, free)))
+    inputs = inputs or claim(_text_column(sheet, free, wants_text))
+    identifiers = claim([column for column in free if _identifies_rows(sheet, column)])
+    notes = labeller_notes(sheet)
+    if not inputs:
+        numeric = (c for c in free if c.is_numeric or c.is_measurement)
+        inputs = claim([column for column in numeric if not looks_yes_no(column)])
+        notes.append(
+            "The inputs are the columns of numbers that are neither yes/no nor probabilities: "
+            f"{_names(inputs)}. To choose others, use --inputs (in Python, inputs=)."
+        )
+    elif inputs[0].holds_images:
+        notes.append(f"The inputs are the images in column {inputs[0].name!r}.")
+    elif are_text(inputs, like):
+        notes.append(f"The inputs are the texts in column {inputs[0].name!r}.")
+    if not inputs:
+        raise LeverError(
+            f"{sheet.paths[0]} has no column of image paths, text or measurements. Name its "
+            "input columns with --inputs (in Python, inputs=). "
+            f"It has {_names([*sheet.columns.values()])}."
+        )
+    if "concepts" not in options:
+        concepts += claim(free)
+    left_out = {"as identifiers": identifiers, "as asked": named["ignore"] + free}
+    notes += [f"Left out {why}: {_names(columns)}." for why, columns in left_out.items() if columns]
+    owner = next(iter(named["split_by"]), None)
+    return Roles(inputs, labels, concepts, next(iter(split), None), owner, notes)
+
+
+def are_text(inputs: Sequence[Column], like: Schema | None) -> bool:
+    """Whether the input columns are one of text, not of numbers with a slip among them."""
+    if len(inputs) > 1 or inputs[0].holds_images:
+        return False
+    if like is not None:
+        return like.input_shape == ()
+    return inputs[0].holds_prose or 2 * np.isnan(inputs[0].numbers).sum() > len(inputs[0].words)
+
+
+def labeller_notes(sheet: Sheet) -> list[str]:
+    if LABELLED_BY not in sheet or not len(makers := sheet[LABELLED_BY].words):
+        return []
+    return [f"By column {LABELLED_BY!r}, the concept labels are: {listed(makers)}."]
+
+
+def _named(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> dict[str, list[Column]]:
+    """The columns that each option names. One that was saved with a model may be absent."""
+    named = {}
+    for option in COLUMN_OPTIONS:
+        given = options.get(option, [])
+        saved = like is not None and like.options.get(option) == given
+        names = [given] if isinstance(given, str) else given
+        named[option] = list(dict.fromkeys(sheet[n] for n in names if n in sheet or not saved))
+    uses = Counter(c for option in named if option != "split_by" for c in named[option])
+    for column in (column for column, count in uses.items() if count > 1):
+        both = [f"--{option} ({option}=)" for option in named if column in named[option]]
+        raise LeverError(f"Column {column.name!r} is named in both {both[0]} and {both[1]}.")
+    return named
+
+
+def _image_column(sheet: Sheet, columns: list[Column]) -> list[Column]:
+    """The column whose paths lead to files, if any column holds paths at all."""
+    samples = {
+        column: [sheet.image_path(column, row) for row in np.flatnonzero(column.codes >= 0)[:20]]
+        for column in columns
+        if column.holds_images
+    }
+    found = [column for column, paths in samples.items() if any(map(is_file, paths))]
+    if any(samples[column] != samples[found[0]] for column in found):
+        raise LeverError(
+            f"Several columns hold images: {_names(found)}. Choose one with --inputs (in Python, "
+            "inputs=)."
+        )
+    # Where no file exists, the fullest path makes the most useful message.
+    return (found or sorted(samples, key=lambda column: -len(column.words[0])))[:1]
+
+
+def _text_column(sheet: Sheet, columns: list[Column], wanted: bool) -> list[Column]:
+    """The column called `text`; else the one of sentences, unless they stand beside measurements,
+    where they are likelier to be remarks."""
+    if titled := [column for column in columns if folded(column.name) == "text"]:
+        return titled
+    prose = [column for column in columns if column.holds_prose]
+    measured = (c for c in columns if c.is_measurement and not looks_yes_no(c))
+    if not prose or (not wanted and not all(_identifies_rows(sheet, c) for c in measured)):
+        return []
+    if len(prose) > 1:
+        raise LeverError(
+            f"Several columns hold text: {_names(prose)}. Choose the inputs with --inputs (in "
+            "Python, inputs=)."
+        )
+    return prose
+
+
+def _identifies_rows(sheet: Sheet, column: Column) -> bool:
+    if column.name == ROW_NUMBERS or column.holds_images:
+        return True
+    return column.is_identifier(sheet.files) and (column.is_numeric or not looks_yes_no(column))
+
+
+def _names(columns: Sequence[Column]) -> str:
+    return listed((column.name for column in columns), 20)

@@ -1,0 +1,1 @@
+"""The one training loop, its batches and checkpoints, and the fit of a probe."""

@@ -1,0 +1,105 @@
+"""Lets a training run that was killed go on, when it is started again, where it last saved."""
+
+import hashlib
+import logging
+import pickle
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from conceptlever.core.errors import LeverError
+from conceptlever.fitting.training_set import Feed
+from conceptlever.models.backbones.features import cache_folder
+from conceptlever.runtime import processes
+from conceptlever.runtime.files import staged
+
+SECONDS_BETWEEN = 60.0
+SAMPLE_FLOATS = 2**24
+
+_spent: ContextVar[list[Path] | None] = ContextVar("spent", default=None)
+
+
+@contextmanager
+def kept_until_done() -> Iterator[None]:
+    """Keep the checkpoints of finished stages until all that follows them has finished too."""
+    paths: list[Path] = []
+    token = _spent.set(paths)
+    try:
+        yield
+    finally:
+        _spent.reset(token)
+    for path in paths:
+        path.unlink(missing_ok=True)
+
+
+class Checkpoint:
+    """One fit's place in the cache. Its name is a digest of all that the fit's result follows from.
+
+    Args:
+        recipe: Plain values that tell this loss and schedule from any other.
+        memory: Plain values that the recipe changes from epoch to epoch.
+    """
+
+    def __init__(
+        self, model: nn.Module, feed: Feed, recipe: object, memory: dict[str, Any]
+    ) -> None:
+        self.model, self.memory = model, memory
+        self.saved_at, self.exists = time.monotonic(), False
+        inputs = feed.data.inputs
+        fingerprint = inputs.fingerprint()
+        digest = hashlib.sha256(repr((recipe, feed.frozen, fingerprint)).encode())
+        tensors = [feed.rows, feed.val, feed.labels, feed.data.concepts, torch.get_rng_state()]
+        if fingerprint is None:
+            stride = 1 + len(feed.rows) * torch.Size(inputs.shape).numel() // SAMPLE_FLOATS
+            tensors.append(inputs.take(feed.rows[::stride]))
+        for tensor in (*tensors, *model.state_dict().values()):
+            digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        self.path = cache_folder() / "checkpoints" / f"{digest.hexdigest()[:32]}.pt"
+
+    def restore(self, optimiser: torch.optim.Optimizer) -> int:
+        """Go back to what was saved, if anything was. Returns the number of epochs done."""
+        (saved,) = processes.shared_out(self._read, [self.path])
+        if saved is None:
+            return 0
+        self.model.load_state_dict(saved["model"])
+        optimiser.load_state_dict(saved["optimiser"])
+        self.memory.update(saved["memory"])
+        torch.set_rng_state(saved["random"])
+        self.exists = True
+        logging.getLogger(__name__).warning("Going on after epoch %d.", saved["epochs"])
+        return saved["epochs"]
+
+    @staticmethod
+    def _read(path: Path) -> dict[str, Any] | None:
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+            return None
+
+    def save(self, optimiser: torch.optim.Optimizer, epochs: int, last: bool) -> None:
+        """At most once a minute, so that a short fit never touches the disk."""
+        due = time.monotonic() - self.saved_at >= SECONDS_BETWEEN or (last and self.exists)
+        if not due or processes.place()[0]:
+            return
+        state = {"model": self.model.state_dict(), "optimiser": optimiser.state_dict()}
+        rest = {"memory": self.memory, "random": torch.get_rng_state(), "epochs": epochs}
+        try:
+            with staged(self.path) as new, new.open("wb") as file:
+                torch.save(state | rest, file)
+        except (LeverError, RuntimeError) as error:
+            logging.getLogger(__name__).warning("%s Going on without a checkpoint.", error)
+        self.saved_at, self.exists = time.monotonic(), True
+
+    def finish(self) -> None:
+        if not self.exists:
+            return
+        if (paths := _spent.get()) is None:
+            self.path.unlink(missing_ok=True)
+        else:
+            paths.append(self.path)

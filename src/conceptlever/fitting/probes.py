@@ -1,0 +1,113 @@
+"""Fits a probe, and picks the strength of edits, on rows that the probe has not seen."""
+
+import copy
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.core.errors import LeverError
+from conceptlever.fitting.loop import minimise
+from conceptlever.fitting.training_set import Feed
+from conceptlever.interventions.corrections import corrected_logits, random_order, revealed
+from conceptlever.metrics.classes import brier
+from conceptlever.models.layers import Probe
+from conceptlever.models.probed import ProbedModel
+from conceptlever.runtime.progress import track
+
+FEWEST_ROWS = 30  # a split with fewer concept-labelled rows cannot serve alone
+FOLDS = 3
+PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
+STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0)
+STRENGTH_ROWS = 400
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Positions in a feed: rows to learn from, and others to judge by."""
+
+    fit: Tensor
+    check: Tensor
+
+
+def concept_folds(feed: Feed) -> list[Fold]:
+    """Training against validation rows if both have enough labels, else cross-validation."""
+    train, val = feed.labelled(feed.train), feed.labelled(feed.val)
+    if min(len(train), len(val)) >= FEWEST_ROWS:
+        return [Fold(train, val)]
+    rows = torch.cat([train, val])
+    if len(rows) < 2 * FOLDS:
+        raise LeverError(
+            f"Only {len(rows)} training and validation rows have concept labels; "
+            f"a probe needs at least {2 * FOLDS}."
+        )
+    parts = rows[torch.randperm(len(rows))].tensor_split(FOLDS)
+    return [Fold(torch.cat(parts[:i] + parts[i + 1 :]), part) for i, part in enumerate(parts)]
+
+
+def fit_probe(probe: Probe, feed: Feed, folds: list[Fold]) -> list[Probe]:
+    """Fit `probe` in place. Returns a probe for each fold that has not seen its check rows."""
+    concepts = feed.data.concept_set
+    z = feed.features(torch.arange(len(feed.rows)))["z"]
+    probe.standardise.fit(z)
+    u, truth = probe.standardise(z), feed.concepts()
+    weights = concepts.balancing_weights(truth)
+    linear = isinstance(probe.net, nn.Linear)
+    if linear:
+        nn.init.zeros_(probe.net.get_parameter("weight"))
+    best, least = [], torch.inf
+    trials = [copy.deepcopy(probe) for _ in folds]
+    for penalty in track(PENALTIES, "Fitting the probe"):
+        loss = 0.0
+        # A convex fit goes on from the last one. Hidden units that a penalty killed stay dead.
+        trials = trials if linear else [copy.deepcopy(probe) for _ in folds]
+        for trial, fold in zip(trials, folds, strict=True):
+            _fit(trial.net, u[fold.fit], truth[fold.fit], concepts, weights, penalty)
+            loss += float(concepts.loss(trial.net(u[fold.check]), truth[fold.check], weights))
+        if loss < least:
+            best, least, chosen = copy.deepcopy(trials), loss, penalty
+        elif linear:
+            break
+    probe.load_state_dict(best[0].state_dict())
+    if len(folds) > 1:
+        rows = torch.cat([fold.check for fold in folds])
+        _fit(probe.net, u[rows], truth[rows], concepts, weights, chosen)
+    return best
+
+
+def _fit(
+    net: nn.Module, u: Tensor, truth: Tensor, concepts: ConceptSet, weights: Tensor, penalty: float
+) -> None:
+    def loss() -> Tensor:
+        size = sum(p.square().sum() for p in net.parameters() if p.ndim == 2)
+        return len(concepts) * concepts.loss(net(u), truth, weights) + penalty * size
+
+    minimise(net.parameters(), loss, steps=50)
+
+
+@torch.no_grad()
+def choose_strength(model: ProbedModel, feed: Feed, folds: list[Fold], probes: list[Probe]) -> None:
+    """Keep the strength with the best Brier score when half, and when all, concepts are set."""
+    # A shift of length s turns a standardised activation by a cosine distance of about s² / 2d.
+    unit = 1.0 if model.settings["distance"] == "euclidean" else 1 / model.backbone.width
+    strengths = [strength * unit for strength in STRENGTHS]
+    final, scores = model.probe, dict.fromkeys(strengths, 0.0)
+    for fold, probe in zip(folds, probes, strict=True):
+        rows = fold.check[torch.randperm(len(fold.check))[: STRENGTH_ROWS // len(folds)]]
+        state, truth = feed.features(rows), feed.concepts(rows)
+        half = revealed(model.concept_set, truth, random_order(model.concept_set, truth), 0.5)
+        model.probe = probe
+        for strength in track(strengths, "Choosing the strength"):
+            model.settings["strength"] = strength
+            for edits in (half, truth):
+                logits = corrected_logits(model, state, edits)
+                scores[strength] += float(brier(logits.softmax(1), feed.labels[rows]).mean())
+    model.probe = final
+    model.settings["strength"] = min(scores, key=scores.__getitem__)
+
+
+def fit_lever(model: ProbedModel, feed: Feed) -> None:
+    feed = feed.sample()
+    folds = concept_folds(feed)
+    choose_strength(model, feed, folds, fit_probe(model.probe, feed, folds))

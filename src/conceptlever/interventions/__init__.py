@@ -1,0 +1,1 @@
+"""Corrections of concepts: intervention policies, simulated experts, and curves."""

@@ -1,0 +1,120 @@
+"""Two tables for planning: the gain by concepts corrected, and by rows labelled."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from conceptlever.auditing.results import Trial
+from conceptlever.core.arguments import as_list
+from conceptlever.core.concepts import any_known
+from conceptlever.core.errors import LeverError
+from conceptlever.data.dataset import ConceptData
+from conceptlever.interventions.policies import SHARES, Interview, interview
+from conceptlever.methods.tune import tune
+from conceptlever.metrics.ceiling import ceiling_logits
+from conceptlever.metrics.classes import (
+    Calibration,
+    brier,
+    class_areas,
+    every_row,
+    gap_closed,
+    intervenability,
+)
+from conceptlever.metrics.intervals import gain_in_share, share_of
+from conceptlever.models.base import LeverModel, check_model
+from conceptlever.runtime.devices import isolated
+from conceptlever.runtime.progress import track
+
+FEWEST_LABELLED = 25
+
+
+def correction_curve(
+    model: LeverModel,
+    data: ConceptData,
+    policy: str = "random",
+    *,
+    by: str = "concept",
+    error_rate: float = 0.0,
+    shares: Sequence[float] = SHARES,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Scores on the test rows as an expert corrects more concepts, with a row for each share.
+
+    Args:
+        policy: Which concept to ask about next: "random"; "uncertainty"; "expected-change" in the
+            prediction; or "oracle", which knows the truth, as an upper reference.
+        by: "concept", or "group" to ask all concepts that share a name before `::` at once.
+        error_rate: How often the expert is wrong.
+        shares: Of each row's labelled concepts, rounded down.
+    """
+    check_model(model)
+    shares = as_list(shares)
+    if not shares or not all(0 <= share <= 1 for share in shares):
+        raise LeverError(f"The shares must lie from 0 to 1, but are {shares}.")
+    plan = Interview(policy, by, error_rate, tuple(sorted(shares)), rankings=len(shares))
+    with isolated(seed):
+        trial = _labelled_trial(model, data)
+        curve = interview(trial.model, trial.state, trial.truth, trial.labels, plan)
+    with isolated(seed):
+        ceiling = ceiling_logits(trial.model, trial.data, trial.rows)
+    rows = [scores_of(trial, logits, ceiling) for logits in curve]
+    return pd.DataFrame(
+        {"share": share} | row for share, row in zip(plan.shares, rows, strict=True)
+    )
+
+
+def scores_of(trial: Trial, logits: Tensor, ceiling: Tensor | None) -> dict[str, float | None]:
+    """Every score of logits that came of correcting a trial's rows."""
+    labels, right = trial.labels, logits.argmax(1) == trial.labels
+    accuracy, rows = share_of(right), every_row(labels)
+    auroc, aupr = class_areas(logits, labels, rows)[:, 0].tolist()
+    top = None if ceiling is None else ceiling.argmax(1) == labels
+    return {
+        "n": len(labels),
+        "accuracy": accuracy.value,
+        "low": accuracy.low,
+        "high": accuracy.high,
+        "auroc": auroc,
+        "aupr": aupr,
+        "brier": float(brier(logits.softmax(1), labels).mean()),
+        "calibration_error": Calibration.of_classes(logits, labels, rows)[0].error,
+        "intervenability": float(intervenability(trial.logits, logits, labels).mean()),
+        "ceiling": math.nan if top is None else share_of(top).value,
+        "gap_closed": math.nan if top is None else gap_closed(trial.correct, right, top),
+    }
+
+
+def label_curve(model: LeverModel, data: ConceptData, *, seed: int = 0) -> pd.DataFrame:
+    """What `tune` gains when ever fewer rows have concept labels: all, half, a quarter, and so on.
+
+    Where the gain still rises at the last row, labelling more is worth it.
+    """
+    check_model(model)
+    pool = data.rows("train", "val")
+    pool = pool[any_known(data.concepts)[pool]]
+    counts = [len(pool) >> halvings for halvings in range(7, 0, -1)]
+    table = []
+    with isolated(seed):
+        pool = pool[torch.randperm(len(pool))]
+        for count in track([*(n for n in counts if n >= FEWEST_LABELLED), len(pool)], "Tuning"):
+            fewer = replace(data, concepts=data.concepts.index_fill(0, pool[count:], torch.nan))
+            trial = _labelled_trial(tune(model, fewer, seed=seed), data)
+            plan = Interview(shares=(1.0,))
+            (logits,) = interview(trial.model, trial.state, trial.truth, trial.labels, plan)
+            right = logits.argmax(1) == trial.labels
+            gain = gain_in_share(trial.correct, right)
+            table.append((count, gain.n, share_of(right).value, gain.value, gain.low, gain.high))
+    return pd.DataFrame(
+        table, columns=["labelled_rows", "n", "corrected_accuracy", "gain", "low", "high"]
+    )
+
+
+def _labelled_trial(model: LeverModel, data: ConceptData) -> Trial:
+    trial = Trial.of(model, data)
+    if not any_known(trial.truth).any():
+        raise LeverError("No test row has a concept label, so there is nothing to correct with.")
+    return trial

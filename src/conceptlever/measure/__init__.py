@@ -1,1 +1,0 @@
-"""Measurements, each written once against the four steps."""

@@ -1,0 +1,1 @@
+"""The losses and schedules behind `train`, `tune` and `harden`."""

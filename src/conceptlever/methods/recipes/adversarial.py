@@ -1,0 +1,128 @@
+"""Recipes that make a model's concepts and class hold under small changes of its input."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from conceptlever.fitting.loop import Schedule
+from conceptlever.fitting.training_set import Feed
+from conceptlever.methods.recipes.standard import (
+    CONCEPT_WEIGHT,
+    class_loss,
+    fit_model,
+    learning_rows,
+)
+from conceptlever.models.base import LeverModel
+from conceptlever.models.state import State
+from conceptlever.runtime.devices import differentiable, evaluating
+
+# The margin that is asked for, as a share of the longest way across the concepts' cube.
+MARGIN_SHARE = 0.17
+
+
+@dataclass(frozen=True)
+class Defence:
+    """What is added to the usual loss. The defaults give plain adversarial training.
+
+    Attributes:
+        steps: Of the attack on each batch; 0 leaves the batch clean.
+        on_concepts: The attack raises the concept loss as well as the class loss.
+        corrections: Set random concepts to the truth in training.
+        margin: The weight of the signed and bounded concept margin, where the head is affine.
+        jacobian: The weight of ε²|J|², where J is the concepts' Jacobian in the input.
+    """
+
+    steps: int = 2
+    on_concepts: bool = False
+    corrections: bool = False
+    margin: float = 0.0
+    jacobian: float = 0.0
+
+
+def fit_robustly(
+    model: LeverModel, feed: Feed, schedule: Schedule, defence: Defence, epsilon: float, norm: float
+) -> None:
+    concepts, rows, bounds = model.concept_set, learning_rows(feed), feed.data.inputs.bounds
+    weights = feed.balancing_weights(rows)
+    # A probe's edits are solved for, which is slow, and its lever is fitted afresh afterwards.
+    corrections = defence.corrections and not model.edits_activation
+
+    def misread(state: State, truth: Tensor) -> Tensor:
+        return CONCEPT_WEIGHT * concepts.loss(model.concept_logits(state), truth, weights)
+
+    def loss(at: Tensor, epoch: float) -> Tensor:
+        x, labels, truth = feed.inputs(at), feed.labels[at], feed.concepts(at)
+        radius = epsilon * min(1, 3 * epoch / schedule.epochs)
+
+        def harm(changed: Tensor) -> Tensor:
+            state = model.lift(feed.run(changed))
+            lost = F.cross_entropy(model.decide(state), labels)
+            return lost + misread(state, truth) if defence.on_concepts else lost
+
+        if defence.steps:
+            with evaluating(model):
+                x = worst_nearby(harm, x, radius, norm, bounds, defence.steps)
+        state = model.lift(feed.run(x.requires_grad_(defence.jacobian > 0)))
+        total = class_loss(model, state, labels, truth, corrections) + misread(state, truth)
+        if defence.margin and (head := model.affine_head(state)) is not None:
+            total = total + defence.margin * margin_loss(head[0], model.decide(state), labels)
+        if defence.jacobian:
+            slope = jacobian_size(model.read(state), x, norm)
+            total = total + defence.jacobian * radius**2 * slope
+        return total
+
+    with differentiable(model):
+        fit_model(model, feed, loss, rows, schedule, (defence, epsilon, norm), title="Hardening")
+
+
+def worst_nearby(
+    harm: Callable[[Tensor], Tensor],
+    x: Tensor,
+    radius: float,
+    norm: float,
+    bounds: tuple[float, float],
+    steps: int,
+) -> Tensor:
+    """Projected gradient ascent on `harm`, from a random start."""
+
+    def length(change: Tensor) -> Tensor:
+        return change.flatten(1).norm(dim=1).clamp(min=1e-30).view(-1, *[1] * (x.ndim - 1))
+
+    def stepped(delta: Tensor, heading: Tensor, size: float) -> Tensor:
+        if norm == math.inf:
+            delta = (delta + size * heading.sign()).clamp(-radius, radius)
+        else:
+            delta = delta + size * heading / length(heading)
+            delta = delta * (radius / length(delta)).clamp(max=1)
+        return (x + delta).clamp(*bounds) - x
+
+    x = x.detach()
+    delta = stepped(torch.zeros_like(x), torch.randn_like(x), radius / 4)
+    for _ in range(steps):
+        (gradient,) = torch.autograd.grad(harm(x + delta.requires_grad_()), delta)
+        delta = stepped(delta.detach(), gradient, 1.5 * radius / steps)
+    return x + delta
+
+
+def margin_loss(weight: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+    """Asks for a distance, in concepts, from the nearest boundary, and for no more than that.
+
+    Unlike SPECTRA's, the distance has a sign, so a row on the wrong side is drawn back; and the
+    loss is bounded below, so that nothing is gained by merging two classes' weights.
+    """
+    lead = logits.gather(1, labels[:, None]) - logits
+    gaps = torch.cdist(weight[labels], weight).clamp(min=1e-6)
+    distance = (lead / gaps).scatter(1, labels[:, None], math.inf).amin(1)
+    return F.softplus(3 * (1 - distance / (MARGIN_SHARE * weight.shape[1] ** 0.5))).mean()
+
+
+def jacobian_size(concepts: Tensor, x: Tensor, norm: float) -> Tensor:
+    """For L2, an unbiased estimate of the mean squared Frobenius norm, which bounds L²."""
+    signs = torch.randn_like(concepts).sign()
+    (gradient,) = torch.autograd.grad((concepts * signs).sum(), x, create_graph=True)
+    dual = 2 if norm == 2 else 1
+    return torch.linalg.vector_norm(gradient.flatten(1), dual, dim=1).square().mean()

@@ -1,0 +1,139 @@
+"""Recipes for models that are trained from the start: each a loss and a set of trainable parts."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.fitting.checkpoints import Checkpoint
+from conceptlever.fitting.data_parallel import UNDIVIDED, Division
+from conceptlever.fitting.loop import Loss, Schedule, epochs_for, fit
+from conceptlever.fitting.training_set import Feed
+from conceptlever.models.base import LeverModel
+from conceptlever.models.probed import ProbedModel
+from conceptlever.models.state import State
+
+# The weight of the mean concept loss, beside the class loss.
+CONCEPT_WEIGHT = 5.0
+HEAD_STEPS, HEAD_RATE = 600, 2e-2
+
+
+def random_corrections(concepts: ConceptSet, truth: Tensor, share: float | None = None) -> Tensor:
+    """Reveal each concept with probability `share`; by default each row draws its own."""
+    chance = torch.rand(len(truth), 1, device=truth.device) if share is None else share
+    return concepts.reveal(truth, truth.new_empty(len(truth), len(concepts)).uniform_() < chance)
+
+
+def fit_model(
+    model: LeverModel,
+    feed: Feed,
+    loss: Loss,
+    rows: Tensor,
+    schedule: Schedule,
+    recipe: object,
+    *,
+    parameters: Iterable[nn.Parameter] | None = None,
+    after_epoch: Callable[[int], None] | None = None,
+    memory: dict[str, Any] | None = None,
+    title: str = "Training",
+) -> None:
+    """`fit` for a whole model: in training mode, with checkpoints, and across processes.
+
+    Args:
+        recipe: Plain values that tell this loss from any other; `memory` as for `Checkpoint`.
+        parameters: By default all but those of a frozen backbone.
+    """
+    new = set(model.parameters()) - set(model.backbone.parameters())
+    if parameters is None:
+        parameters = [p for p in model.parameters() if p in new or not feed.frozen]
+    described = (recipe, schedule, model.kind, model.settings)
+    checkpoint = Checkpoint(model, feed, described, {} if memory is None else memory)
+    # On cached features a step is quicker than an exchange of gradients.
+    division = UNDIVIDED if feed.frozen else Division.of(model)
+    model.train()
+    model.backbone.train(not feed.frozen)
+    fit(parameters, loss, rows, schedule, after_epoch, title, checkpoint, division, new)
+    model.eval()
+    checkpoint.finish()
+
+
+def class_loss(
+    model: LeverModel, state: State, labels: Tensor, truth: Tensor, corrections: bool
+) -> Tensor:
+    """With `corrections`, half of the loss is taken after random true concepts are set, so that
+    the head learns to read 0 and 1 as an expert means them."""
+    loss = F.cross_entropy(model.decide(state), labels)
+    if not corrections:
+        return loss
+    edited = model.edit(state, random_corrections(model.concept_set, truth))
+    return (loss + F.cross_entropy(model.decide(edited), labels)) / 2
+
+
+def fit_jointly(
+    model: LeverModel,
+    feed: Feed,
+    schedule: Schedule,
+    concept_weight: float,
+    corrections: bool,
+    balanced: bool = True,
+) -> None:
+    """The class loss and the mean concept loss together."""
+    concepts, rows = model.concept_set, learning_rows(feed)
+    weights = feed.balancing_weights(rows) if balanced else None
+
+    def loss(at: Tensor, epoch: float) -> Tensor:
+        state, truth = model.lift(feed.features(at)), feed.concepts(at)
+        misread = concepts.loss(model.concept_logits(state), truth, weights)
+        return (
+            class_loss(model, state, feed.labels[at], truth, corrections) + concept_weight * misread
+        )
+
+    fit_model(model, feed, loss, rows, schedule, ("joint", concept_weight, corrections, balanced))
+
+
+def fit_in_stages(
+    model: LeverModel, feed: Feed, schedule: Schedule, independent: bool, corrections: bool
+) -> None:
+    """The concept predictor first, then the head: on its readings, or if `independent` on the true
+    concepts wherever they are known."""
+    concepts, rows = model.concept_set, learning_rows(feed)
+    weights = feed.balancing_weights(rows)
+
+    def concept_loss(at: Tensor, epoch: float) -> Tensor:
+        logits = model.concept_logits(model.lift(feed.features(at)))
+        return concepts.loss(logits, feed.concepts(at), weights)
+
+    fit_model(model, feed, concept_loss, feed.labelled(rows), schedule, "concepts")
+    feed.freeze()
+
+    def head_loss(at: Tensor, epoch: float) -> Tensor:
+        state, truth = model.lift(feed.features(at)), feed.concepts(at)
+        state = model.edit(state, truth) if independent else state
+        return class_loss(model, state, feed.labels[at], truth, corrections and not independent)
+
+    by_itself = Schedule(epochs_for(HEAD_STEPS, len(rows)), HEAD_RATE, weight_decay=0.01)
+    fit(
+        model.get_submodule("head").parameters(),
+        head_loss,
+        rows,
+        by_itself,
+        title="Learning the head",
+    )
+
+
+def learning_rows(feed: Feed) -> Tensor:
+    """The training rows; and the validation rows too if only they have concept labels."""
+    return feed.train if feed.has_concepts[feed.train].any() else torch.cat([feed.train, feed.val])
+
+
+def fit_black_box(model: ProbedModel, feed: Feed, schedule: Schedule) -> None:
+    """The class loss alone. No concept label is seen."""
+
+    def loss(at: Tensor, epoch: float) -> Tensor:
+        return F.cross_entropy(model.decide(feed.features(at)), feed.labels[at])
+
+    trained = model.backbone.tail_parameters() if feed.frozen else model.backbone.parameters()
+    fit_model(model, feed, loss, feed.train, schedule, "black box", parameters=trained)

@@ -1,0 +1,170 @@
+"""`wrap`: takes in a concept bottleneck model that was trained elsewhere."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from conceptlever.core.arguments import as_list
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.core.errors import LeverError, listed
+from conceptlever.data.dataset import ConceptData
+from conceptlever.models.backbones import plain_layers as plain
+from conceptlever.models.backbones.architectures import LAYERS, PAIR, Blueprint
+from conceptlever.models.backbones.backbone import make_backbone
+from conceptlever.models.backbones.features import Features
+from conceptlever.models.backbones.pair import Pair
+from conceptlever.models.base import LeverModel
+from conceptlever.models.io.heads import Head, open_head
+from conceptlever.models.io.networks import Normalisation, open_network
+from conceptlever.models.state import State
+from conceptlever.models.wrapped import WrappedModel
+from conceptlever.runtime.devices import isolated, sample_weight, working_copy
+
+# The rows on which the predictor's outputs are checked, and their percentiles taken.
+MOST_ROWS = 2000
+
+
+def wrap(
+    predictor: nn.Module | str | Path | None,
+    head: Head,
+    data: ConceptData,
+    *,
+    gives: str = "logits",
+    takes: str = "probabilities",
+    concept_names: Sequence[str] | None = None,
+    weights: str | Path | None = None,
+    normalise: Normalisation | None = None,
+    tokenizer: Any = None,
+) -> WrappedModel:
+    """Make one model of copies of a concept predictor and a head. Nothing is trained.
+
+    Args:
+        predictor: Maps inputs to concepts; anything that `attach` takes as a network. None if the
+            data's inputs are the concept activations themselves.
+        head: Maps concepts to class logits, in the order of `data.classes`: a module; a weight
+            (C x K) and a bias; a file with those two; or a table of them, which has names.
+        gives: What the predictor gives: "logits" or "probabilities". Logits go through a sigmoid,
+            or a softmax within a categorical concept.
+        takes: What the head takes, likewise. A linear head on probabilities is solved exactly.
+        concept_names: The predictor's outputs in order, if not as `data.concept_names`.
+        weights: The predictor's, as for `attach`; `normalise` and `tokenizer` likewise.
+    """
+    with isolated():
+        tail = open_head(head)
+        columns = [] if concept_names is None else as_list(concept_names)
+        columns = columns or list(tail.concepts) or _default_columns(data.concept_set, tail.module)
+        if tail.concepts:
+            tail = tail.in_order(columns)
+        schema = replace(
+            data.schema,
+            concepts=_in_order(data.concept_set, columns),
+            classes=tail.classes or data.classes,
+        )
+        data, source = data.fitted_to(schema), nn.Identity() if predictor is None else predictor
+        front = open_network(source, data, schema.concepts.width, weights, normalise, tokenizer)
+        like = front.like if front.like.numel() else sample_weight(tail.module)
+        pair = working_copy(Pair(front.module, tail.module))
+        parts = [front.blueprint or _plain(front.module), _plain(tail.module)]
+        config = {"parts": [part and asdict(part) for part in parts]}
+        blueprint = Blueprint(PAIR, front.data.inputs.shape, len(schema.classes), config=config)
+        backbone = make_backbone(
+            pair, front.example, pair.cut, front.normalise, blueprint, front.tokeniser
+        )
+        model = WrappedModel(front.data.schema, backbone, gives, takes).to(sample_weight(pair))
+        with torch.no_grad():
+            _fit(model.eval(), front.data)
+        return model.to(like)
+
+
+def _plain(module: nn.Module) -> Blueprint | None:
+    layers = plain.describe(module)
+    return None if layers is None else Blueprint(LAYERS, (), config=layers)
+
+
+def _default_columns(concepts: ConceptSet, head: nn.Module) -> list[str]:
+    """The data's columns: as the user gave them, unless the head takes the compact ones."""
+    widths = (layer.in_features for layer in head.modules() if isinstance(layer, nn.Linear))
+    if concepts.given_columns and next(widths, None) != concepts.width:
+        return list(concepts.given_columns)
+    return concepts.column_names
+
+
+def _in_order(concepts: ConceptSet, names: list[str]) -> ConceptSet:
+    """The same concepts in these columns. One with two values may be named by either, or both."""
+    items = []
+    for concept in concepts:
+        turned = replace(concept, values=concept.values[::-1])
+        named = turned if not concept.is_group and turned.column_names[0] in names else concept
+        if {f"{concept.name}={value}" for value in concept.values} <= set(names):
+            named = replace(concept, columns=tuple(range(len(concept.values))))
+        if set(named.column_names) <= set(names):
+            items.append(replace(named, columns=tuple(map(names.index, named.column_names))))
+    found = ConceptSet(tuple(sorted(items, key=lambda concept: min(concept.columns))))
+    if len(found) < len(concepts) or found.width != len(names):
+        ours = set(concepts.column_names)
+        raise LeverError(
+            "The model and the data have different concepts. Only in the model: "
+            f"{listed(sorted(set(names) - ours - set(found.column_names))) or 'none'}. Only in the "
+            f"data: {listed(sorted(ours - set(names))) or 'none'}. No name may stand twice."
+        )
+    return found
+
+
+def _fit(model: WrappedModel, data: ConceptData) -> None:
+    """Check the parts on real rows, and find the logits that stand for yes and no."""
+    names = model.concept_set
+    if model.backbone.width != names.width:
+        raise LeverError(
+            f"There are {model.backbone.width} concept activations, but the data has "
+            f"{names.width} concept columns: {listed(names.column_names)}."
+        )
+    features = sampled_features(model, data)
+    _check_form(features["z"], names, model.settings)
+    state = model.lift(features)
+    try:
+        count = model.decide(state).shape[1]
+    except (RuntimeError, TypeError) as error:
+        raise LeverError(f"The head fails on {names.width} concepts: {error}") from error
+    if count != len(data.classes):
+        raise LeverError(
+            f"The head gives {count} logits, but the data has {len(data.classes)} classes: "
+            f"{listed(data.classes)}. List the head's classes in order with --classes."
+        )
+    model.recalibrate(lambda: features)
+
+
+def sampled_features(model: LeverModel, data: ConceptData) -> State:
+    """The backbone's outputs for some training and validation rows; if there are none, for any."""
+    rows = data.rows("train", "val")
+    rows = rows if len(rows) else torch.arange(len(data))
+    rows = rows[torch.randperm(len(rows))[:MOST_ROWS]].sort().values
+    return Features(model.backbone, data.inputs).of(rows)
+
+
+def _check_form(z: Tensor, names: ConceptSet, settings: dict[str, str]) -> None:
+    """The wrong form would give a model that runs, and is not the user's."""
+    within = bool(z.min() >= 0 and z.max() <= 1)
+    if within != (settings["gives"] == "probabilities"):
+        form = "probabilities" if within else "logits"
+        raise LeverError(
+            f"The concept activations run from {z.min():.3g} to {z.max():.3g}, so they are not "
+            f"{settings['gives']}. If they are {form}, say --gives {form} (in Python, gives=)."
+        )
+    groups = [concept for concept in names if concept.is_group]
+    if within:
+        for concept in (c for c in groups if (z[:, c.columns].sum(1) - 1).abs().max() > 0.02):
+            raise LeverError(
+                f"The probabilities of the values of {concept.name!r} do not sum to 1. If the "
+                "model treats them as independent, give each a yes/no column in the data."
+            )
+    elif groups and settings["takes"] == "probabilities":
+        logging.getLogger(__name__).warning(
+            "The head is given a softmax over the values of %s. If it was trained on a sigmoid "
+            "of each, give each value a yes/no column in the data.",
+            listed(concept.name for concept in groups),
+        )

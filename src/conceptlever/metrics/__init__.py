@@ -1,0 +1,1 @@
+"""Scores of classes and concepts, their intervals, and the ceiling."""

@@ -1,0 +1,103 @@
+"""Robustness metrics: those of the SPECTRA paper (its Sections 3.4 and 4.2), and some of ours.
+
+A norm of inf stands for a row or a target that no attack reaches.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.solvers.flip.closed_forms import class_gaps
+from conceptlever.solvers.flip.smallest_flip import smallest_flip
+
+STABILISER = 1e-8
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Of `n` finite values: their mean, median, 95th percentile and interquartile range."""
+
+    n: int
+    mean: float | None = None
+    median: float | None = None
+    p95: float | None = None
+    iqr: float | None = None
+
+
+def spread_of(values: Tensor) -> Spread:
+    values = values[values.isfinite()].double()
+    if not len(values):
+        return Spread(0)
+    low, median, high, top = values.quantile(values.new_tensor([0.25, 0.5, 0.75, 0.95])).tolist()
+    return Spread(len(values), float(values.mean()), median, top, high - low)
+
+
+def attackability(norms: Tensor) -> Tensor:
+    """1 / (norm + 1e-8): of ρ for a row, or of one target's norm for that target."""
+    return 1 / (norms.double() + STABILISER)
+
+
+def class_means(values: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """The mean over each class's rows; NaN for a class that has none."""
+    totals = values.new_zeros(classes).index_add(0, labels, values)
+    return totals / labels.bincount(minlength=classes)
+
+
+def single_norms(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
+    """The paper's |δ| for each row and target (N x C; NaN at the label). ρ is a row's least.
+
+    It is the way to the boundary between label and target, on whichever side the row is.
+    """
+    logits = concepts.double() @ weight.double().T + bias.double()
+    gaps = (logits.gather(1, labels[:, None]) - logits).abs()
+    norms = (gaps / class_gaps(weight.double())[labels]).nan_to_num(math.inf, math.inf)
+    return norms.scatter(1, labels[:, None], math.nan)
+
+
+def pinv_norms(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
+    """As `single_norms`, for the pseudoinverse attack. 0 for the class that a row has already."""
+    head = weight.double(), bias.double(), concepts.double()
+    flips = (smallest_flip(*head, t, 0.0, None, method="pinv") for t in range(len(weight)))
+    return torch.stack([flip.distance for flip in flips], 1).scatter(1, labels[:, None], math.nan)
+
+
+def nearest(norms: Tensor) -> Tensor:
+    """ρ: each row's least norm over its targets."""
+    return norms.nan_to_num(math.inf, math.inf).amin(1)
+
+
+def norm_figures(norms: Tensor, concepts: Tensor) -> dict[str, float | None]:
+    """Mean norms (N x C), plain and relative to the concepts' own, over the finite ones."""
+    relative = norms / concepts.norm(dim=1, keepdim=True)
+    return {
+        "nearest": spread_of(nearest(norms)).mean,
+        "all_targets": spread_of(norms).mean,
+        "relative_nearest": spread_of(nearest(relative)).mean,
+        "relative_all_targets": spread_of(relative).mean,
+    }
+
+
+def concept_mse(concepts: Tensor, truth: Tensor) -> Tensor:
+    """Each row's mean squared error over its labelled columns; NaN if it has none."""
+    return (concepts - truth).square().nanmean(1)
+
+
+def sparsity(weight: Tensor, concepts: Tensor) -> dict[str, float]:
+    """Two readings of the paper's "sparsity loss", which it does not define."""
+    return {"mean_weight": float(weight.abs().mean()), "mean_activation": float(concepts.mean())}
+
+
+def survivors(distances: Tensor, budgets: Tensor) -> Tensor:
+    """For each budget, the share of rows that no change within it flips."""
+    return (distances > budgets[:, None]).double().mean(1)
+
+
+def concept_shares(concepts: ConceptSet, delta: Tensor) -> Tensor:
+    """Each concept's share (Q) of an attack's squared length, averaged over the attacks."""
+    squares = delta[delta.any(1)].square()
+    by_column = (squares / squares.sum(1, keepdim=True)).sum(0) / max(len(squares), 1)
+    owner = concepts.layout(delta.device).column_concept
+    return by_column.new_zeros(len(concepts)).index_add(0, owner, by_column)

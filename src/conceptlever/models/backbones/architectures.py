@@ -1,0 +1,154 @@
+"""Networks that can be built again from a few plain values, and so saved whole."""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from conceptlever.core.errors import LeverError, unknown_name
+from conceptlever.models.backbones import huggingface as hub
+from conceptlever.models.backbones import plain_layers as plain
+from conceptlever.models.backbones.pair import Pair
+from conceptlever.models.backbones.text import SentenceEncoder, TextClassifier
+from conceptlever.models.layers import Standardise, make_head
+
+SMALL_WIDTH = 128
+MLP_WIDTH = 256
+TIMM, TORCHVISION = "timm:", "torchvision:"
+LAYERS, PAIR = "plain layers", "a predictor and a head"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Names an architecture.
+
+    Attributes:
+        name: "small", "mlp", the name of a timm model, "torchvision:NAME" or "hf:NAME"; or
+            `LAYERS` or `PAIR`.
+        input_shape: That of one input; () for text.
+        classes: The number of logits; with 0, the network ends at its features.
+        head: "linear" or "mlp" puts a head of ours on the features, as the layers `features` and
+            `head`. None keeps the network's own classifier.
+        config: A Hugging Face model's configuration, a description of plain layers, or the
+            blueprints of a pair's `parts`.
+    """
+
+    name: str
+    input_shape: tuple[int, ...]
+    classes: int = 0
+    head: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.name in ("small", "mlp")
+
+    @property
+    def takes_channels_last(self) -> bool:
+        """Other code may call `view`, which that memory format breaks."""
+        return not self.config
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Blueprint":
+        return cls(**{**saved, "input_shape": tuple(saved["input_shape"])})
+
+    def build(self, pretrained: bool = False, own: nn.Module | None = None) -> nn.Module:
+        """Only `pretrained` downloads anything. `own` stands for parts without a blueprint."""
+        if self.name == PAIR:
+            parts = [part and Blueprint.from_json(part).build() for part in self.config["parts"]]
+            return Pair.completed(parts, own)
+        if self.head is None:
+            return self._body(self.classes, pretrained)
+        features = self._body(0, pretrained)
+        width = self._width(features)
+        head = nn.Sequential(Standardise(width), make_head(width, self.classes, self.head))
+        sequence = nn.Sequential if self.input_shape else TextClassifier
+        return sequence(OrderedDict(features=features, head=head))
+
+    def _body(self, classes: int, pretrained: bool) -> nn.Module:
+        name, shape = self.name, self.input_shape
+        if name.startswith(hub.HF):
+            source = name.removeprefix(hub.HF) if pretrained else None
+            network = hub.build(self.config, not shape, classes > 0, source)
+            encoder = hub.ImageEncoder if shape else SentenceEncoder
+            return network if classes else encoder(network)
+        if name == LAYERS:
+            return plain.build(self.config)
+        if not shape:
+            raise LeverError(f"The inputs are text, which {name!r} does not take. Use hf:NAME.")
+        if name == "mlp":
+            return _mlp(shape, MLP_WIDTH, blocks=3)
+        if name == "small":
+            return _small_cnn(shape) if len(shape) == 3 else _mlp(shape, SMALL_WIDTH, blocks=1)
+        if name.startswith(TORCHVISION):
+            return _torchvision_model(name.removeprefix(TORCHVISION), classes)
+        return _timm_model(name, shape, classes, pretrained)
+
+    def _width(self, features: Any) -> int:
+        if self.is_built_in:
+            return MLP_WIDTH if self.name == "mlp" else SMALL_WIDTH
+        if not self.name.startswith(hub.HF):
+            return getattr(features, "head_hidden_size", features.num_features)
+        if not self.input_shape:
+            return features.transformer.config.hidden_size
+        with torch.no_grad():
+            return features.eval()(torch.zeros(1, *self.input_shape)).shape[1]
+
+
+def _mlp(shape: tuple[int, ...], width: int, blocks: int) -> nn.Module:
+    layers: list[nn.Module] = [nn.Flatten()]
+    for before in [math.prod(shape)] + [width] * (blocks - 1):
+        layers += [nn.Linear(before, width), nn.ReLU(), nn.Dropout(0.05), nn.BatchNorm1d(width)]
+    return nn.Sequential(*layers, nn.Linear(width, width), nn.ReLU())
+
+
+def _small_cnn(shape: tuple[int, ...]) -> nn.Module:
+    """Strided convolutions down to 4 x 4 pixels or fewer, then one dense layer."""
+    channels, height, width = 16, shape[1], shape[2]
+    layers: list[nn.Module] = [nn.Conv2d(shape[0], channels, 3, padding=1), nn.ReLU()]
+    while max(height, width) > 4:
+        wider = min(2 * channels, 64)
+        layers += [nn.Conv2d(channels, wider, 3, stride=2, padding=1), nn.ReLU()]
+        channels, height, width = wider, (height + 1) // 2, (width + 1) // 2
+    dense = nn.Linear(channels * height * width, SMALL_WIDTH)
+    return nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU())
+
+
+def _timm_model(name: str, shape: tuple[int, ...], classes: int, pretrained: bool) -> Any:
+    import timm  # slow to import, and the built-in networks do without it
+
+    # Registered names only: timm would follow a "hf-hub:" name that a model folder gave it.
+    if not timm.is_model(name) or ":" in name:
+        raise unknown_name("backbone", name, ["small", "mlp", *timm.list_models()])
+    if len(shape) != 3:
+        raise LeverError(f"{name} takes images, but the inputs' shape is {shape}. Use 'small'.")
+    try:
+        return timm.create_model(
+            name, pretrained=pretrained, num_classes=classes, in_chans=shape[0]
+        )
+    except Exception as error:  # timm and the hub raise many types for a failed download
+        raise LeverError(f"Cannot get the timm model {name!r}: {error}") from error
+
+
+def _torchvision_model(name: str, classes: int) -> nn.Module:
+    from torchvision import models
+
+    if name not in (names := models.list_models(models)):
+        raise unknown_name("torchvision model", name, names)
+    if not classes:
+        raise LeverError(
+            "A torchvision model can be attached, but is no backbone for `train`. timm has its "
+            "weights, under names such as resnet50.tv2_in1k."
+        )
+    return models.get_model(name, weights=None, num_classes=classes)
+
+
+def timm_normalisation(network: nn.Module) -> tuple[list[float], list[float]] | None:
+    """The channel means and deviations that a timm network expects, if it is or holds one."""
+    for module in network.modules():
+        if config := getattr(module, "pretrained_cfg", None):
+            return list(config["mean"]), list(config["std"])
+    return None

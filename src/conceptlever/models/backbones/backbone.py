@@ -1,0 +1,226 @@
+"""The part of a model that takes raw inputs, and whose output is worth caching."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from conceptlever.core.errors import LeverError
+from conceptlever.models.backbones.architectures import PAIR, Blueprint
+from conceptlever.models.backbones.cutting import Cut, as_logits, find_cut, run_graph, tail_graph
+from conceptlever.models.backbones.hooks import (
+    activation_at,
+    module_name,
+    run_hooked,
+    suggest_layer,
+)
+from conceptlever.models.backbones.pooling import moved, pooled, spread
+from conceptlever.models.backbones.text import PADDING, Tokeniser, checked_texts
+from conceptlever.models.layers import Standardise
+from conceptlever.models.state import State
+from conceptlever.runtime.devices import sample_weight
+
+Batch = Tensor | Sequence[str]
+
+# As a layer, this asks for the one before the network's last weight matrix.
+SUGGESTED = ":suggested"
+
+
+class Backbone(nn.Module):
+    """Normalises or tokenises inputs, and runs a network to its end or to a cut.
+
+    It gives a state of *features*. Their entry "z" is N x `width`: the activation, pooled if it is
+    a feature map or a token sequence. Other entries are what the tail needs besides.
+
+    Args:
+        blueprint: How to build the network again; None for a user's own class.
+        tokeniser: Without one, a network of text is given the strings themselves.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        normalise: Standardise | None = None,
+        cut: Cut | None = None,
+        blueprint: Blueprint | None = None,
+        width: int = 0,
+        tokeniser: Tokeniser | None = None,
+    ) -> None:
+        super().__init__()
+        self.network, self.normalise, self.tokeniser = network, normalise, tokeniser
+        self.width, self.cut, self.blueprint = width, cut, blueprint
+        self._tail = tail_graph(network.eval(), cut) if cut and cut.traced else None
+
+    def forward(self, x: Batch) -> State:
+        ready = self.prepare(x)
+        if self.cut is None:
+            return {"z": self.run(ready)}
+        activation = activation_at(self.network, self.cut.layer, partial(self.run, ready))
+        z = pooled(activation, self.cut.pool, self.mask(ready))
+        if self._tail is None:
+            return {"z": z, "input": self.tokeniser.widened(ready) if self.tokeniser else ready}
+        if self.cut.vector or activation.ndim == 2:
+            return {"z": z}
+        return {"z": z, "activation": activation}
+
+    def prepare(self, x: Batch) -> Any:
+        """Raw inputs, normalised or as token ids."""
+        like = sample_weight(self)
+        if self.tokeniser is not None:
+            return self.tokeniser(checked_texts(x)).to(like.device)
+        if not isinstance(x, Tensor):
+            return checked_texts(x)
+        x = x.to(like) if x.is_floating_point() else x.to(like.device)
+        if x.ndim == 4 and self.blueprint is not None and self.blueprint.takes_channels_last:
+            x = x.contiguous(memory_format=torch.channels_last)
+        return x if self.normalise is None else self.normalise(x)
+
+    def run(self, ready: Any) -> Any:
+        """The whole network, on a copy of prepared inputs, as it may work in place."""
+        if self.tokeniser is not None:
+            return self.network(**self.tokeniser.arguments(ready))
+        return self.network(ready.clone() if isinstance(ready, Tensor) else list(ready))
+
+    def mask(self, ready: Any) -> Tensor | None:
+        return None if self.tokeniser is None else ready != PADDING
+
+    def finish(self, state: State) -> Tensor:
+        """The network's logits, had the layer given `state["z"]`."""
+        if self.cut is None:
+            raise LeverError("This model has no network of its own to decide: it has no black box.")
+        z, cut = state["z"], self.cut
+        if self._tail is None:
+            ready = self.tokeniser.narrowed(state["input"]) if self.tokeniser else state["input"]
+            change = partial(moved, z=z, pool=cut.pool, mask=self.mask(ready))
+            return as_logits(run_hooked(self.network, cut.layer, partial(self.run, ready), change))
+        if "activation" in state:
+            activation = moved(state["activation"], z, cut.pool)
+        else:
+            activation = spread(z, cut.vector or 2).clone()
+        return as_logits(run_graph(self.network, self._tail, activation))
+
+    def tail_parameters(self) -> list[nn.Parameter]:
+        names = self.cut.tail if self.cut else ()
+        modules = (self.network.get_submodule(name) for name in names)
+        return list(dict.fromkeys(p for m in modules for p in m.parameters(recurse=False)))
+
+    def front_tensors(self) -> list[Tensor]:
+        """The weights and buffers that the features depend on."""
+        tail = {f"network.{name}" for name in (self.cut.tail if self.cut else ())}
+        return [t for name, t in self.state_dict().items() if name.rpartition(".")[0] not in tail]
+
+    def to_json(self) -> dict[str, Any]:
+        """All but the weights and the tokenizer's definition."""
+        return {
+            "width": self.width,
+            "channels": None if self.normalise is None else len(self.normalise.mean),
+            "tokens": self.tokeniser and {"most": self.tokeniser.most, "pad": self.tokeniser.pad},
+            "cut": self.cut and asdict(self.cut),
+            "blueprint": self.blueprint and asdict(self.blueprint),
+        }
+
+    @classmethod
+    def from_json(
+        cls, saved: dict[str, Any], network: nn.Module | None, tokenizer: str | None = None
+    ) -> "Backbone":
+        """An untrained backbone. `network` is used only for what has no blueprint."""
+        blueprint = saved["blueprint"] and Blueprint.from_json(saved["blueprint"])
+        network = blueprint.build(own=network) if blueprint else network
+        if network is None:
+            raise LeverError(
+                "This model was attached to a network of your own class. Give its architecture "
+                "with --network module:factory (in Python, network=...)."
+            )
+        cut = saved["cut"] and Cut.from_json(saved["cut"])
+        if cut and module_name(cut.layer) not in dict(network.named_modules()):
+            raise LeverError(f"The network has no layer {cut.layer!r}, where the probe sits.")
+        tokeniser = None
+        if tokens := saved.get("tokens"):
+            if tokenizer is None:
+                raise LeverError("This is not a whole model folder: it lacks 'tokenizer.json'.")
+            tokeniser = Tokeniser(tokenizer, **tokens)
+        normalise = saved["channels"] and Standardise(saved["channels"])
+        return cls(network, normalise, cut, blueprint, saved["width"], tokeniser)
+
+    @property
+    def description(self) -> str:
+        name = self.blueprint.name if self.blueprint else type(self.network).__name__
+        return f"{name}, cut at {self.cut.layer}" if self.cut and name != PAIR else name
+
+
+def make_backbone(
+    network: nn.Module,
+    example: Batch,
+    layer: str | Cut | None = None,
+    normalisation: tuple[Any, Any] | None = None,
+    blueprint: Blueprint | None = None,
+    tokeniser: Tokeniser | None = None,
+) -> Backbone:
+    """Wrap a network that is ours to change, and try it on a few inputs.
+
+    Args:
+        layer: A name, `SUGGESTED`, or a cut that is known already.
+        normalisation: Means and deviations along the inputs' first axis.
+    """
+    text = not isinstance(example, Tensor)
+    normalise = None if normalisation is None else _standardise(normalisation, example)
+    normalise = normalise and normalise.to(sample_weight(network))
+    whole = Backbone(network.eval(), normalise, tokeniser=tokeniser)
+    with torch.no_grad():
+        ready = whole.prepare(example)
+        run = partial(whole.run, ready)
+        try:
+            run()
+        except LeverError:
+            raise
+        except Exception as error:  # the user's own code, which can fail in any way
+            what = f"of shape {tuple(ready.shape[1:])}" if not text else "which are text"
+            raise LeverError(f"The network fails on the data's inputs, {what}: {error}") from error
+        layer = suggest_layer(network, run) if layer == SUGGESTED else layer
+        if isinstance(layer, str):
+            layer = find_cut(network, layer, run, whole.mask(ready), text)
+        backbone = Backbone(network, normalise, layer, blueprint, tokeniser=tokeniser).eval()
+        if not isinstance(example, Tensor):
+            _check_text(backbone, example[0])
+        z = backbone(example)["z"]
+    if len(z) != len(example):
+        raise LeverError("The layer does not give a row for each input. Choose another layer.")
+    backbone.width = z.shape[1]
+    return backbone
+
+
+def _standardise(normalisation: tuple[Any, Any], example: Batch) -> Standardise:
+    if not isinstance(example, Tensor):
+        raise LeverError("The inputs are text, which has no mean or deviation to take off.")
+    mean, scale = (torch.as_tensor(part, dtype=torch.float32) for part in normalisation)
+    channels = example.shape[1]
+    if mean.numel() == 3 != channels and example.ndim == 4:  # colour statistics, other images
+        mean, scale = mean.mean(), scale.mean()
+    if {mean.numel(), scale.numel()} - {1, channels}:
+        raise LeverError(
+            f"The inputs have {channels} channels, but there are {mean.numel()} means and "
+            f"{scale.numel()} deviations."
+        )
+    if (scale < 0).any() or not mean.isfinite().all():
+        raise LeverError("The means must be finite, and no deviation may be negative.")
+    normalise = Standardise(channels)
+    normalise.set(mean.flatten(), scale.flatten())
+    return normalise
+
+
+def _check_text(backbone: Backbone, text: str) -> None:
+    if backbone.cut and not backbone.cut.traced and backbone.tokeniser is None:
+        raise LeverError(
+            f"The network's tail does not run alone after {backbone.cut.layer!r}. Choose a later "
+            "layer, or give a tokenizer and take input_ids and attention_mask."
+        )
+    short = text[:40]
+    alone, padded = (backbone(texts)["z"][0] for texts in ([short], [short, f"{short} a b c d"]))
+    if (alone - padded).abs().max() > 1e-3 * alone.abs().max():
+        raise LeverError(
+            "The activation of a text changes with the padding after it, so results would depend "
+            "on the other rows of a batch. Choose a layer after the network has pooled its tokens."
+        )

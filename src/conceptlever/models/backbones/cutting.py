@@ -1,0 +1,190 @@
+"""Cuts a network at a named layer, so that its tail can run alone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from conceptlever.core.errors import LeverError, listed, unknown_name
+from conceptlever.models.backbones.hooks import INPUT, Pass, module_name, record_calls, run_hooked
+from conceptlever.models.backbones.pooling import pool_for, pooled, spread
+
+# Their networks take one path for all inputs, so a tail that is right on a few is right on all.
+LIBRARIES = ("timm", "torchvision", "transformers")
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where a network is cut.
+
+    Attributes:
+        traced: Whether the tail runs alone. If not, it takes a full pass with a hook.
+        tail: The modules that run only after the layer.
+        pool: What stands for a sequence of tokens: their "mean", the "first" or the "last".
+        vector: If the tail needs only the pooled vector, the number of dimensions that it takes
+            it in. 0 if it needs every position.
+        chain: The tail as modules to call in turn, where it is not traced by `torch.fx`.
+    """
+
+    layer: str
+    traced: bool
+    tail: tuple[str, ...]
+    pool: str = "mean"
+    vector: int = 0
+    chain: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Cut":
+        names: dict[str, Any] = {key: tuple(saved.get(key, ())) for key in ("tail", "chain")}
+        return cls(**saved | names)
+
+
+def library_of(network: nn.Module) -> str:
+    return type(network).__module__.partition(".")[0]
+
+
+def find_cut(
+    network: nn.Module, layer: str, run: Pass, mask: Tensor | None = None, text: bool = False
+) -> Cut:
+    """Find the cheapest way to run the tail that agrees with a full pass.
+
+    Args:
+        mask: Which tokens of the pass's inputs are not padding.
+        text: The positions differ in number from batch to batch, so they cannot be kept.
+    """
+    tail = _tail_modules(network, layer, run)
+    activation, logits, gradient = _shaken_pass(network, layer, run)
+    cut = Cut(layer, False, tail, pool_for(gradient, mask))
+    z = pooled(activation, cut.pool, mask)
+    forms = {ndim: spread(z, ndim) for ndim in (activation.ndim, 2)}
+    forms |= {} if text else {0: activation}
+    # Strings cannot be kept in a state for a full pass, so for them a chain is tried as well.
+    chained = library_of(network) in LIBRARIES or (text and mask is None)
+    for way, graph in _ways(network, cut, chained):
+        for vector, form in forms.items():
+            if _gives(network, graph, form, logits):
+                return replace(way, vector=vector)
+    return cut
+
+
+def _tail_modules(network: nn.Module, layer: str, run: Pass) -> tuple[str, ...]:
+    name, names = module_name(layer), [name for name, _ in network.named_modules() if name]
+    if name not in names:
+        raise unknown_name("layer", layer, names)
+    calls = record_calls(network, run)
+    as_logits(calls.output)
+    if (count := calls.names.count(name)) != 1:
+        raise LeverError(
+            f"Layer {layer!r} runs {count} times in a forward pass, but a probe "
+            "needs one that runs exactly once. Choose another layer."
+        )
+    before = set(calls.names[: calls.names.index(name)])
+    if not layer.endswith(INPUT):
+        before |= {other for other in names if f"{other}.".startswith(f"{name}.")}
+    return tuple(dict.fromkeys(other for other in calls.names if other not in before))
+
+
+def _shaken_pass(network: nn.Module, layer: str, run: Pass) -> tuple[Tensor, Tensor, Tensor]:
+    """An activation with noise on it, its logits, and a gradient of these.
+
+    The noise keeps a wrong tail from agreeing by chance, as where all positions are alike.
+    """
+    random, seen = torch.Generator().manual_seed(0), []
+
+    def noise(like: Tensor) -> Tensor:
+        return (0.5 + torch.rand(like.shape, generator=random)).to(like)
+
+    def shake(activation: Tensor) -> Tensor:
+        if not activation.is_floating_point():
+            raise LeverError(f"Layer {layer!r} gives whole numbers. Choose a later layer.")
+        seen.append((activation.detach() * noise(activation)).requires_grad_())
+        return seen[0].clone()
+
+    with torch.enable_grad():
+        logits = as_logits(run_hooked(network, layer, run, shake))
+    gradient = None
+    if logits.requires_grad and seen[0].ndim == 3:
+        (gradient,) = torch.autograd.grad(logits, seen, noise(logits), allow_unused=True)
+    activation = seen[0].detach()
+    return activation, logits.detach(), activation * 0 if gradient is None else gradient
+
+
+def _ways(network: nn.Module, cut: Cut, chained: bool) -> Iterator[tuple[Cut, fx.Graph]]:
+    ways = [] if library_of(network) == "transformers" else [replace(cut, traced=True)]
+    outer = [name for name in cut.tail if not any(name.startswith(f"{n}.") for n in cut.tail)]
+    if outer and chained:
+        ways.append(replace(cut, traced=True, chain=tuple(outer)))
+    for way in ways:
+        try:
+            graph = tail_graph(network, way)
+        except Exception:  # tracing runs the user's code on proxies, which can fail in any way
+            continue
+        yield way, graph
+
+
+def _gives(network: nn.Module, graph: fx.Graph, activation: Tensor, logits: Tensor) -> bool:
+    try:
+        again = as_logits(run_graph(network, graph, activation.clone()))
+    except Exception:  # the tail is tried on shapes that it may not take
+        return False
+    close = (
+        again.shape == logits.shape and (again - logits).abs().max() <= 1e-5 * logits.abs().max()
+    )
+    return bool(close)
+
+
+class _LayerTracer(fx.Tracer):
+    """Steps only into the modules that hold the layer, so the rest need not be traceable."""
+
+    def __init__(self, layer: str) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return not self.layer.startswith(f"{module_qualified_name}.")
+
+
+def tail_graph(network: nn.Module, cut: Cut) -> fx.Graph:
+    """The graph after the layer. Raises KeyError if a path goes round the layer."""
+    tail, name = fx.Graph(), module_name(cut.layer)
+    last = tail.placeholder("activation")
+    if cut.chain:
+        for module in cut.chain:
+            last = tail.call_module(module, (last,))
+        tail.output(last)
+        return tail
+    nodes = list(_LayerTracer(name).trace(network).nodes)
+    at = next(i for i, n in enumerate(nodes) if n.op == "call_module" and n.target == name)
+    if cut.layer.endswith(INPUT):
+        last = tail.node_copy(nodes[at], {nodes[at].args[0]: last}.__getitem__)
+    copies = {nodes[at]: last}
+    for node in nodes[at + 1 :]:
+        copies[node] = tail.node_copy(node, copies.__getitem__)
+    return tail
+
+
+def run_graph(network: nn.Module, graph: fx.Graph, x: Tensor) -> Any:
+    interpreter = fx.Interpreter(network, graph=graph)
+    interpreter.extra_traceback = False
+    return interpreter.run(x)
+
+
+def as_logits(output: Any) -> Tensor:
+    """A network's output as N x C logits. A single logit l becomes (0, l)."""
+    output = getattr(output, "logits", output)
+    if isinstance(output, Mapping):
+        if "logits" not in output and len(output) != 1:
+            raise LeverError(
+                f"The network returns {listed(output)}. Name its logits 'logits', or wrap it in "
+                "a module that returns them alone."
+            )
+        output = output["logits" if "logits" in output else next(iter(output))]
+    if isinstance(output, tuple | list):
+        output = output[0]
+    if not isinstance(output, Tensor) or output.ndim not in (1, 2):
+        raise LeverError("The network must return logits: a row for each input.")
+    if output.ndim == 1 or output.shape[1] == 1:
+        return torch.stack([torch.zeros_like(output.flatten()), output.flatten()], dim=1)
+    return output

@@ -1,0 +1,1 @@
+"""Saves and loads models, and reads users' networks, weights and heads."""

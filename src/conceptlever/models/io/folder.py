@@ -1,0 +1,68 @@
+"""The model folder: JSON files and a safetensors file. None of them can run code."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from conceptlever.core.errors import LeverError, listed
+from conceptlever.runtime.files import refuse_existing, staged
+
+FORMAT = "conceptlever model"
+VERSION = 1
+DESCRIPTION, WEIGHTS, TOKENIZER = "model.json", "weights.safetensors", "tokenizer.json"
+
+
+def check_writable(folder: Path, overwrite: bool) -> None:
+    """Refuse a place where saving would destroy anything but, if asked, an older model."""
+    refuse_existing(folder, overwrite)
+    if folder.is_file():
+        raise LeverError(f"{folder} is a file, but a model is saved as a folder.")
+    ours = {DESCRIPTION, WEIGHTS, TOKENIZER} if (folder / DESCRIPTION).exists() else {WEIGHTS}
+    if others := sorted({path.name for path in folder.glob("*")} - ours):
+        raise LeverError(f"{folder} holds more than a model ({listed(others)}), so it is kept.")
+
+
+def write_folder(
+    folder: Path, description: dict[str, Any], weights: dict[str, Tensor], tokenizer: str | None
+) -> None:
+    text = json.dumps({"format": FORMAT, "version": VERSION, **description}, indent=1)
+    # Copies, because safetensors refuses tied weights.
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
+    with staged(folder) as new:
+        new.mkdir()
+        (new / DESCRIPTION).write_text(text, encoding="utf-8")
+        (new / WEIGHTS).write_bytes(save(tensors))
+        if tokenizer is not None:
+            (new / TOKENIZER).write_text(tokenizer, encoding="utf-8")
+
+
+def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str | None]:
+    """The description, the weights, and the tokenizer if there is one."""
+    if not folder.exists():
+        raise LeverError(f"There is no model folder {folder}.")
+    if (folder / "config.json").is_file() and not (folder / DESCRIPTION).exists():
+        raise LeverError(
+            f"{folder} holds a Hugging Face model, which has no lever yet. Give it one with "
+            f"`conceptlever attach --network hf:{folder}`."
+        )
+    if missing := [name for name in (DESCRIPTION, WEIGHTS) if not (folder / name).is_file()]:
+        raise LeverError(f"{folder} is not a whole model folder: it lacks {listed(missing)}.")
+    try:
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        weights = load_file(folder / WEIGHTS)
+        tokenizer = folder / TOKENIZER
+        definition = tokenizer.read_text(encoding="utf-8") if tokenizer.exists() else None
+    except (OSError, ValueError, RecursionError, SafetensorError) as error:
+        raise LeverError(f"The model in {folder} is damaged or cut off: {error}") from error
+    if not isinstance(description, dict) or description.get("format") != FORMAT:
+        raise LeverError(f"{folder} holds a model that conceptlever did not save.")
+    if description.get("version") != VERSION:
+        raise LeverError(
+            f"{folder} has format version {description.get('version')}, and this conceptlever "
+            f"reads version {VERSION}. Upgrade conceptlever."
+        )
+    return description, weights, definition

@@ -1,0 +1,83 @@
+"""Reads the head of a model that was trained elsewhere."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from conceptlever.core.arguments import as_tensor
+from conceptlever.core.errors import LeverError, listed
+from conceptlever.data.tables.columns import folded
+from conceptlever.data.tables.files.reading import TABLE_SUFFIXES
+from conceptlever.data.tables.sheets import Sheet
+from conceptlever.models.io.loading import read_weights
+
+Head = nn.Module | Tensor | np.ndarray | tuple[Any, Any] | str | Path
+
+BIAS = "bias"
+
+
+@dataclass(frozen=True)
+class NamedHead:
+    """A head, with the names of its concept columns and classes if its source has them."""
+
+    module: nn.Module
+    concepts: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+
+    def in_order(self, concepts: Sequence[str]) -> "NamedHead":
+        if differing := sorted(set(concepts) ^ set(self.concepts)):
+            raise LeverError(
+                f"The head's and the predictor's concepts differ in {listed(differing)}."
+            )
+        weight, bias = self.module.parameters()
+        order = [self.concepts.index(name) for name in concepts]
+        return NamedHead(_linear(weight[:, order], bias), tuple(concepts), self.classes)
+
+
+def open_head(head: Head) -> NamedHead:
+    if isinstance(head, nn.Module):
+        return NamedHead(head)
+    if not isinstance(head, str | Path):
+        return NamedHead(_linear(*head) if isinstance(head, tuple) else _linear(head))
+    path = Path(head)
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return _from_table(path)
+    saved = read_weights(path)
+    parts = {key.rpartition(".")[2]: tensor for key, tensor in saved.items()}
+    if len(parts) < len(saved) or parts.keys() - {BIAS} != {"weight"}:
+        raise LeverError(f"{path} must hold one weight and its bias, but has {listed(saved)}.")
+    return NamedHead(_linear(**parts))
+
+
+def _linear(weight: Any, bias: Any = None) -> nn.Linear:
+    weight = as_tensor(weight, "weight").detach().float()
+    bias = weight.new_zeros(weight.shape[:1]) if bias is None else as_tensor(bias, "bias").detach()
+    if weight.ndim != 2 or bias.shape != weight.shape[:1]:
+        raise LeverError(
+            "Expected a weight of classes x concepts and a bias for each class, but the shapes "
+            f"are {tuple(weight.shape)} and {tuple(bias.shape)}."
+        )
+    if not (weight.isfinite().all() and bias.isfinite().all()):
+        raise LeverError("The head's weights hold NaN or infinity.")
+    linear = nn.Linear(weight.shape[1], len(weight), device="meta")
+    linear.weight, linear.bias = nn.Parameter(weight.clone()), nn.Parameter(bias.to(weight).clone())
+    return linear
+
+
+def _from_table(path: Path) -> NamedHead:
+    """A row for each class: its name, its weight for each concept, and a `bias` if it has one."""
+    sheet = Sheet.read([path])
+    first, *columns = sheet.columns.values()
+    for column in (first, *columns):
+        column.require_filled("a head's weights")
+    classes = tuple(first.as_words("classes"))
+    concepts = [column for column in columns if folded(column.name) != BIAS]
+    if not concepts or len(set(classes)) < max(2, len(classes)):
+        raise LeverError(f"{path} needs a row for each class: its name, then its weights.")
+    weight = np.stack([column.as_numbers() for column in concepts], axis=1)
+    bias = sheet[BIAS].as_numbers() if BIAS in sheet else None
+    return NamedHead(_linear(weight, bias), tuple(column.name for column in concepts), classes)

@@ -1,0 +1,27 @@
+"""A model's predictions for a whole data set, as a table."""
+
+import torch
+from torch import Tensor
+
+from conceptlever.data.inputs.base import Inputs
+from conceptlever.data.tables.edit_table import key_title
+from conceptlever.data.tables.files.writing import csv_text
+from conceptlever.models.backbones.features import Features
+from conceptlever.models.base import LeverModel, Prediction
+from conceptlever.runtime.devices import working_copy
+
+
+@torch.no_grad()
+def predictions_csv(model: LeverModel, inputs: Inputs, edits: Tensor) -> str:
+    """For each input: its class, each class's probability, and the concepts after `edits`."""
+    model = working_copy(model)
+    parts: list[str] = []
+    for rows, features in Features(model.backbone, inputs).blocks(torch.arange(len(inputs))):
+        state = model.edit(model.lift(features), edits[rows])
+        names = (model.classes, model.concept_names)
+        frame = Prediction(model.decide(state), model.read(state), *names).to_frame()
+        lines = [] if parts else [[key_title(model.concept_set), *frame.columns]]
+        for row, (best, *values) in zip(rows.tolist(), frame.to_numpy(), strict=True):
+            lines.append([inputs.name(row), best, *(f"{value:.5g}" for value in values)])
+        parts.append(csv_text(lines))
+    return "".join(parts)

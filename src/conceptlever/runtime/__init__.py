@@ -1,0 +1,1 @@
+"""Devices, seeds, processes, progress bars, files, the cache, and block sizes."""

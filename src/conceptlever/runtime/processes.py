@@ -1,0 +1,96 @@
+"""Shares work out between the processes that `torchrun` or `accelerate launch` started.
+
+Every process runs the whole program with the same seeds. Only passes of a backbone are divided,
+and their results exchanged, so all processes end with the same model or report. The first writes
+it. torch is imported late, as the command line needs `is_first` without it.
+"""
+
+import atexit
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from conceptlever.runtime.progress import track
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_sharing: ContextVar[bool] = ContextVar("sharing", default=False)
+_joined = False
+
+
+def _launched() -> bool:
+    """False too if the program has a process group of its own: it may call us on one rank only."""
+    if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "RANK" not in os.environ:
+        return False
+    distributed = sys.modules.get("torch.distributed")
+    return _joined or distributed is None or not distributed.is_initialized()
+
+
+def is_first() -> bool:
+    """Whether this is the process that writes results."""
+    return not _launched() or os.environ["RANK"] == "0"
+
+
+def place() -> tuple[int, int]:
+    """This process's number, and how many share the work at hand."""
+    return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if _sharing.get() else (0, 1)
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Around work that every process does at once. It also serves as a decorator."""
+    if _launched() and not _joined:
+        _join()
+    token = _sharing.set(_launched())
+    try:
+        yield
+    finally:
+        _sharing.reset(token)
+
+
+def _join() -> None:
+    import torch
+
+    global _joined
+    if cuda := torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo")
+    atexit.register(torch.distributed.destroy_process_group)
+    _joined = True
+
+
+def shared_out(work: Callable[[T], R], items: Sequence[T], title: str = "") -> list[R]:
+    """`work` for every item, each done by one process. Tensors in a result must be on the CPU."""
+    rank, count = place()
+    token = _sharing.set(False)
+    try:
+        own = [work(item) for item in track(items[rank::count], title)]
+    finally:
+        _sharing.reset(token)
+    if count == 1:
+        return own
+    from torch import distributed
+
+    parts: list[Any] = [None] * count
+    distributed.all_gather_object(parts, own)
+    return [parts[i % count][i // count] for i in range(len(items))]
+
+
+def by_first(work: Callable[[], R]) -> R:
+    """Do `work` in the first process alone. The others wait for it, and get its result."""
+    with together():
+        return shared_out(lambda _: work(), [None])[0]
+
+
+def add_up(tensors: Sequence[Any], share: float) -> None:
+    """Replace each tensor by the sum, over all processes, of their own times their `share`."""
+    import torch
+
+    flat = torch.cat([tensor.reshape(-1) for tensor in tensors]) * share
+    torch.distributed.all_reduce(flat)
+    for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+        tensor.copy_(total.view(tensor.shape))

@@ -1,0 +1,165 @@
+"""The nearest representation that a linear probe reads as the given concept values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from conceptlever.core.status import Status
+from conceptlever.solvers.edit import checks
+from conceptlever.solvers.edit.conjugate_gradients import dot
+from conceptlever.solvers.edit.loss import EditLoss
+from conceptlever.solvers.edit.newton import minimise
+from conceptlever.solvers.edit.span import Span, block_rows, spans
+from conceptlever.solvers.edit.system import System
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Edited representations.
+
+    Attributes:
+        z: N x d, with the input's dtype and device.
+        objective: N, the objective at the solution, in float64. It carries no gradient.
+        status: N strings. `already`: the row is returned bit for bit, because it sets nothing or
+            no shift pays for its length. `solved`: it was moved to the optimum. `step_limit`: it
+            was improved, but the search had not converged.
+    """
+
+    z: Tensor
+    objective: Tensor
+    status: np.ndarray
+
+
+def statuses(moved: Tensor, converged: Tensor) -> np.ndarray:
+    """The `status` of an `Edit`, from two masks of rows."""
+    names = np.array([Status.ALREADY, Status.SOLVED, Status.STEP_LIMIT])
+    return names[torch.where(converged, moved.long(), 2).cpu().numpy()]
+
+
+def edit_representation(
+    z: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    values: Tensor,
+    strength: float = 13.65,
+    groups: checks.Groups | None = None,
+) -> Edit:
+    """Minimise |z′ − z|₂ + strength · Σ cross-entropy(weight z′ + bias, values) for each row.
+
+    The problem is convex, and is solved in float64 whatever the inputs' dtype. Gradients reach
+    `z`, `weight`, `bias` and `values` by the implicit function theorem (first derivatives only).
+
+    Args:
+        z: N x d representations.
+        weight: K x d, the probe's.
+        bias: K, the probe's.
+        values: N x K probabilities to move towards. NaN leaves a concept out of the sum.
+        strength: the distance that one nat of cross-entropy is worth.
+        groups: lists of columns that are the exclusive values of one concept, read by a softmax.
+            A row leaves a group all NaN, sets it whole to a sum of 1, or gives a single 1.
+
+    Raises:
+        LeverError: for shapes that do not fit, numbers that are not finite, values that are not
+            probabilities, a group that is partly set, or a negative strength.
+    """
+    z = torch.as_tensor(z)
+    weight, bias, values = (torch.as_tensor(t, device=z.device) for t in (weight, bias, values))
+    checks.check_problem(z, values, strength)
+    checks.check_linear_probe(weight, bias, values.shape[1], z.shape[1])
+    group = checks.group_numbers(groups, len(weight), z.device)
+    edited, objective, moved, converged = _LinearEdit.apply(
+        z, weight.double(), bias.double(), values, float(strength), group, torch.is_grad_enabled()
+    )
+    return Edit(edited, objective, statuses(moved, converged))
+
+
+class _LinearEdit(torch.autograd.Function):
+    """The solution, block by block, and its derivative."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        z: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        values: Tensor,
+        strength: float,
+        group: Tensor | None,
+        grad_enabled: bool,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        edited, objective = z.clone(), weight.new_zeros(len(z))
+        moved = torch.zeros(len(z), dtype=torch.bool, device=z.device)
+        converged = ~moved
+        tolerance = 1e-10 if z.dtype == torch.float64 else 1e-5
+        ctx.blocks, ctx.tolerance = [], tolerance
+        for rows, span in spans(weight, _set_entries(values, group)):
+            loss = _loss(span, values.index_select(0, rows), strength, group)
+            start = z.index_select(0, rows).double()
+            logits = span.read(start) + span.pack(bias)
+            a, converged[rows] = minimise(span, loss, logits, tolerance)
+            shift = span.shift(a)
+            distance = torch.linalg.vector_norm(shift, dim=1)
+            logits += span.image(a)
+            objective[rows] = distance + loss(logits)
+            left = distance > 0
+            moved[rows] = left
+            shift[(~left).nonzero()[:, 0]] = -0.0  # the one zero whose sum keeps every bit
+            edited.index_copy_(0, rows, shift.add_(start).to(z.dtype))
+            if grad_enabled and any(ctx.needs_input_grad):
+                keep = left.nonzero()[:, 0]
+                ctx.blocks.append((rows[keep], span[keep], loss[keep], logits[keep], a[keep]))
+        ctx.save_for_backward(z, weight, bias, values)
+        ctx.mark_non_differentiable(objective, moved, converged)
+        return edited, objective, moved, converged
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, incoming: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        # At the optimum F = δ/|δ| + Wᵀ pull(W (z + δ) + b) is 0. With H its derivative in δ and
+        # v = H⁻¹ incoming, an input θ receives −vᵀ ∂F/∂θ. A row at the kink has δ = 0 all around.
+        z, weight, bias, values = ctx.saved_tensors
+        to_z, to_weight, to_bias = (
+            incoming.clone(),
+            torch.zeros_like(weight),
+            torch.zeros_like(bias),
+        )
+        to_values = torch.zeros_like(values) if ctx.needs_input_grad[3] else None
+        for rows, span, loss, logits, a in ctx.blocks:
+            shift, outer = span.shift(a), incoming[rows].double()
+            radius = dot(shift, shift).sqrt()
+            probabilities = loss.probabilities(logits)
+            system = System(span, loss.curvature(probabilities, radius), a / radius)
+            # H = (I + WᵀB W) / r, so H⁻¹ = r (I − WᵀJ⁻¹B W).
+            inner = system.solve(system.bend(span.read(outer)), ctx.tolerance / 100)
+            v = radius * (outer - span.shift(inner))
+            reading = span.read(v)
+            to_logits = -system.curvature.times(reading) / radius
+            to_z[rows] = (outer + span.shift(to_logits)).to(z.dtype)
+            to_logits = span.unpack(to_logits)
+            to_bias += to_logits.sum(0)
+            if ctx.needs_input_grad[1]:
+                pull = span.unpack(loss.gradient(probabilities))
+                to_weight += to_logits.T @ (z[rows] + shift) - pull.T @ v
+            if to_values is not None:
+                given = ~values[rows].isnan()
+                to_values[rows] = (span.unpack(loss.strength * reading) * given).to(values.dtype)
+        return to_z, to_weight, to_bias, to_values, None, None, None
+
+
+def _set_entries(values: Tensor, group: Tensor | None) -> Tensor:
+    """Check the values, and mark those that enter the loss."""
+    size = block_rows(4 * values.shape[1], values.device)
+    blocks = enumerate(values.split(size))
+    return torch.cat([~checks.completed(block, group, i * size).isnan() for i, block in blocks])
+
+
+def _loss(span: Span, values: Tensor, strength: float, group: Tensor | None) -> EditLoss:
+    """The loss in the span's slots. The NaN in a used slot belongs to a group named by a 1."""
+    spare = span.used == 0
+    slots = span.pack(values).double().nan_to_num().masked_fill(spare, torch.nan)
+    numbers = None if group is None else span.pack(group).masked_fill(spare, 0)
+    return EditLoss.of(slots, strength, numbers)

@@ -1,0 +1,1 @@
+"""Flips in L2, as quadratic programs: compiled kernels for the CPU."""

@@ -1,0 +1,1 @@
+"""The same L2 solver in batched torch, for a GPU."""

@@ -1,0 +1,98 @@
+"""The exact L2 solver on the CPU: hands a problem's rows to the kernels, on several threads."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from conceptlever.solvers.flip.l2.dual import INFEASIBLE, OPTIMAL, ROUNDING, STALLED, empty_dual
+from conceptlever.solvers.flip.l2.region import Region, aligned
+from conceptlever.solvers.flip.l2.rows import Batch
+from conceptlever.solvers.flip.l2.targeted import reach_targets
+from conceptlever.solvers.flip.l2.untargeted import leave_anchors
+from conceptlever.solvers.flip.problem import FlipProblem
+from conceptlever.solvers.flip.result import Proposal
+
+ROWS_PER_THREAD = 64  # fewer do not repay starting a thread
+LEAST_PIECE = 32
+VECTOR = 32  # the float32 numbers that a compiled loop takes at a time. It takes a remainder singly
+
+
+def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: float) -> Proposal:
+    """The shortest changes that reach the class `anchor`, or leave it if there is no target.
+
+    `logits` are `problem.logits` before any change. `cushion` is the relative rounding error of a
+    logit that the changes should withstand.
+    """
+    weight, bias, concepts = map(_double, (problem.weight, problem.bias, problem.concepts))
+    if logits.dtype != torch.float64:
+        logits = torch.addmm(bias, concepts, weight.T)
+    (n, k), anchor = concepts.shape, anchor.cpu().contiguous()
+    lengths = weight.norm(dim=1)
+    directions = (weight / lengths.clamp(min=1e-300)[:, None]).float()
+    batch = Batch(
+        weight=weight.numpy(),
+        lengths=lengths.numpy(),
+        directions=F.pad(directions, (0, -k % VECTOR)).numpy(),
+        bias=bias.numpy(),
+        concepts=concepts.numpy(),
+        logits=_double(logits).numpy(),
+        anchor=anchor.numpy(),
+        lower=_double(problem.lower).numpy(),
+        upper=_double(problem.upper).numpy(),
+        margin=problem.margin or 0.0,
+        strict=problem.margin is None,
+        cushion=float(cushion),
+        delta=np.zeros((n, k)),
+        lower_bound=np.zeros(n),
+        outcome=np.full(n, STALLED),
+    )
+    columns = np.array([column for group in problem.groups for column in group], dtype=np.int64)
+    starts = np.cumsum([0, *map(len, problem.groups)])
+    if problem.target is None:
+        anchors, slot = anchor.unique(return_inverse=True)
+        apart = distances_from(anchors, weight, problem.groups)
+
+    def run(rows: np.ndarray) -> None:
+        region = Region(aligned(k), aligned(k), columns, starts)
+        if problem.target is None:
+            leave_anchors(batch, rows, region, empty_dual(1, k), apart.numpy(), slot.numpy())
+        else:
+            reach_targets(batch, rows, region, empty_dual(len(weight), k))
+
+    threads = min(torch.get_num_threads(), n // ROWS_PER_THREAD)
+    if threads > 1:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(run, _pieces(np.arange(n), threads)))
+    else:
+        run(np.arange(n))
+    answers = batch.delta, batch.lower_bound, batch.outcome == OPTIMAL, batch.outcome == INFEASIBLE
+    return Proposal(*(torch.from_numpy(array).to(problem.concepts.device) for array in answers))
+
+
+def _pieces(rows: np.ndarray, threads: int) -> Iterator[np.ndarray]:
+    """Ever smaller ones, so that the threads end together though rows differ in cost."""
+    while len(rows):
+        size = max(LEAST_PIECE, len(rows) // (2 * threads))
+        yield rows[:size]
+        rows = rows[size:]
+
+
+def _double(tensor: Tensor) -> Tensor:
+    return tensor.cpu().double().contiguous()
+
+
+def distances_from(anchors: Tensor, weight: Tensor, groups: tuple[tuple[int, ...], ...]) -> Tensor:
+    """Positive upper bounds on |w_c − w_anchor|, without the parts that no allowed change feels."""
+    weight = weight - weight.mean(dim=0)
+    # |a − b|² = |a|² + |b|² − 2a·b cancels for similar rows, so its rounding error is added.
+    doubt = weight.square().sum(dim=1) * (weight.shape[1] * ROUNDING) + 1e-300
+    for group in groups:
+        weight[:, group] -= weight[:, group].mean(dim=1, keepdim=True)
+    square = weight.square().sum(dim=1) + doubt
+    return (
+        torch.addmm(square, weight[anchors], weight.T, alpha=-2).add_(square[anchors, None]).sqrt_()
+    )

@@ -1,0 +1,219 @@
+"""The shortest δ in a region with Aδ ≥ r, by Newton steps on the dual.
+
+For multipliers μ ≥ 0 the best change is δ(μ), the projection of the pull Aᵀμ onto the region.
+The dual is g(μ) = ½|δ|² + μ·(r − Aδ). It is concave and piecewise quadratic, with gradient r − Aδ
+and Hessian −A D Aᵀ, where D is the projection's derivative. The rows of A have length 1, so r and
+μ are distances, and no tolerance here depends on the scale of the weights.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from conceptlever.solvers.flip.l2.region import (
+    Region,
+    aligned,
+    allocating,
+    assign,
+    dot,
+    project,
+    reach,
+    routine,
+    tangent,
+)
+
+OPTIMAL, INFEASIBLE, STALLED = 0, 1, 2
+
+ROUNDING = 1e-14  # the relative error granted to a float64 sum
+RIDGE = 1e-12  # where the Hessian is singular, this turns the step into a long one along the ray
+
+
+class Dual(NamedTuple):
+    """Room for up to M constraints, made once and used for many rows. The first n are in use."""
+
+    normals: ndarray  # M x K: A
+    needs: ndarray  # M: r
+    multipliers: ndarray  # M: μ
+    gradient: ndarray  # M
+    pull: ndarray  # K
+    delta: ndarray  # K
+    scratch: ndarray  # 3 x K
+
+
+class System(NamedTuple):
+    """Room for Newton's equations on n constraints."""
+
+    hessian: ndarray  # n x n. It is read from its upper triangle, and its factor is kept below that
+    pivots: ndarray  # n
+    moving: ndarray  # n, bool: the unknowns to solve for
+    step: ndarray  # n
+
+
+def empty_dual(m: int, k: int) -> Dual:
+    return Dual(*(aligned(*shape) for shape in [(m, k), [m], [m], [m], [k], [k], (3, k)]))
+
+
+@routine
+def restart(dual: Dual) -> None:
+    """Go back to μ = 0, for a new set of constraints."""
+    dual.pull.fill(0.0)
+    dual.delta.fill(0.0)
+
+
+@allocating
+def maximise(dual: Dual, n: int, region: Region, size: float) -> tuple[int, float]:
+    """Solve from where `dual` stands, and leave the change in `dual.delta`.
+
+    Between calls r may change, and constraints may be added with μ = 0. `size` is the norm of the
+    row's concepts, which sets the rounding error of r.
+    Returns the outcome, and a lower bound on |δ| that holds whatever the outcome.
+    """
+    normals, needs, multipliers, gradient, _, delta, _ = dual
+    bound, system = 0.0, System(np.empty((n, n)), np.empty(n), np.empty(n, np.bool_), np.empty(n))
+    for _step in range(200 + 50 * n):
+        length = np.sqrt(dot(delta, delta))
+        mass, doubt, worst, value = 0.0, 0.0, 0.0, 0.5 * length**2
+        for i in range(n):
+            gradient[i] = needs[i] - dot(normals[i], delta)
+            worst = max(worst, abs(gradient[i]) if multipliers[i] > 0 else gradient[i])
+            mass += multipliers[i]
+            value += multipliers[i] * gradient[i]
+            doubt += ROUNDING * multipliers[i] * (abs(needs[i]) + size + length)
+        bound = max(bound, np.sqrt(2 * max(value - doubt, 0.0)))
+        if worst <= ROUNDING * (size + length):
+            return OPTIMAL, bound
+        # With no feasible point μ grows without limit, so the test can wait until μ is large.
+        if mass > 10 * length and _refutes(dual, n, region, mass, doubt):
+            return INFEASIBLE, np.inf
+        _newton_step(dual, n, region, system)
+        if not _advance(dual, n, region, system.step):
+            break
+    return STALLED, bound
+
+
+@routine
+def _refutes(dual: Dual, n: int, region: Region, mass: float, doubt: float) -> bool:
+    """Farkas: a feasible δ has (Aᵀμ)·δ ≥ μ·r, so there is none if the region cannot give that much.
+
+    On sides without a bound the normals must cancel, which they can only do to within rounding.
+    """
+    pull, delta = dual.scratch[0], dual.scratch[1]
+    _combine(dual.normals, dual.multipliers, n, pull)
+    project(region, pull, delta)
+    gain, loose = reach(region, pull)
+    excess = dot(dual.multipliers[:n], dual.needs[:n]) - gain - doubt
+    return loose <= 10 * ROUNDING * mass and excess > 1e3 * loose * np.sqrt(dot(delta, delta))
+
+
+@routine
+def _combine(normals: ndarray, factors: ndarray, n: int, out: ndarray) -> None:
+    for j in range(len(out)):
+        out[j] = 0.0
+    for i in range(n):
+        factor = factors[i]
+        if factor != 0:
+            for j in range(len(out)):
+                out[j] += factor * normals[i, j]
+
+
+@routine
+def _newton_step(dual: Dual, n: int, region: Region, system: System) -> None:
+    """Newton's step for the multipliers that are positive, or that it makes positive."""
+    normals, _, multipliers, gradient, pull, _, scratch = dual
+    hessian, _, moving, step = system
+    for i in range(n):
+        moving[i] = multipliers[i] > 0 or gradient[i] > 0
+        if moving[i]:
+            tangent(region, pull, normals[i], scratch[0])
+            for j in range(i + 1):
+                if moving[j]:
+                    hessian[j, i] = dot(scratch[0], normals[j])
+    settled = False
+    while not settled:
+        _solve(system, gradient)
+        settled = True
+        for i in range(n):
+            if multipliers[i] == 0 and step[i] < 0:
+                moving[i] = settled = False
+
+
+@routine
+def _solve(system: System, right: ndarray) -> None:
+    """Solve for the moving unknowns by Cholesky, and set the others to 0."""
+    matrix, pivots, used, out = system
+    n = len(out)
+    for i in range(n):
+        out[i] = 0.0
+        if used[i]:
+            square, rest = matrix[i, i] + RIDGE, right[i]
+            for j in range(i):
+                entry = 0.0
+                if used[j]:
+                    entry = matrix[j, i]
+                    for k in range(j):
+                        entry -= matrix[i, k] * matrix[j, k]
+                    entry /= pivots[j]
+                matrix[i, j] = entry
+                square -= entry * entry
+                rest -= entry * out[j]
+            pivots[i] = np.sqrt(max(square, RIDGE))
+            out[i] = rest / pivots[i]
+    for i in range(n - 1, -1, -1):
+        if used[i]:
+            out[i] /= pivots[i]
+            for j in range(i):
+                out[j] -= matrix[i, j] * out[i]
+
+
+@routine
+def _advance(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
+    """Move the multipliers along `step` to a point that meets Wolfe's conditions, or to μ = 0.
+
+    With u = Aᵀstep and Δ = δ(t) − δ(0), the dual's slope has fallen by u·Δ at t, and its value
+    lags behind its tangent by (pull(t) − δ(0) − Δ/2)·Δ. Neither form subtracts two dual values,
+    so both stay accurate close to the optimum.
+    """
+    normals, _, multipliers, gradient, pull, delta, scratch = dual
+    along, new_pull, new_delta = scratch[0], scratch[1], scratch[2]
+    _combine(normals, step, n, along)
+    slope, limit = 0.0, 1e3
+    for i in range(n):
+        slope += step[i] * gradient[i]
+        if step[i] < 0:
+            limit = min(limit, -multipliers[i] / step[i])
+    if not slope > 0:
+        return False
+
+    short, long, t = 0.0, np.inf, min(1.0, limit)
+    for _trial in range(60):
+        for j in range(len(pull)):
+            new_pull[j] = pull[j] + t * along[j]
+        project(region, new_pull, new_delta)
+        fall, lag = 0.0, 0.0
+        for j in range(len(pull)):
+            change = new_delta[j] - delta[j]
+            fall += along[j] * change
+            lag += (new_pull[j] - delta[j] - 0.5 * change) * change
+        if fall > slope and lag > 0.7 * t * slope:
+            long = t
+        elif fall < 0.3 * slope and t < limit:
+            short = t
+        else:
+            break
+        if long == np.inf:
+            t = min(4 * t, limit)
+        elif short == 0:
+            t /= 8
+        else:  # geometric, since a step along a ray can be too long by many powers of ten
+            t = np.sqrt(short * long)
+    else:
+        return False
+    # The pull is carried along, not formed anew from μ. Where large multipliers nearly cancel, its
+    # error then shrinks with the steps, and the constraints can still be met to the last digits.
+    assign(pull, new_pull)
+    assign(delta, new_delta)
+    for i in range(n):
+        blocked = step[i] < 0 and t >= (1 - ROUNDING) * -multipliers[i] / step[i]
+        multipliers[i] = 0.0 if blocked else multipliers[i] + t * step[i]
+    return True

@@ -1,0 +1,156 @@
+"""The L2 kernel for a given target: a quadratic program whose constraints are added as needed."""
+
+import numpy as np
+from numpy import ndarray
+
+from conceptlever.solvers.flip.l2.dual import INFEASIBLE, OPTIMAL, Dual, maximise, restart
+from conceptlever.solvers.flip.l2.region import Region, assign, dot, kernel, routine
+from conceptlever.solvers.flip.l2.rows import (
+    BARE,
+    CUSHION,
+    MARGIN,
+    Batch,
+    constrain,
+    enter,
+    extra_leads,
+    keep,
+)
+
+NEW_RIVALS = 4  # how many of the classes that are ahead join the constraints at a time
+
+
+@kernel
+def reach_targets(batch: Batch, rows: ndarray, region: Region, dual: Dual) -> None:
+    """Make each row's anchor lead all other classes. Classes become constraints as they lead it."""
+    classes, k = batch.weight.shape
+    rivals, spans = np.empty(classes, np.int64), np.empty(classes)
+    ceiling, extra, seen = np.empty(classes), np.empty(classes), np.empty(k)
+    ahead, heading = np.empty(classes), np.zeros(batch.directions.shape[1], np.float32)
+    listed, leaders = np.empty(classes + 3, np.int64), np.empty(NEW_RIVALS, np.int64)
+    for row in rows:
+        target = batch.anchor[row]
+        size = enter(batch, row, region)
+        assign(ceiling, batch.logits[row])
+        ceiling[target] = -np.inf
+        restart(dual)
+        seen.fill(0.0)
+        n, outcome, bound = 0, OPTIMAL, 0.0
+        for stage in range(3):
+            if stage == MARGIN and batch.margin == 0:
+                continue
+            for i in range(n):
+                dual.needs[i] -= extra[rivals[i]] / spans[i]
+            extra_leads(batch, row, stage, dual.delta, extra)
+            for i in range(n):
+                dual.needs[i] += extra[rivals[i]] / spans[i]
+            while outcome != INFEASIBLE:
+                outcome, bound = maximise(dual, n, region, size)
+                if outcome == INFEASIBLE:
+                    break
+                count = _scan(batch, row, dual.delta, extra, seen, heading, ceiling, ahead, listed)
+                found = _leaders(ahead, listed[:count], leaders)
+                if not found:
+                    break
+                for c in leaders[:found]:
+                    ceiling[c] = -np.inf
+                    span = constrain(batch, row, target, c, extra[c], region, dual, n)
+                    if span > 0:
+                        rivals[n], spans[n] = c, span
+                        n += 1
+                    elif not _leads_anyway(batch, dual.needs[n], target, c):
+                        # Out of reach at the caller's margin, and at margin 0 too if behind.
+                        bound = np.inf if dual.needs[n] > 0 else bound
+                        outcome = batch.outcome[row] = INFEASIBLE
+            if stage == BARE:
+                batch.lower_bound[row] = bound
+            if outcome == INFEASIBLE:
+                if stage != CUSHION:
+                    batch.outcome[row] = INFEASIBLE
+                break
+        if outcome != INFEASIBLE:
+            batch.outcome[row] = outcome
+            keep(batch, row, region, dual.delta)
+
+
+@routine
+def _scan(
+    batch: Batch,
+    row: int,
+    delta: ndarray,
+    extra: ndarray,
+    seen: ndarray,
+    heading: ndarray,
+    ceiling: ndarray,
+    ahead: ndarray,
+    listed: ndarray,
+) -> int:
+    """Set `ahead` to how far each class, with its `extra`, may lead the target after `delta`.
+
+    Returns a count: the classes that are not behind are among so many at the start of `listed`.
+
+    `ceiling` holds upper bounds on the logits after the change `seen`; both move on to `delta`.
+    By Cauchy-Schwarz a logit rises by at most |w| times the way gone, which spares most products.
+    The others are in float32 with their error added: a needless constraint does no harm.
+    """
+    lengths, directions, logits = batch.lengths, batch.directions, batch.logits[row]
+    length, way = np.sqrt(dot(delta, delta)), 0.0
+    scale = 1 / length if length > 0 else 0.0
+    for j in range(len(delta)):
+        way += (delta[j] - seen[j]) ** 2
+        seen[j] = delta[j]
+        heading[j] = scale * delta[j]
+    way, error = np.sqrt(way), 1e-7 * (len(delta) + 2)
+    top = logits[batch.anchor[row]] + dot(batch.weight[batch.anchor[row]], delta)
+    for c in range(len(ceiling)):
+        ceiling[c] += lengths[c] * way
+        ahead[c] = ceiling[c] + extra[c] - top
+    count = 0
+    for c in range(len(ceiling)):  # without a branch, which could not be predicted
+        listed[count] = c
+        count += ahead[c] >= 0
+    listed[count : count + 3].fill(listed[max(count - 1, 0)])  # fills up the last four
+    for i in range(0, count if way > 0 else 0, 4):
+        four = listed[i], listed[i + 1], listed[i + 2], listed[i + 3]
+        cosines = _four_dots(directions, four, heading)
+        for j in range(4):
+            c = four[j]
+            ceiling[c] = logits[c] + lengths[c] * length * (cosines[j] + error)
+            ahead[c] = ceiling[c] + extra[c] - top
+    return count
+
+
+@routine
+def _four_dots(matrix: ndarray, rows: tuple[int, ...], vector: ndarray) -> tuple[float, ...]:
+    """Four rows at a time share the loads of `vector`, and their sums do not wait on each other."""
+    a, b, c, d = matrix[rows[0]], matrix[rows[1]], matrix[rows[2]], matrix[rows[3]]
+    first = second = third = fourth = vector.dtype.type(0)
+    for j in range(len(vector)):
+        first += a[j] * vector[j]
+        second += b[j] * vector[j]
+        third += c[j] * vector[j]
+        fourth += d[j] * vector[j]
+    return first, second, third, fourth
+
+
+@routine
+def _leaders(ahead: ndarray, classes: ndarray, out: ndarray) -> int:
+    """Put the classes that are furthest ahead, or level, into `out`. Returns how many it holds."""
+    found, least = 0, 0.0
+    for c in classes:
+        if ahead[c] >= least:
+            found = min(found + 1, len(out))
+            place = found - 1
+            while place and ahead[out[place - 1]] < ahead[c]:
+                out[place] = out[place - 1]
+                place -= 1
+            out[place] = c
+            if found == len(out):
+                least = ahead[out[-1]]
+    return found
+
+
+@routine
+def _leads_anyway(batch: Batch, gap: float, target: int, rival: int) -> bool:
+    """Whether a gap that no change can move is good enough."""
+    short = gap + batch.margin
+    return short < 0 or (short == 0 and (target < rival or not batch.strict))

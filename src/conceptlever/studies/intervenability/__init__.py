@@ -1,0 +1,1 @@
+"""The experiments of Laguna et al. (2024)."""

@@ -1,0 +1,170 @@
+"""The experiments of Laguna et al. (2024), run again, with `tune` beside them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from conceptlever.auditing.report import plain
+from conceptlever.auditing.results import Trial
+from conceptlever.core.errors import unknown_name
+from conceptlever.data.dataset import ConceptData
+from conceptlever.data.datasets.synthetic import GENERATORS, synthetic_data
+from conceptlever.data.inputs.base import TensorInputs
+from conceptlever.fitting.loop import Schedule
+from conceptlever.fitting.training_set import Feed
+from conceptlever.interventions.curves import scores_of
+from conceptlever.interventions.policies import Interview, interview
+from conceptlever.methods.recipes.finetuning import PUBLISHED, probed_as_published
+from conceptlever.methods.recipes.standard import fit_black_box, fit_jointly
+from conceptlever.methods.train import new_backbone
+from conceptlever.methods.tune import tune
+from conceptlever.metrics.ceiling import ceiling_logits
+from conceptlever.metrics.classes import Calibration, every_row
+from conceptlever.metrics.concepts import concept_quality
+from conceptlever.models.backbones.features import Features
+from conceptlever.models.base import LeverModel
+from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.probed import ProbedModel
+from conceptlever.runtime.devices import isolated, work_device
+from conceptlever.runtime.files import write_text
+from conceptlever.runtime.progress import track
+from conceptlever.studies.intervenability.tables import MODELS, SHARES, write_results
+from conceptlever.studies.runs import data_setup, refuse_others, stored_runs
+
+QUICK_SIZE = {"rows": 6000, "inputs": 100, "concepts": 12}
+QUICK_EPOCHS = 20
+RECIPES = {
+    "post hoc CBM": "posthoc-cbm",
+    "fine-tuned A": "finetune-a",
+    "fine-tuned MT": "finetune-mt",
+    "fine-tuned I": "finetune-i",
+}
+
+
+def reproduce(
+    source: ConceptData | str,
+    out: str | Path,
+    *,
+    quick: bool = False,
+    seeds: Sequence[int] | None = None,
+    epochs: int | None = None,
+) -> str:
+    """Run what `out` lacks, then write the table and the plots of all that it holds.
+
+    Returns the text of results.md. Processes with other seeds can share `out`.
+
+    Args:
+        source: Data, or a generator's name: "bottleneck" or "incomplete".
+        quick: Two seeds, a fifth of the epochs, and small synthetic data.
+        seeds: By default 0, 1 and 2.
+        epochs: By default the paper's 100. The bottleneck model gets half as many again.
+    """
+    if isinstance(source, str) and source not in GENERATORS:
+        raise unknown_name("generator", source, GENERATORS)
+    out, seeds = Path(out), seeds or ((0, 1) if quick else (0, 1, 2))
+    schedule = PUBLISHED.lasting(QUICK_EPOCHS if quick and epochs is None else epochs)
+    described = {"data": source} if isinstance(source, str) else data_setup(source)
+    setup = {**described, "quick": quick, "epochs": schedule.epochs}
+    refuse_others(out, (run.get("setup", {}) for run in _read_runs(out)), setup)
+
+    source = source if isinstance(source, str) else _as_features(source)
+    for seed in seeds:
+        models = _Models(source, seed, QUICK_SIZE if quick else {}, schedule)
+        for name in track(MODELS, f"Seed {seed}"):
+            path = out / "runs" / f"{name.replace(' ', '-').replace(',', '')}-{seed}.json"
+            if not path.exists():
+                run = {"setup": setup, "model": name, "seed": seed, **models.measured(name)}
+                write_text(path, json.dumps(plain(run), allow_nan=False))
+    return write_results(_read_runs(out), out)
+
+
+def _read_runs(out: Path) -> list[dict[str, Any]]:
+    return stored_runs(out / "runs", "*.json", dict)
+
+
+def _as_features(data: ConceptData) -> ConceptData:
+    """Photographs and text give way to a frozen pretrained backbone's features."""
+    with isolated():
+        backbone = new_backbone(data, None)
+    if backbone.blueprint is not None and backbone.blueprint.is_built_in:
+        return data
+    z = Features(backbone, data.inputs).of(torch.arange(len(data)))["z"]
+    return replace(data, inputs=TensorInputs(z.cpu()))
+
+
+class _Models:
+    """One seed's models, with the paper's networks and schedules. Nothing is made until needed."""
+
+    def __init__(
+        self, source: ConceptData | str, seed: int, size: dict[str, int], schedule: Schedule
+    ) -> None:
+        self.source, self.seed, self.size, self.schedule = source, seed, size, schedule
+
+    @cached_property
+    def data(self) -> ConceptData:
+        if isinstance(self.source, str):
+            return synthetic_data(self.source, self.seed, **self.size)
+        return self.source
+
+    @cached_property
+    def few_labels(self) -> ConceptData:
+        """As in the paper, only the bottleneck model gets the training rows' concepts."""
+        concepts = self.data.concepts.index_fill(0, self.data.rows("train"), torch.nan)
+        return replace(self.data, concepts=concepts)
+
+    @cached_property
+    def black_box(self) -> ProbedModel:
+        with isolated(self.seed):
+            feed = Feed(self.few_labels, new_backbone(self.data, "mlp", "mlp"), frozen=False)
+            model = ProbedModel(self.data.schema, feed.backbone).to(work_device())
+            fit_black_box(model, feed, self.schedule)
+            feed.freeze()
+            return probed_as_published(feed, self.schedule)
+
+    def bottleneck(self) -> BottleneckModel:
+        with isolated(self.seed):
+            feed = Feed(self.data, new_backbone(self.data, "mlp"), frozen=False)
+            model = BottleneckModel(self.data.schema, feed.backbone, "mlp").to(work_device())
+            schedule = self.schedule.lasting(self.schedule.epochs * 3 // 2)
+            # The paper sums the concepts' losses.
+            summed = len(self.data.concept_set)
+            fit_jointly(model, feed, schedule, summed, corrections=False, balanced=False)
+            return model
+
+    def make(self, name: str) -> LeverModel:
+        if name in RECIPES:
+            epochs = self.schedule.epochs
+            return tune(
+                self.black_box, self.few_labels, RECIPES[name], epochs=epochs, seed=self.seed
+            )
+        if name.startswith("tune"):
+            labels = self.data if name == "tune, all labels" else self.few_labels
+            return tune(self.black_box, labels, seed=self.seed)
+        return self.bottleneck() if name == "CBM" else self.black_box
+
+    def measured(self, name: str) -> dict[str, Any]:
+        model = self.make(name)
+        with isolated(self.seed):
+            trial, curves = Trial.of(model, self.data), {}
+            model, labels = trial.model, trial.labels
+            for policy in ("random", "uncertainty")[: 1 + model.reads_concepts]:
+                plan = Interview(policy, shares=SHARES, rankings=1)
+                curve = interview(model, trial.state, trial.truth, labels, plan)
+                curves[policy] = [scores_of(trial, logits, None) for logits in curve]
+            run: dict[str, Any] = {"curves": curves}
+            (calibration,) = Calibration.of_classes(trial.logits, labels, every_row(labels))
+            run["calibration"] = asdict(calibration)
+            if model.reads_concepts:
+                quality = concept_quality(model.concept_set, model.read(trial.state), trial.truth)
+                run["concepts"] = {
+                    k: getattr(quality, k).nanmean() for k in ("auroc", "aupr", "brier")
+                }
+            if name == "black box":
+                ceiling = ceiling_logits(model, self.data, trial.rows)
+                run["ceiling"] = ceiling if ceiling is None else scores_of(trial, ceiling, None)
+        return run

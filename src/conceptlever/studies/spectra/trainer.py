@@ -1,0 +1,91 @@
+"""Trains many SPECTRA models on one data set, and reads or computes once what they can share."""
+
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from conceptlever.core.errors import LeverError
+from conceptlever.data.dataset import ConceptData
+from conceptlever.data.inputs.base import TensorInputs
+from conceptlever.fitting.loop import Schedule
+from conceptlever.fitting.training_set import RESIDENT_FLOATS, Feed
+from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
+from conceptlever.methods.train import new_backbone
+from conceptlever.models.backbones.backbone import Backbone
+from conceptlever.models.backbones.features import Features
+from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.state import State
+from conceptlever.runtime.devices import isolated, work_device
+from conceptlever.studies.runs import data_setup
+
+
+class Bench:
+    """A data set, a backbone's name and a schedule."""
+
+    def __init__(
+        self,
+        data: ConceptData,
+        backbone: str | None = None,
+        frozen: bool = False,
+        schedule: Schedule = PAPER_SCHEDULE,
+    ) -> None:
+        for split in ("val", "test"):
+            if not len(data.rows(split)):
+                raise LeverError(f"A sweep needs {split} rows with a class, and there are none.")
+        self.data, self.name, self.frozen, self.schedule = data, backbone, frozen, schedule
+        self._features: dict[str, State] = {}
+
+    @cached_property
+    def setup(self) -> dict[str, Any]:
+        """What runs must share to stand in one table."""
+        return {
+            **data_setup(self.data),
+            "backbone": self.feed.backbone.description,
+            "frozen": self.frozen,
+            "schedule": asdict(self.schedule),
+        }
+
+    def train(self, settings: Spectra, seed: int) -> BottleneckModel:
+        """A new model. All share one backbone, so training the next changes this one's."""
+        feed = self.feed
+        if not self.frozen:
+            feed.backbone.load_state_dict(self._start(seed))
+        with isolated(seed):
+            # Features stay unstandardised, as in the paper. Centred, they would leave a concept's
+            # base rate to the bias alone, which the paper's schedule is too short to move.
+            model = BottleneckModel(self.data.schema, feed.backbone).to(work_device())
+            fit_spectra(model.requires_grad_(False), feed, self.schedule, settings)
+        return model
+
+    def seen(self, model: BottleneckModel, split: str) -> tuple[State, Tensor, Tensor]:
+        """The latest model's state for a split's rows, their labels, and their true concepts."""
+        rows, device = self.data.rows(split), work_device()
+        if not self.frozen or split not in self._features:
+            self._features[split] = Features(model.backbone, self.feed.data.inputs).of(rows)
+        labels, truth = self.data.labels[rows], self.data.concepts[rows]
+        return model.lift(self._features[split]), labels.to(device), truth.to(device)
+
+    @cached_property
+    def feed(self) -> Feed:
+        data, inputs = self.data, self.data.inputs
+        fits = len(inputs) * torch.Size(inputs.shape).numel() <= RESIDENT_FLOATS
+        if not self.frozen and fits and not isinstance(inputs, TensorInputs):
+            decoded = inputs.take(torch.arange(len(inputs)))
+            data = replace(data, inputs=TensorInputs(decoded, inputs.bounds))
+        return Feed(data, self._new_backbone(0), self.frozen)
+
+    def _start(self, seed: int) -> dict[str, Tensor]:
+        blueprint = self.feed.backbone.blueprint
+        drawn = blueprint is not None and blueprint.is_built_in
+        return self._new_backbone(seed).state_dict() if drawn else self._pretrained
+
+    @cached_property
+    def _pretrained(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self.feed.backbone.state_dict().items()}
+
+    def _new_backbone(self, seed: int) -> Backbone:
+        with isolated(seed):
+            return new_backbone(self.data, self.name)

@@ -1,1 +1,0 @@
-"""One training loop, and the recipes that use it."""

@@ -1,0 +1,123 @@
+import pytest
+import timm
+import torch
+from scipy import stats
+from torch import nn
+
+import conceptlever as cl
+from conceptlever.certificates.lipschitz import local_norms, proven_bound
+from conceptlever.certificates.smoothing import certify_smoothed
+
+
+def half_space():
+    net = nn.Linear(4, 1)
+    net.weight.data, net.bias.data = torch.tensor([[3.0, 0, 0, 0]]), torch.zeros(1)
+    return net
+
+
+def test_smoothing_a_half_space_certifies_nearly_its_distance_and_never_more():
+    x = torch.zeros(4, 4)
+    x[:, 0] = torch.tensor([0.3, -0.6, 0, 50])
+    smoothed = certify_smoothed(half_space(), x, 0.5, samples=20_000)
+    assert smoothed.prediction.tolist() == [1, 0, -1, 1]
+    assert smoothed.status.tolist() == ["solved", "solved", "not_found", "solved"]
+    assert (smoothed.radius <= x[:, 0].abs()).all()
+    largest = 0.5 * stats.norm.ppf(0.001 ** (1 / 20_000))
+    assert smoothed.radius.tolist() == pytest.approx([0.3, 0.6, 0, largest], abs=0.04)
+
+
+def test_certificates_are_wrong_no_more_often_than_alpha():
+    x = torch.zeros(1000, 4)
+    x[:, 0] = 0.2
+    wrong = certify_smoothed(half_space(), x, 0.5, samples=200, alpha=0.1).radius > 0.2
+    assert 0.04 < wrong.float().mean() < 0.125
+
+
+def test_smoothing_needs_noise():
+    with pytest.raises(cl.LeverError, match="sigma"):
+        certify_smoothed(half_space(), torch.zeros(1, 4), 0)
+
+
+def test_a_linear_map_has_its_spectral_norm():
+    torch.manual_seed(0)
+    net, x = nn.Linear(6, 4), torch.rand(3, 6)
+    norm = torch.linalg.matrix_norm(net.weight.detach(), 2)
+    assert proven_bound(net, x[:1]) == pytest.approx(float(norm), rel=1e-5)
+    assert torch.allclose(local_norms(net, x, rounds=30), norm, rtol=0.01)
+
+
+def scaled_batch_norm():
+    layer = nn.BatchNorm2d(2).eval()
+    layer.running_var.fill_(0.01)
+    layer.weight.data.fill_(-3)
+    return layer
+
+
+def ones_convolution(**options):
+    layer = nn.Conv2d(2, 2, 3, padding=1, **options)
+    layer.weight.data.fill_(1)
+    return layer
+
+
+def through_a_view(x):
+    x = x.clone()
+    x[:, :1].mul_(0.01)
+    return x
+
+
+def summed_in_place(x):
+    y = x.clone()
+    alias = y.view(1, -1)
+    y += 2 * x
+    return alias
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        ones_convolution(),
+        ones_convolution(stride=2),
+        ones_convolution(stride=2, dilation=2, groups=2),
+        scaled_batch_norm(),
+        nn.MaxPool2d(3, 1, 1),
+        nn.AvgPool2d(2),
+        nn.AdaptiveAvgPool2d(1),
+        nn.LeakyReLU(3.0),
+        nn.SiLU(),
+        nn.GELU(),
+        torch.sigmoid,
+        lambda x: x + x.relu(),
+        lambda x: x[:, :1] + torch.zeros(1, 9, 1, 1),
+        lambda x: torch.cat([x, x / 0.5], 1),
+        through_a_view,
+        summed_in_place,
+    ],
+)
+def test_no_jacobian_exceeds_the_proven_bound(function):
+    torch.manual_seed(0)
+    x = 2 * torch.randn(1, 2, 8, 8)
+    jacobian = torch.autograd.functional.jacobian(function, x).reshape(-1, x.numel())
+    norm = float(torch.linalg.matrix_norm(jacobian, 2))
+    assert norm * (1 - 1e-5) <= proven_bound(function, x) <= 3 * norm
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * x,
+        lambda x: 1 / x,
+        lambda x: x.round(),
+        lambda x: x if x.sum() > 0 else -x,
+        lambda x: x + torch.randn(4),
+        lambda x: torch.add(x, x, alpha=9),
+        lambda x: x + x.long(),
+        nn.LayerNorm(4),
+    ],
+)
+def test_what_has_no_known_bound_is_not_proven(function):
+    assert proven_bound(function, torch.rand(1, 4)) is None
+
+
+def test_a_residual_network_has_a_bound():
+    net, x = timm.create_model("test_resnet").eval(), torch.rand(1, 3, 32, 32)
+    assert proven_bound(net, x) > local_norms(net, x)

@@ -1,0 +1,155 @@
+import copy
+import math
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+from toys import NAMES, accuracy, toy_tensors
+
+import conceptlever as cl
+from conceptlever.data.inputs.base import TensorInputs
+from conceptlever.methods.harden import default_epsilon
+from conceptlever.methods.recipes.adversarial import jacobian_size, margin_loss, worst_nearby
+
+
+@pytest.fixture(scope="module")
+def fragile():
+    """Each input has a faint copy, which serves a plain model as well, and an attacker better."""
+    x, labels, concepts = toy_tensors()
+    x = torch.cat([x, x / 20], dim=1)
+    return cl.ConceptData.from_tensors(x, labels, concepts, concept_names=NAMES)
+
+
+def input_distance(model, x, labels):
+    distance = cl.smallest_input_change(model, x, labels, bounds=None, effort=20).distance
+    return distance[distance > 0].median()
+
+
+@pytest.mark.parametrize("norm", [2, math.inf])
+def test_the_training_attack_finds_a_linear_functions_worst_point(norm):
+    torch.manual_seed(0)
+    slope, x = torch.randn(50), torch.zeros(4, 50)
+    worst = worst_nearby(lambda v: (v @ slope).sum(), x, 0.5, norm, (-1, 1), steps=3)
+    assert torch.linalg.vector_norm(worst, norm, dim=1).max() <= 0.5 + 1e-6
+    assert (worst @ slope).min() > 0.98 * 0.5 * slope.norm(2 if norm == 2 else 1)
+    assert worst_nearby(lambda v: (v @ slope).sum(), x, 0.5, norm, (0, 1), steps=3).min() == 0
+
+
+def test_the_margin_has_a_sign_and_ignores_the_heads_scale():
+    weight, labels = torch.eye(2), torch.tensor([0])
+    right, wrong = torch.tensor([[1.0, 0.0]]), torch.tensor([[0.0, 1.0]])
+    assert margin_loss(weight, right, labels) < 0.01 < 5 < margin_loss(weight, wrong, labels)
+    assert margin_loss(9 * weight, 9 * wrong, labels) == pytest.approx(
+        margin_loss(weight, wrong, labels)
+    )
+
+
+def test_the_jacobians_size_is_its_frobenius_norm():
+    torch.manual_seed(0)
+    matrix, x = torch.randn(5, 7), torch.zeros(20_000, 7, requires_grad=True)
+    size = jacobian_size(x @ matrix.T, x, 2).item()
+    assert size == pytest.approx(float(matrix.square().sum()), rel=0.02)
+
+
+@pytest.mark.parametrize("kind", ["cbm", "blackbox", "tuned"])
+def test_a_hardened_model_is_harder_to_flip_and_still_correctable(kind, fragile):
+    rows = fragile.rows("test")
+    x, labels, truth = fragile.inputs.take(rows), fragile.labels[rows], fragile.concepts[rows]
+    before = cl.train(fragile, "blackbox" if kind == "blackbox" else "cbm", epochs=15)
+    before = cl.tune(before, fragile) if kind == "tuned" else before
+    weights = copy.deepcopy(before.state_dict())
+    after = cl.harden(before, fragile, 0.15, epochs=20, show=False)
+    assert after.kind == before.kind
+    assert input_distance(after, x, labels) > 2 * input_distance(before, x, labels)
+    assert accuracy(after(x), labels) > accuracy(before(x), labels) - 0.06
+    assert accuracy(after.predict(x, truth).logits, labels) > accuracy(after(x), labels) + 0.05
+    torch.testing.assert_close(before.state_dict(), weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["adversarial", "jacobian", "spectra"])
+def test_each_method_ends_by_showing_before_and_after(method, made, data, capsys):
+    model = made("cbm")
+    with torch.no_grad():
+        hardened = cl.harden(model, data, method=method, epochs=2)
+    rows = data.rows("val")
+    shown = capsys.readouterr().out.splitlines()
+    expected = [accuracy(m(data.inputs.take(rows)), data.labels[rows]) for m in (model, hardened)]
+    assert [word for word in shown[1].split() if "%" in word][::3] == [f"{a:.1%}" for a in expected]
+    assert [line.split()[0] for line in shown[2:]] == ["corrected", "concept", "input"]
+    assert not torch.equal(hardened.head.weight, model.head.weight)
+    assert shown[0].startswith("Validation rows")
+
+
+def test_validation_rows_that_are_trained_on_are_not_shown_as_held_out(made, data, capsys, caplog):
+    few = replace(data, concepts=data.concepts.index_fill(0, data.rows("train"), torch.nan))
+    cl.harden(made("cbm"), few, 0.1, epochs=1)
+    assert capsys.readouterr().out.startswith("Rows trained on, epsilon 0.1")
+    assert "Only validation rows have concept labels" in caplog.text
+
+
+def test_a_wrapped_models_yes_and_no_follow_its_new_logits(made, data):
+    model = made("wrapped-logits")
+    hardened = cl.harden(model, data, 0.3, epochs=3, show=False)
+    expected, x = copy.deepcopy(hardened), data.inputs.take(data.rows("train", "val"))
+    expected.recalibrate(lambda: hardened.backbone(x))
+    torch.testing.assert_close(hardened.extremes, expected.extremes)
+    assert not torch.allclose(hardened.extremes, model.extremes)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("cbm", {"epsilon": -1}, "above 0"),
+        ("cbm", {"method": "spectra", "epsilon": 1}, "no epsilon"),
+        ("cbm", {"norm": 1}, "2 or inf"),
+        ("cbm", {"method": "adversary"}, "Nearest: 'adversarial'"),
+        ("attached", {"method": "spectra", "show": False}, "linear head"),
+        ("finetune-a", {"method": "jacobian"}, "predicts no concepts"),
+    ],
+)
+def test_bad_options_name_their_cause(kind, options, message, made, data):
+    with pytest.raises(cl.LeverError, match=message):
+        cl.harden(made(kind), data, **options)
+
+
+@pytest.mark.parametrize(
+    ("side", "weights", "median", "norm", "expected"),
+    [
+        (112, 2 * 10**6, 0.1, 2, 0.7),
+        (112, 2 * 10**6, 0.4, 2, 1.5),
+        (224, 2 * 10**6, 1.0, 2, 3.0),
+        (112, 2 * 10**6, 4.0, 2, 6.0),
+        (112, 2 * 10**6, 0.005, math.inf, 0.016),
+        (112, 100, 0.1, 2, 0.15),
+        (32, 2 * 10**6, 0.1, 2, 0.15),
+    ],
+)
+def test_only_a_large_network_on_photographs_gets_a_wide_budget(
+    side, weights, median, norm, expected
+):
+    model = SimpleNamespace(backbone=torch.nn.Linear(weights, 1, device="meta"))
+    inputs = TensorInputs(torch.zeros(1, 3, side, side), (0.0, 1.0))
+    assert default_epsilon(model, inputs, median, norm) == expected
+
+
+def test_a_recurrent_network_is_attacked_and_hardened_without_cudnn(data):
+    with_cudnn = set()
+
+    class Recurrent(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.steps, self.head = torch.nn.GRU(4, 8, batch_first=True), torch.nn.Linear(8, 3)
+
+        def forward(self, x):
+            if x.requires_grad:
+                with_cudnn.add(torch.backends.cudnn.enabled)
+            return self.head(self.steps(x.reshape(-1, 2, 4))[0][:, -1].tanh())
+
+    model = cl.attach(Recurrent(), data=data)
+    with_cudnn.clear()
+    x = data.inputs.take(torch.arange(4))
+    cl.smallest_input_change(model, x, model(x).argmax(1), bounds=None, effort=10)
+    cl.harden(model, data, 0.1, epochs=1, show=False)
+    assert with_cudnn == {False}
+    assert torch.backends.cudnn.enabled

@@ -1,0 +1,61 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from toys import accuracy
+
+import conceptlever as cl
+
+# 180 test rows in batches of 7 make an odd number of batches, and a short last one.
+PROGRAM = """
+import os, sys, torch, conceptlever as cl
+from conceptlever.attacks.inputs import attack
+from conceptlever.models.backbones import features
+from toys import toy_data
+attack.batch_rows, features.BATCH_FLOATS["cpu"] = (lambda x, like: 7), 7 * 8
+out, data, rank = sys.argv[1], toy_data(), os.environ.get("RANK", "alone")
+model, seen = cl.load(f"{out}/cbm"), []
+model.backbone.register_forward_hook(lambda module, x, z: seen.append(len(x[0])))
+cl.audit(model, data, attack_rows=23).save(f"{out}/{'one' if rank == 'alone' else 'two'}")
+passes, trained = sum(seen), None
+if rank != "alone":
+    trained = cl.train(data, epochs=30)
+    trained.save(f"{out}/trained")
+torch.save((passes, trained and trained.state_dict()), f"{out}/{rank}.pt")
+"""
+
+
+def flat(value, path=""):
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {k: v for key, item in items for k, v in flat(item, f"{path}/{key}").items()}
+    return {path: value}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="each process would need a GPU of its own")
+def test_two_processes_share_the_work_and_agree_with_one(made, held_out, tmp_path):
+    made("cbm").save(tmp_path / "cbm")
+    (tmp_path / "program.py").write_text(PROGRAM)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
+    for launcher in ([], [*torchrun, "--local-addr=127.0.0.1"]):
+        command = [sys.executable, *launcher, tmp_path / "program.py", tmp_path]
+        subprocess.run(command, env=environment, check=True, timeout=600)
+
+    one, two = (json.loads((tmp_path / n / "report.json").read_text()) for n in ("one", "two"))
+    assert one["models"][0]["figures"]["robust_accuracy"]["n"] == 23
+    close = {k: pytest.approx(v, rel=1e-5) if type(v) is float else v for k, v in flat(one).items()}
+    assert flat(two) == close
+    (alone, _), (first, weights), (second, others) = (
+        torch.load(tmp_path / f"{rank}.pt") for rank in ("alone", 0, 1)
+    )
+    assert max(first, second) < 0.9 * alone
+
+    trained = cl.load(tmp_path / "trained")
+    for state in (weights, others):
+        torch.testing.assert_close(state, trained.state_dict(), atol=0, rtol=0)
+    x, labels, _ = held_out
+    assert accuracy(trained(x), labels) > accuracy(made("cbm")(x), labels) - 0.05
