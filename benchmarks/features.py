@@ -20,8 +20,8 @@ import torch
 from timing import Row, in_turns, print_table
 
 import conceptlever as cl
-from conceptlever.methods.train import PRETRAINED, new_backbone
 from conceptlever.models.backbones.features import Features
+from conceptlever.models.backbones.named import PRETRAINED, new_backbone
 
 ROWS = 256
 

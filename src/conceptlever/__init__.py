@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from conceptlever.data.datasets.cub_parts import cub_part_mask as cub_part_mask
     from conceptlever.data.load import load_data as load_data
     from conceptlever.interventions.curves import correction_curve as correction_curve
-    from conceptlever.interventions.curves import label_curve as label_curve
     from conceptlever.labelling.label import label as label
     from conceptlever.methods.attach import attach as attach
     from conceptlever.methods.harden import harden as harden
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from conceptlever.models.io.loading import load as load
     from conceptlever.solvers.edit.linear_probe import edit_representation as edit_representation
     from conceptlever.solvers.flip.smallest_flip import smallest_flip as smallest_flip
+    from conceptlever.studies.label_curve import label_curve as label_curve
 
 # The public names. Each is imported on first use, so that `conceptlever --help` needs no torch.
 _HOMES = {
@@ -52,7 +52,7 @@ _HOMES = {
     "fewest_wrong_answers": "attacks.concepts.wrong_answers",
     "harden": "methods.harden",
     "label": "labelling.label",
-    "label_curve": "interventions.curves",
+    "label_curve": "studies.label_curve",
     "load": "models.io.loading",
     "load_data": "data.load",
     "smallest_flip": "solvers.flip.smallest_flip",

@@ -6,10 +6,10 @@ import torch
 
 from conceptlever.attacks.concepts.distance import concept_distance
 from conceptlever.attacks.concepts.wrong_answers import WrongAnswers
-from conceptlever.auditing.results import Trial
 from conceptlever.auditing.sections.concept_attacks import audit_concept_attacks
 from conceptlever.auditing.sections.examples import attack_in_words
-from conceptlever.runtime.devices import isolated
+from conceptlever.metrics.evaluation import Trial
+from conceptlever.runtime.isolation import isolated
 
 NAN = float("nan")
 

@@ -15,16 +15,17 @@ from toys import write_image_table
 import conceptlever as cl
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
 from conceptlever.auditing.render.input_figure import draw_input_change
-from conceptlever.auditing.results import Trial
 from conceptlever.auditing.sections import self_checks as checks
 from conceptlever.auditing.sections.input_attacks import plan as input_plan
 from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
 from conceptlever.auditing.sections.input_attacks.section import audit_inputs
 from conceptlever.auditing.sections.model_checks import audit_model
 from conceptlever.cli import main
-from conceptlever.data.inputs.base import TensorInputs, TextInputs
+from conceptlever.data.inputs.base import TensorInputs
+from conceptlever.data.inputs.text import TextInputs
+from conceptlever.metrics.evaluation import Trial
 from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.runtime.devices import isolated
+from conceptlever.runtime.isolation import isolated
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from PIL import Image
 from toys import CLASSES, NAMES, toy_data, toy_tensors
 
 import conceptlever as cl
-from conceptlever.data.inputs.base import TextInputs
+from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, settle_split
 
 

@@ -9,7 +9,7 @@ import torch
 import conceptlever as cl
 from conceptlever.fitting import checkpoints
 from conceptlever.fitting.loop import Schedule
-from conceptlever.models.backbones.features import cache_folder
+from conceptlever.runtime.cache import cache_folder
 
 KILLED_IN_EPOCH_3 = """
 import os, signal, conceptlever as cl

@@ -5,7 +5,7 @@ from toys import write_image_table
 
 import conceptlever as cl
 from conceptlever.fitting import training_set as feeding
-from conceptlever.methods.train import new_backbone
+from conceptlever.models.backbones.named import new_backbone
 
 
 def test_many_rows_are_read_from_the_file_and_sampled(tmp_path, monkeypatch):

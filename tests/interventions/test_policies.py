@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from toys import NAMES, toy_data
 
 import conceptlever as cl
-from conceptlever.interventions.corrections import mistaken
+from conceptlever.interventions.experts import mistaken
 from conceptlever.interventions.policies import Interview, expected_change, interview
 
 

@@ -8,9 +8,10 @@ import torch
 from toys import NAMES, accuracy, toy_tensors
 
 import conceptlever as cl
+from conceptlever.attacks.inputs.pgd import worst_nearby
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.methods.harden import default_epsilon
-from conceptlever.methods.recipes.adversarial import jacobian_size, margin_loss, worst_nearby
+from conceptlever.methods.recipes.adversarial import jacobian_size, margin_loss
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,8 @@ from toys import accuracy, write_image_table
 
 import conceptlever as cl
 from conceptlever.cli import main
-from conceptlever.models.backbones.features import Features, cache_folder
+from conceptlever.models.backbones.features import Features
+from conceptlever.runtime.cache import cache_folder
 
 TEXTS = ["good food", "so so and well bad food staff", "unheard of", "well " * 50]
 
@@ -24,7 +25,7 @@ TEXTS = ["good food", "so so and well bad food staff", "unheard of", "well " * 5
 @pytest.fixture(autouse=True)
 def _quick_and_offline(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a connection was made"))
-    monkeypatch.setattr("conceptlever.fitting.probes.STRENGTHS", (30.0,))
+    monkeypatch.setattr("conceptlever.methods.recipes.edit_strength.STRENGTHS", (30.0,))
     monkeypatch.setattr("conceptlever.fitting.probes.PENALTIES", (1e-3,))
 
 
@@ -141,7 +142,7 @@ def test_classes_that_cannot_be_matched_are_refused(theirs, squares):
 def test_text_is_trained_on_a_sentence_encoder(method, train_backbone, tmp_path, monkeypatch):
     encoder, data = tiny("bert").bert, reviews()
     name = f"hf:{saved(encoder, tmp_path / 'hf')}"
-    monkeypatch.setattr("conceptlever.methods.train.SENTENCE_ENCODER", name)
+    monkeypatch.setattr("conceptlever.models.backbones.named.SENTENCE_ENCODER", name)
     cl.train(data, method, train_backbone=train_backbone, epochs=3).save(tmp_path / "model")
     shutil.rmtree(tmp_path / "hf")
     model = cl.load(tmp_path / "model")

@@ -6,11 +6,11 @@ import torch
 from toys import accuracy, toy_data, write_image_table
 
 import conceptlever as cl
-from conceptlever.fitting.loop import Schedule, fit
+from conceptlever.fitting.loop import Schedule, fit, fit_model
 from conceptlever.fitting.training_set import Feed
-from conceptlever.methods.recipes.standard import fit_model
-from conceptlever.methods.train import default_schedule, new_backbone
-from conceptlever.runtime.devices import isolated
+from conceptlever.methods.train import default_schedule
+from conceptlever.models.backbones.named import new_backbone
+from conceptlever.runtime.isolation import isolated
 
 
 def test_a_seed_repeats_and_another_differs(data, held_out):

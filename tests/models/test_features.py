@@ -13,7 +13,8 @@ from toys import write_image_table
 import conceptlever as cl
 from conceptlever.data.inputs.images import ImageFiles
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.backbones.features import Features, cache_folder
+from conceptlever.models.backbones.features import Features
+from conceptlever.runtime.cache import cache_folder
 
 ROWS = torch.arange(12)
 

@@ -6,7 +6,7 @@ from torch import nn
 from toys import blank_network
 
 import conceptlever as cl
-from conceptlever.models.io.loading import read_weights
+from conceptlever.models.io.weights import read_weights
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
-from conceptlever.runtime.devices import working_copy
+from conceptlever.runtime.isolation import working_copy
 
 T = TypeVar("T")
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.inputs.apgd import deepest
 from conceptlever.attacks.inputs.attack import Bounds, InputChange, Threat, attack
 from conceptlever.attacks.inputs.goals import leaving
+from conceptlever.attacks.inputs.pgd import deepest
 from conceptlever.attacks.inputs.preparation import batch_rows, exposed
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel

@@ -11,16 +11,17 @@ from torch import nn
 from conceptlever.auditing.contents import GLOSSARY, sections_for
 from conceptlever.auditing.gates import Gate, misses, parse_gates
 from conceptlever.auditing.report import Report
-from conceptlever.auditing.results import SEVERITIES, Section, Trial
+from conceptlever.auditing.results import SEVERITIES, Section
 from conceptlever.auditing.sections import self_checks as checks
 from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.splits import SPLITS
+from conceptlever.metrics.evaluation import Trial
 from conceptlever.metrics.intervals import Estimate
 from conceptlever.models.base import LeverModel
-from conceptlever.runtime.devices import isolated
+from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.processes import together
 
 Models = LeverModel | Sequence[LeverModel] | Mapping[str, LeverModel]

@@ -15,7 +15,7 @@ from conceptlever.metrics.intervals import Estimate, median_of, share_of
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, take
-from conceptlever.runtime.devices import isolated, working_copy
+from conceptlever.runtime.isolation import isolated, working_copy
 
 ATTACKED_ROWS, EFFORT = 48, 60
 

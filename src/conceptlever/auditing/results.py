@@ -1,91 +1,12 @@
 """What each part of an audit is given, and what it hands back."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import torch
-from torch import Tensor
-
-from conceptlever.core.concepts import BLOCK_ROWS
-from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
 from conceptlever.metrics.intervals import Estimate
-from conceptlever.models.backbones.features import Features
-from conceptlever.models.base import LeverModel
-from conceptlever.models.spilling import spilled, spilled_state
-from conceptlever.models.state import State, chunk_size, chunks, take
-from conceptlever.runtime.devices import sample_weight, working_copy
 
 Severity = Literal["serious", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("serious", "warning", "note")
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A copy of a model, and what it makes of the test rows. Large tensors are memory-mapped.
-
-    Attributes:
-        rows: The test rows' indices in `data`. The tensors below have one entry for each.
-    """
-
-    model: LeverModel
-    data: ConceptData
-    rows: Tensor
-    state: State
-    logits: Tensor
-    labels: Tensor
-    truth: Tensor
-
-    @classmethod
-    @torch.no_grad()
-    def of(cls, model: LeverModel, data: ConceptData) -> "Trial":
-        model, data = working_copy(model), data.fitted_to(model.schema)
-        rows = data.rows("test")
-        if not len(rows):
-            raise LeverError(
-                "The data has no test rows with a class, so there is nothing to audit."
-            )
-        n, like = len(rows), sample_weight(model)
-        blocks = Features(model.backbone, data.inputs).blocks(rows)
-        state = spilled_state((model.lift(features) for _, features in blocks), n)
-        logits = spilled((model.decide(take(state, part)) for part in chunks(state)), n)
-        if not torch.stack(logits.aminmax()).isfinite().all():
-            raise LeverError("The model gives NaN or infinite logits. Check its weights.")
-        truth = spilled((data.concepts[at].to(like) for at in rows.split(BLOCK_ROWS)), n)
-        return cls(model, data, rows, state, logits, data.labels[rows].to(like.device), truth)
-
-    @property
-    def correct(self) -> Tensor:
-        return self.logits.argmax(1) == self.labels
-
-    def subset(self, at: Tensor) -> "Trial":
-        """The rows that a mask or their positions choose."""
-        at = torch.arange(len(self.rows))[at.cpu()]
-        blocks, n = at.split(chunk_size(self.state)), len(at)
-        return replace(
-            self,
-            rows=self.rows[at],
-            state=spilled_state((take(self.state, block) for block in blocks), n),
-            logits=spilled((self.logits[block] for block in blocks), n),
-            labels=self.labels[at],
-            truth=spilled((self.truth[block] for block in blocks), n),
-        )
-
-    def blocks(self) -> Iterator["Trial"]:
-        """Views of the same rows for every model, so that all meet the same random draws."""
-        for start in range(0, len(self.rows), BLOCK_ROWS):
-            at = slice(start, start + BLOCK_ROWS)
-            parts = take(self.state, at), self.logits[at], self.labels[at], self.truth[at]
-            yield Trial(self.model, self.data, self.rows[at], *parts)
-
-    def each(self, work: Callable[["Trial"], Tensor]) -> Tensor:
-        """What `work` gives for each row, worked out a block at a time."""
-        return spilled(map(work, self.blocks()), len(self.rows))
-
-    def sample(self, most: int) -> "Trial":
-        """At most so many rows, drawn at random, in their order."""
-        return self.subset(torch.randperm(len(self.rows))[:most].sort().values)
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,22 @@ from contextlib import redirect_stdout
 
 from cyclopts import App, CycloptsError, Parameter
 
-from conceptlever.cli import audit as using
-from conceptlever.cli import demo
-from conceptlever.cli import label as labelling
-from conceptlever.cli import reproduce as studying
-from conceptlever.cli import serve as serving
-from conceptlever.cli import train as building
-from conceptlever.cli import tune as improving
-from conceptlever.cli import wrap as wrapping
+from conceptlever.cli import (
+    attach,
+    audit,
+    audit_head,
+    curve,
+    demo,
+    harden,
+    inspect,
+    label,
+    predict,
+    reproduce,
+    serve,
+    train,
+    tune,
+    wrap,
+)
 from conceptlever.core.errors import LeverError
 from conceptlever.runtime import invocation
 from conceptlever.runtime.processes import is_first
@@ -31,22 +39,22 @@ app = App(
 )
 COMMANDS: tuple[Callable[..., int | None], ...] = (
     demo.demo,
-    using.inspect,
-    building.train,
-    building.attach,
-    wrapping.wrap,
-    improving.tune,
-    improving.harden,
-    using.audit,
-    wrapping.audit_head,
-    using.predict,
-    serving.serve,
-    studying.curve,
-    labelling.label,
+    inspect.inspect,
+    train.train,
+    attach.attach,
+    wrap.wrap,
+    tune.tune,
+    harden.harden,
+    audit.audit,
+    audit_head.audit_head,
+    predict.predict,
+    serve.serve,
+    curve.curve,
+    label.label,
 )
 for place, command in enumerate(COMMANDS):
     app.command(command, sort_key=place)
-app.command(studying.reproduce)
+app.command(reproduce.reproduce)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""The command that labels images."""
+"""`conceptlever label`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,13 +1,11 @@
-"""Commands that run a series of measurements: curves, and the two papers' experiments."""
+"""`conceptlever reproduce`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
-import conceptlever as cl
-from conceptlever.cli.shared.networks import Network, load_model
-from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Seed
+from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, DataOptions
 from conceptlever.core.errors import LeverError
 from conceptlever.studies.spectra.paper import ACCURACY_BUDGET
 
@@ -18,39 +16,6 @@ Seeds = Annotated[
 Folder = Annotated[Path, Parameter(help="The folder for results. A run that was cut off goes on.")]
 
 reproduce = App(name="reproduce", help="Run a paper's experiments.")
-
-
-def curve(
-    model: Path,
-    *,
-    data: Data,
-    against: Literal["concepts", "labelled-rows"] = "concepts",
-    policy: str = "random",
-    by: str = "concept",
-    error_rate: float = 0.0,
-    network: Network = None,
-    seed: Seed = 0,
-    options: DataOptions = DEFAULT_DATA_OPTIONS,
-) -> None:
-    """Print, as CSV, what corrections gain.
-
-    Args:
-        model: A model folder.
-        against: The share of concepts corrected; or the number of rows with concept labels that
-            tune is given, which shows how many are worth labelling.
-        policy: What to ask next: random, uncertainty, expected-change or oracle.
-        by: concept; or group, for all concepts that share a name before '::'.
-        error_rate: How often the expert is wrong, from 0 to 1.
-    """
-    if against != "concepts" and (policy, by, error_rate) != ("random", "concept", 0):
-        raise LeverError("--policy, --by and --error-rate apply only to --against concepts.")
-    loaded = load_model(model, network)
-    rows = options.load(data, loaded)
-    if against == "concepts":
-        table = cl.correction_curve(loaded, rows, policy, by=by, error_rate=error_rate, seed=seed)
-    else:
-        table = cl.label_curve(loaded, rows, seed=seed)
-    print(table.to_csv(index=False, float_format="%.4g", lineterminator="\n"), end="")
 
 
 @reproduce.command

@@ -1,4 +1,4 @@
-"""The command that serves the expert's page."""
+"""`conceptlever serve`."""
 
 import re
 import sys

@@ -16,12 +16,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError, listed
+from conceptlever.runtime.blocks import BLOCK_ROWS
 
 YES_NO = ("no", "yes")
 # As in `size=small`. In `age>=60` or `pH = 7`, the sign is part of a yes/no concept's name.
 NAME_AND_VALUE = re.compile(r"[\w:./ -]*\w=\w[\w./ -]*")
-# Work on all of a data set's rows goes so many at a time, which keeps its copies small.
-BLOCK_ROWS = 4096
 
 
 def any_known(concepts: Tensor) -> Tensor:

@@ -13,7 +13,8 @@ from conceptlever.core.concepts import Concept, ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor, check_probabilities, from_given_columns
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
-from conceptlever.data.inputs.base import Inputs, TensorInputs, TextInputs
+from conceptlever.data.inputs.base import Inputs, TensorInputs
+from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.inputs.torch_datasets import DatasetInputs, indexable, scan
 from conceptlever.data.limits import MOST_CONCEPTS, check_limit
 from conceptlever.data.splits import (

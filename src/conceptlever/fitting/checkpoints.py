@@ -15,8 +15,8 @@ from torch import nn
 
 from conceptlever.core.errors import LeverError
 from conceptlever.fitting.training_set import Feed
-from conceptlever.models.backbones.features import cache_folder
 from conceptlever.runtime import processes
+from conceptlever.runtime.cache import cache_folder
 from conceptlever.runtime.files import staged
 
 SECONDS_BETWEEN = 60.0

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.runtime import processes
-from conceptlever.runtime.devices import isolated
+from conceptlever.runtime.isolation import isolated
 
 
 @dataclass(frozen=True)

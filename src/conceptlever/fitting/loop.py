@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from conceptlever.core.errors import LeverError
 from conceptlever.fitting.checkpoints import Checkpoint
 from conceptlever.fitting.data_parallel import UNDIVIDED, Division
+from conceptlever.fitting.training_set import Feed
+from conceptlever.models.base import LeverModel
 from conceptlever.runtime.progress import track
 
 # Takes a batch of row indices, and the number of epochs done so far (with its fraction).
@@ -135,3 +138,36 @@ def minimise(
     optimiser.zero_grad()
     for parameter in trained:
         parameter.requires_grad_(False)
+
+
+def fit_model(
+    model: LeverModel,
+    feed: Feed,
+    loss: Loss,
+    rows: Tensor,
+    schedule: Schedule,
+    recipe: object,
+    *,
+    parameters: Iterable[nn.Parameter] | None = None,
+    after_epoch: Callable[[int], None] | None = None,
+    memory: dict[str, Any] | None = None,
+    title: str = "Training",
+) -> None:
+    """`fit` for a whole model: in training mode, with checkpoints, and across processes.
+
+    Args:
+        recipe: Plain values that tell this loss from any other; `memory` as for `Checkpoint`.
+        parameters: By default all but those of a frozen backbone.
+    """
+    new = set(model.parameters()) - set(model.backbone.parameters())
+    if parameters is None:
+        parameters = [p for p in model.parameters() if p in new or not feed.frozen]
+    described = (recipe, schedule, model.kind, model.settings)
+    checkpoint = Checkpoint(model, feed, described, {} if memory is None else memory)
+    # On cached features a step is quicker than an exchange of gradients.
+    division = UNDIVIDED if feed.frozen else Division.of(model)
+    model.train()
+    model.backbone.train(not feed.frozen)
+    fit(parameters, loss, rows, schedule, after_epoch, title, checkpoint, division, new)
+    model.eval()
+    checkpoint.finish()

@@ -10,17 +10,12 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError
 from conceptlever.fitting.loop import minimise
 from conceptlever.fitting.training_set import Feed
-from conceptlever.interventions.corrections import corrected_logits, random_order, revealed
-from conceptlever.metrics.classes import brier
 from conceptlever.models.layers import Probe
-from conceptlever.models.probed import ProbedModel
 from conceptlever.runtime.progress import track
 
 FEWEST_ROWS = 30  # a split with fewer concept-labelled rows cannot serve alone
 FOLDS = 3
 PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
-STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0)
-STRENGTH_ROWS = 400
 
 
 @dataclass(frozen=True)
@@ -84,30 +79,3 @@ def _fit(
         return len(concepts) * concepts.loss(net(u), truth, weights) + penalty * size
 
     minimise(net.parameters(), loss, steps=50)
-
-
-@torch.no_grad()
-def choose_strength(model: ProbedModel, feed: Feed, folds: list[Fold], probes: list[Probe]) -> None:
-    """Keep the strength with the best Brier score when half, and when all, concepts are set."""
-    # A shift of length s turns a standardised activation by a cosine distance of about s² / 2d.
-    unit = 1.0 if model.settings["distance"] == "euclidean" else 1 / model.backbone.width
-    strengths = [strength * unit for strength in STRENGTHS]
-    final, scores = model.probe, dict.fromkeys(strengths, 0.0)
-    for fold, probe in zip(folds, probes, strict=True):
-        rows = fold.check[torch.randperm(len(fold.check))[: STRENGTH_ROWS // len(folds)]]
-        state, truth = feed.features(rows), feed.concepts(rows)
-        half = revealed(model.concept_set, truth, random_order(model.concept_set, truth), 0.5)
-        model.probe = probe
-        for strength in track(strengths, "Choosing the strength"):
-            model.settings["strength"] = strength
-            for edits in (half, truth):
-                logits = corrected_logits(model, state, edits)
-                scores[strength] += float(brier(logits.softmax(1), feed.labels[rows]).mean())
-    model.probe = final
-    model.settings["strength"] = min(scores, key=scores.__getitem__)
-
-
-def fit_lever(model: ProbedModel, feed: Feed) -> None:
-    feed = feed.sample()
-    folds = concept_folds(feed)
-    choose_strength(model, feed, folds, fit_probe(model.probe, feed, folds))

@@ -7,12 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.core.concepts import BLOCK_ROWS, any_known
+from conceptlever.core.concepts import any_known
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.state import State, take
+from conceptlever.runtime.blocks import BLOCK_ROWS
 from conceptlever.runtime.devices import sample_weight
 from conceptlever.runtime.progress import track
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from conceptlever.core.concepts import BLOCK_ROWS, ConceptSet
+from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, unknown_name
-from conceptlever.interventions.corrections import count_for, logits_after_each, mistaken
+from conceptlever.interventions.corrections import count_for, logits_after_each
+from conceptlever.interventions.experts import mistaken
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, chunks, take
+from conceptlever.runtime.blocks import BLOCK_ROWS
 from conceptlever.runtime.progress import track
 
 SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)

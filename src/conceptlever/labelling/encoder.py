@@ -13,8 +13,8 @@ from torch import Tensor
 
 from conceptlever.core.errors import LeverError
 from conceptlever.data.inputs.images import Images
-from conceptlever.models.backbones.features import cache_folder
 from conceptlever.models.backbones.text import EXTRA
+from conceptlever.runtime.cache import cache_folder
 from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.files import staged
 from conceptlever.runtime.processes import shared_out

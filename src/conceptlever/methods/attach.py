@@ -10,12 +10,13 @@ from torch import nn
 
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.data.dataset import ConceptData
-from conceptlever.fitting.probes import fit_lever
 from conceptlever.fitting.training_set import Feed
+from conceptlever.methods.recipes.edit_strength import fit_lever
 from conceptlever.models.backbones.backbone import SUGGESTED, make_backbone
 from conceptlever.models.io.networks import Normalisation, open_network
 from conceptlever.models.probed import ProbedModel
-from conceptlever.runtime.devices import isolated, sample_weight
+from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.processes import together
 
 log = logging.getLogger(__name__)

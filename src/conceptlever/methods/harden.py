@@ -11,16 +11,17 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.fitting.checkpoints import kept_until_done
 from conceptlever.fitting.loop import Schedule, epochs_for
-from conceptlever.fitting.probes import fit_lever
 from conceptlever.fitting.training_set import Feed
 from conceptlever.methods.recipes.adversarial import Defence, fit_robustly
+from conceptlever.methods.recipes.edit_strength import fit_lever
 from conceptlever.methods.recipes.evidence import fit_evidence
 from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
 from conceptlever.methods.recipes.standard import learning_rows
 from conceptlever.methods.wrap import sampled_features
 from conceptlever.models.base import LeverModel, check_model
 from conceptlever.models.probed import ProbedModel
-from conceptlever.runtime.devices import isolated, sample_weight, working_copy
+from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.isolation import isolated, working_copy
 from conceptlever.runtime.processes import together
 
 DEFENCES = {

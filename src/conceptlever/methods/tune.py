@@ -7,7 +7,8 @@ from conceptlever.fitting.training_set import Feed
 from conceptlever.methods.recipes import finetuning
 from conceptlever.methods.recipes.evidence import fit_evidence
 from conceptlever.models.base import LeverModel, check_model
-from conceptlever.runtime.devices import isolated, sample_weight, working_copy
+from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.isolation import isolated, working_copy
 from conceptlever.runtime.processes import together
 
 METHODS = (

@@ -23,7 +23,8 @@ from conceptlever.models.io.heads import Head, open_head
 from conceptlever.models.io.networks import Normalisation, open_network
 from conceptlever.models.state import State
 from conceptlever.models.wrapped import WrappedModel
-from conceptlever.runtime.devices import isolated, sample_weight, working_copy
+from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.isolation import isolated, working_copy
 
 # The rows on which the predictor's outputs are checked, and their percentiles taken.
 MOST_ROWS = 2000

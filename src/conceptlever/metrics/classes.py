@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.core.concepts import BLOCK_ROWS, ConceptSet
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.runtime.blocks import BLOCK_ROWS
 
 BINS = 10
 # Scoring holds a dozen copies of its table, so it takes so many entries at a time.

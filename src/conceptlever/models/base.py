@@ -22,7 +22,8 @@ from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.backbones.text import checked_texts
 from conceptlever.models.io.folder import check_writable, write_folder
 from conceptlever.models.state import State
-from conceptlever.runtime.devices import evaluating, sample_weight
+from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.isolation import evaluating
 from conceptlever.runtime.processes import by_first
 
 # Each kind of model by its name. A kind enters when its class is defined.

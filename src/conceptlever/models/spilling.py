@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlever.models.backbones.features import cache_folder
 from conceptlever.models.state import State, length
+from conceptlever.runtime.cache import cache_folder
 
 MOST_HELD_BYTES = 2**24
 

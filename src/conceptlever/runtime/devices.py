@@ -1,15 +1,9 @@
-"""Keeps our work apart from the caller's modules, modes and random numbers."""
+"""The device that work runs on."""
 
-import copy
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-
-M = TypeVar("M", bound=nn.Module)
 
 
 def work_device() -> torch.device:
@@ -20,50 +14,3 @@ def sample_weight(module: nn.Module) -> Tensor:
     """A tensor with the module's device and floating-point type, for use in `.to()`."""
     floats = (t for t in chain(module.parameters(), module.buffers()) if t.is_floating_point())
     return next(floats, torch.empty(0))
-
-
-def working_copy(module: M) -> M:
-    """A frozen copy in eval mode, on the best device, in single precision or better."""
-    dtype = torch.promote_types(sample_weight(module).dtype, torch.float32)
-    ours = without_hub_kernels(copy.deepcopy(module))
-    return ours.to(work_device(), dtype).eval().requires_grad_(False)
-
-
-def without_hub_kernels(module: M) -> M:
-    """On CUDA, transformers would download and run kernels when a model changes its mode."""
-    for part in module.modules():
-        if hasattr(part, "set_use_kernels") and part.use_kernels:
-            part.use_kernels = False  # type: ignore[assignment]
-    return module
-
-
-def differentiable(module: nn.Module) -> AbstractContextManager[object]:
-    """Turns cuDNN off for a recurrent network, where it has no backward pass in eval mode."""
-    if any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
-        return torch.backends.cudnn.flags(enabled=False)
-    return nullcontext()
-
-
-@contextmanager
-def isolated(seed: int = 0) -> Iterator[None]:
-    """Seeded, with gradients on and autocast off, whatever the caller has set."""
-    with (
-        torch.random.fork_rng(devices=range(torch.cuda.device_count())),
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast(work_device().type, enabled=False),
-    ):
-        torch.manual_seed(seed)
-        yield
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Eval mode, after which each layer gets its own mode back."""
-    modes = [(layer, layer.training) for layer in module.modules()]
-    module.eval()
-    try:
-        yield
-    finally:
-        for layer, mode in modes:
-            layer.training = mode

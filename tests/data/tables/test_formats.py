@@ -13,7 +13,7 @@ from PIL import Image
 from conceptlever.core.concepts import YES_NO, ConceptSet
 from conceptlever.core.errors import LeverError
 from conceptlever.data import limits
-from conceptlever.data.inputs.base import TextInputs
+from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.load import load_data, load_like
 from conceptlever.data.tables import concept_columns
 from conceptlever.data.tables.edit_table import read_edits

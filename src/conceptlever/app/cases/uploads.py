@@ -11,8 +11,9 @@ from PIL import Image
 from conceptlever.app.schemas import InputKind, Upload
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
-from conceptlever.data.inputs.base import Inputs, TensorInputs, TextInputs
+from conceptlever.data.inputs.base import Inputs, TensorInputs
 from conceptlever.data.inputs.images import UNREADABLE, Images, decoded
+from conceptlever.data.inputs.text import TextInputs
 
 MOST_BYTES = 20 * 10**6
 MOST_PIXELS = 50 * 10**6

@@ -10,7 +10,7 @@ from conceptlever.attacks.concepts.access import Access
 from conceptlever.core.errors import unknown_name
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, chunks, take
-from conceptlever.runtime.devices import evaluating
+from conceptlever.runtime.isolation import evaluating
 from conceptlever.solvers.flip.checks import checked_problem, with_rules
 from conceptlever.solvers.flip.nonlinear import iterated_flip, one_step_flip
 from conceptlever.solvers.flip.problem import FlipProblem

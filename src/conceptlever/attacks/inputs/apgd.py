@@ -7,31 +7,7 @@ neither the scale of the inputs nor that of the logits matters.
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.inputs.search import Search, cosine
-
-
-def ddn(search: Search, steps: int) -> None:
-    """Decoupled direction and norm (Rony et al., 2019), for L2, from the unchanged input."""
-    delta, radius = torch.zeros_like(search.origin), _known_radius(search)
-    for rate in cosine(1.0, 0.01, steps):
-        slope = search.slope(delta)
-        radius = radius * torch.where(slope.reached, 0.95, 1.05)
-        delta = delta + rate * radius * slope.gradient
-        delta = search.boxed(delta * (radius / search.length(delta)).nan_to_num(0, 0))
-
-
-def fmn(search: Search, steps: int) -> None:
-    """Fast minimum norm (Pintor et al., 2021), from the best change so far."""
-    delta, radius = search.best, _known_radius(search)
-    for rate, shrink in zip(cosine(0.2, 0.002, steps), cosine(0.03, 0.001, steps), strict=True):
-        slope = search.slope(delta)
-        ahead = (search.length(delta) + slope.gap).minimum(2 * radius) * (1 + shrink)
-        grown = (radius * (1 + shrink)).where(search.found, ahead)
-        radius = (radius.minimum(search.distance) * (1 - shrink)).where(slope.reached, grown)
-        # Entries keep their proportions under L∞ too, so those that hardly matter settle slowly.
-        size = slope.gradient.square().mean(1, keepdim=True).sqrt() if search.norm != 2 else 1
-        step = (slope.gradient / size).nan_to_num(0, 0, 0)
-        delta = search.within(delta + rate * radius * step, radius)
+from conceptlever.attacks.inputs.search import Search, _known_radius
 
 
 def apgd(search: Search, steps: int, route: Tensor) -> None:
@@ -55,19 +31,3 @@ def apgd(search: Search, steps: int, route: Tensor) -> None:
         delta, last = search.within(ahead, radius), delta
         if step in checkpoints:
             rate, delta = rate / 2, search.within((delta + peak) / 2, radius)
-
-
-def deepest(search: Search, start: Tensor, budget: float, steps: int) -> Tensor:
-    """Projected gradient ascent (Madry et al., 2018): the change with the largest lead seen."""
-    radius = torch.full_like(search.distance, budget)
-    delta = peak = start
-    peak_lead = torch.full_like(radius, -torch.inf)
-    for rate in cosine(1.0, 0.1, steps):
-        slope = search.slope(delta)
-        peak, peak_lead = delta.where(slope.lead > peak_lead, peak), peak_lead.fmax(slope.lead)
-        delta = search.within(delta + rate * radius * search.steepest(slope.gradient), radius)
-    return peak
-
-
-def _known_radius(search: Search) -> Tensor:
-    return search.distance.minimum(search.diameter / 2)

@@ -24,7 +24,7 @@ from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.core.status import Status
 from conceptlever.core.tabular import Tabular
-from conceptlever.runtime.devices import isolated
+from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.processes import shared_out
 
 Bounds = tuple[float | Tensor, float | Tensor] | None

@@ -2,8 +2,10 @@
 
 import torch
 
-from conceptlever.attacks.inputs.apgd import apgd, ddn, fmn
+from conceptlever.attacks.inputs.apgd import apgd
 from conceptlever.attacks.inputs.boundary_search import FIRST_STEP, rank_routes, walk
+from conceptlever.attacks.inputs.ddn import ddn
+from conceptlever.attacks.inputs.fmn import fmn
 from conceptlever.attacks.inputs.search import Search, cosine
 
 # The fewest steps in which a walk settles, and in which one of the published attacks does.

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.data.inputs.base import check_finite
-from conceptlever.runtime.devices import differentiable, evaluating, isolated, sample_weight
+from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.isolation import differentiable, evaluating, isolated
 
 M = TypeVar("M", bound=nn.Module)
 

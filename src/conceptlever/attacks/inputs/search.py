@@ -139,3 +139,7 @@ def cosine(start: float, end: float, steps: int) -> list[float]:
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(1, keepdim=True)
+
+
+def _known_radius(search: Search) -> Tensor:
+    return search.distance.minimum(search.diameter / 2)

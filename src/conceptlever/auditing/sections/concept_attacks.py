@@ -8,7 +8,7 @@ from torch import Tensor
 from conceptlever.attacks.concepts.distance import concept_distance
 from conceptlever.attacks.concepts.wrong_answers import WrongAnswers, fewest_wrong_answers
 from conceptlever.auditing.glossary import Term
-from conceptlever.auditing.results import Finding, Section, Trial
+from conceptlever.auditing.results import Finding, Section
 from conceptlever.auditing.sections.examples import attack_in_words, flip_examples
 from conceptlever.auditing.sections.weak_points import (
     add_class_matrix,
@@ -17,6 +17,7 @@ from conceptlever.auditing.sections.weak_points import (
 )
 from conceptlever.core.status import Status
 from conceptlever.metrics import robustness
+from conceptlever.metrics.evaluation import Trial
 from conceptlever.metrics.intervals import mean_of, median_of, share_of
 from conceptlever.solvers.flip.result import Flip
 

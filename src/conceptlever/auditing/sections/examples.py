@@ -8,8 +8,8 @@ from torch import Tensor
 from conceptlever.attacks.concepts.distance import concept_distance
 from conceptlever.attacks.concepts.wrong_answers import WrongAnswers
 from conceptlever.auditing.render.pictures import data_url
-from conceptlever.auditing.results import Trial
 from conceptlever.core.concepts import YES_NO, ConceptSet
+from conceptlever.metrics.evaluation import Trial
 
 EXAMPLES = 4
 MOVES_SHOWN = 5

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from conceptlever.auditing.glossary import Term
-from conceptlever.auditing.results import Finding, Section, Trial
+from conceptlever.auditing.results import Finding, Section
 from conceptlever.auditing.sections import policies as questions
 from conceptlever.auditing.sections import scores as readings
 from conceptlever.interventions.policies import SHARES, Interview, interview
 from conceptlever.metrics.ceiling import ceiling_logits
 from conceptlever.metrics.classes import gap_closed, intervenability
+from conceptlever.metrics.evaluation import Trial
 from conceptlever.metrics.intervals import (
     gain_in_share,
     jackknife_masks,

@@ -2,9 +2,10 @@
 
 import torch
 
-from conceptlever.auditing.results import Finding, Section, Trial
+from conceptlever.auditing.results import Finding, Section
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, split_digest
 from conceptlever.interventions.corrections import corrected_logits
+from conceptlever.metrics.evaluation import Trial
 from conceptlever.metrics.intervals import share_of
 
 REPEATED_ROWS = 4

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from conceptlever.auditing.glossary import Term
-from conceptlever.auditing.results import Finding, Section, Trial
+from conceptlever.auditing.results import Finding, Section
 from conceptlever.interventions.corrections import count_for
 from conceptlever.interventions.policies import SHARES, Interview, interview, true_class_after_each
+from conceptlever.metrics.evaluation import Trial
 from conceptlever.metrics.intervals import gain_in_share, share_of
 
 ERROR_RATE = 0.1

@@ -5,10 +5,11 @@ from dataclasses import asdict
 from torch import Tensor
 
 from conceptlever.auditing.glossary import Term
-from conceptlever.auditing.results import Finding, Section, Trial
+from conceptlever.auditing.results import Finding, Section
 from conceptlever.core.errors import listed
 from conceptlever.metrics.classes import Calibration, brier, class_areas, every_row
 from conceptlever.metrics.concepts import READABLE_AUROC, Quality, concept_qualities
+from conceptlever.metrics.evaluation import Trial
 from conceptlever.metrics.intervals import jackknife_masks, jackknifed, mean_of
 
 MEAN = "The mean over concepts that vary on the test rows."

@@ -4,9 +4,10 @@ import torch
 
 from conceptlever.attacks.concepts.distance import concept_distance
 from conceptlever.attacks.concepts.wrong_answers import WrongAnswers
-from conceptlever.auditing.results import Finding, Section, Trial
+from conceptlever.auditing.results import Finding, Section
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.metrics.class_separation import separation
+from conceptlever.metrics.evaluation import Trial
 from conceptlever.metrics.robustness import attackability, class_means, concept_shares
 from conceptlever.models.state import take
 from conceptlever.solvers.flip.result import Flip

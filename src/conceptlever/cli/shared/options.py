@@ -68,3 +68,7 @@ class DataOptions:
 
 
 DEFAULT_DATA_OPTIONS = DataOptions()
+
+
+def _names(text: str | None) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []

@@ -10,7 +10,7 @@ import torch
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, listed, unknown_name
 from conceptlever.data.dataset import ConceptData
-from conceptlever.data.inputs.base import TextInputs
+from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.splits import refuse_shared, settle_split
 
 CREDIT = (

@@ -12,8 +12,9 @@ import torch
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.dataset import ConceptData
-from conceptlever.data.inputs.base import Inputs, TensorInputs, TextInputs
+from conceptlever.data.inputs.base import Inputs, TensorInputs
 from conceptlever.data.inputs.images import ImageFiles
+from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, SPELLINGS, SPLITS, first_leak, settle_split
 from conceptlever.data.tables.coding import MERGED
 from conceptlever.data.tables.columns import MOST_STEPS, Column, folded

@@ -1,24 +1,19 @@
 """Recipes that make a model's concepts and class hold under small changes of its input."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.fitting.loop import Schedule
+from conceptlever.attacks.inputs.pgd import worst_nearby
+from conceptlever.fitting.loop import Schedule, fit_model
 from conceptlever.fitting.training_set import Feed
-from conceptlever.methods.recipes.standard import (
-    CONCEPT_WEIGHT,
-    class_loss,
-    fit_model,
-    learning_rows,
-)
+from conceptlever.methods.recipes.standard import CONCEPT_WEIGHT, class_loss, learning_rows
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
-from conceptlever.runtime.devices import differentiable, evaluating
+from conceptlever.runtime.isolation import differentiable, evaluating
 
 # The margin that is asked for, as a share of the longest way across the concepts' cube.
 MARGIN_SHARE = 0.17
@@ -77,35 +72,6 @@ def fit_robustly(
 
     with differentiable(model):
         fit_model(model, feed, loss, rows, schedule, (defence, epsilon, norm), title="Hardening")
-
-
-def worst_nearby(
-    harm: Callable[[Tensor], Tensor],
-    x: Tensor,
-    radius: float,
-    norm: float,
-    bounds: tuple[float, float],
-    steps: int,
-) -> Tensor:
-    """Projected gradient ascent on `harm`, from a random start."""
-
-    def length(change: Tensor) -> Tensor:
-        return change.flatten(1).norm(dim=1).clamp(min=1e-30).view(-1, *[1] * (x.ndim - 1))
-
-    def stepped(delta: Tensor, heading: Tensor, size: float) -> Tensor:
-        if norm == math.inf:
-            delta = (delta + size * heading.sign()).clamp(-radius, radius)
-        else:
-            delta = delta + size * heading / length(heading)
-            delta = delta * (radius / length(delta)).clamp(max=1)
-        return (x + delta).clamp(*bounds) - x
-
-    x = x.detach()
-    delta = stepped(torch.zeros_like(x), torch.randn_like(x), radius / 4)
-    for _ in range(steps):
-        (gradient,) = torch.autograd.grad(harm(x + delta.requires_grad_()), delta)
-        delta = stepped(delta.detach(), gradient, 1.5 * radius / steps)
-    return x + delta
 
 
 def margin_loss(weight: Tensor, logits: Tensor, labels: Tensor) -> Tensor:

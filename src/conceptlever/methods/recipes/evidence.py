@@ -18,7 +18,7 @@ from conceptlever.core.errors import LeverError
 from conceptlever.fitting.loop import Schedule, epochs_for, fit, minimise
 from conceptlever.fitting.probes import FEWEST_ROWS, Fold, concept_folds
 from conceptlever.fitting.training_set import Feed
-from conceptlever.interventions.corrections import mistaken
+from conceptlever.interventions.experts import mistaken
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, join, take
 from conceptlever.models.tuned import TunedModel

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError
-from conceptlever.fitting.loop import Loss, Schedule
+from conceptlever.fitting.loop import Loss, Schedule, fit_model
 from conceptlever.fitting.training_set import Feed
-from conceptlever.methods.recipes.standard import fit_model, random_corrections
+from conceptlever.methods.recipes.standard import random_corrections
 from conceptlever.models.appended import AppendedModel
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError, unknown_name
-from conceptlever.fitting.loop import Schedule
+from conceptlever.fitting.loop import Schedule, fit_model
 from conceptlever.fitting.training_set import Feed
-from conceptlever.methods.recipes.standard import fit_model, learning_rows
+from conceptlever.methods.recipes.standard import learning_rows
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
-from conceptlever.runtime.devices import evaluating
+from conceptlever.runtime.isolation import evaluating
 from conceptlever.solvers.flip.closed_forms import class_gaps
 
 # The paper names no optimiser.

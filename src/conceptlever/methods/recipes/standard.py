@@ -1,16 +1,11 @@
 """Recipes for models that are trained from the start: each a loss and a set of trainable parts."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
-
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from conceptlever.core.concepts import ConceptSet
-from conceptlever.fitting.checkpoints import Checkpoint
-from conceptlever.fitting.data_parallel import UNDIVIDED, Division
-from conceptlever.fitting.loop import Loss, Schedule, epochs_for, fit
+from conceptlever.fitting.loop import Schedule, epochs_for, fit, fit_model
 from conceptlever.fitting.training_set import Feed
 from conceptlever.models.base import LeverModel
 from conceptlever.models.probed import ProbedModel
@@ -25,39 +20,6 @@ def random_corrections(concepts: ConceptSet, truth: Tensor, share: float | None 
     """Reveal each concept with probability `share`; by default each row draws its own."""
     chance = torch.rand(len(truth), 1, device=truth.device) if share is None else share
     return concepts.reveal(truth, truth.new_empty(len(truth), len(concepts)).uniform_() < chance)
-
-
-def fit_model(
-    model: LeverModel,
-    feed: Feed,
-    loss: Loss,
-    rows: Tensor,
-    schedule: Schedule,
-    recipe: object,
-    *,
-    parameters: Iterable[nn.Parameter] | None = None,
-    after_epoch: Callable[[int], None] | None = None,
-    memory: dict[str, Any] | None = None,
-    title: str = "Training",
-) -> None:
-    """`fit` for a whole model: in training mode, with checkpoints, and across processes.
-
-    Args:
-        recipe: Plain values that tell this loss from any other; `memory` as for `Checkpoint`.
-        parameters: By default all but those of a frozen backbone.
-    """
-    new = set(model.parameters()) - set(model.backbone.parameters())
-    if parameters is None:
-        parameters = [p for p in model.parameters() if p in new or not feed.frozen]
-    described = (recipe, schedule, model.kind, model.settings)
-    checkpoint = Checkpoint(model, feed, described, {} if memory is None else memory)
-    # On cached features a step is quicker than an exchange of gradients.
-    division = UNDIVIDED if feed.frozen else Division.of(model)
-    model.train()
-    model.backbone.train(not feed.frozen)
-    fit(parameters, loss, rows, schedule, after_epoch, title, checkpoint, division, new)
-    model.eval()
-    checkpoint.finish()
 
 
 def class_loss(

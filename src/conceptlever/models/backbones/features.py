@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -18,8 +17,10 @@ from conceptlever.data.inputs.images import Images
 from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.state import State, join
 from conceptlever.runtime import processes
-from conceptlever.runtime.devices import evaluating, sample_weight
+from conceptlever.runtime.cache import cache_folder
+from conceptlever.runtime.devices import sample_weight
 from conceptlever.runtime.files import staged
+from conceptlever.runtime.isolation import evaluating
 from conceptlever.runtime.progress import track
 
 # On a CPU, a small batch's activations stay in the processor's cache.
@@ -27,10 +28,6 @@ BATCH_FLOATS = {"cpu": 4 * 3 * 224 * 224, "gpu": 64 * 3 * 224 * 224}
 BATCH_TEXTS = 32
 # A state can be as large as an image, so fewer go together than of labels.
 FEATURE_ROWS = 1024
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("CONCEPTLEVER_CACHE") or Path.home() / ".cache" / "conceptlever")
 
 
 class Features:

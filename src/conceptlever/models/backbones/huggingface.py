@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.models.backbones.text import EXTRA, Tokeniser
-from conceptlever.runtime.devices import without_hub_kernels
+from conceptlever.runtime.isolation import without_hub_kernels
 
 HF = "hf:"
 # Settings that name code to fetch, or that would change what a plain forward pass gives.

@@ -13,7 +13,7 @@ from conceptlever.core.errors import LeverError, listed
 from conceptlever.data.tables.columns import folded
 from conceptlever.data.tables.files.reading import TABLE_SUFFIXES
 from conceptlever.data.tables.sheets import Sheet
-from conceptlever.models.io.loading import read_weights
+from conceptlever.models.io.weights import read_weights
 
 Head = nn.Module | Tensor | np.ndarray | tuple[Any, Any] | str | Path
 

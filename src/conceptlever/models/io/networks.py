@@ -24,8 +24,9 @@ from conceptlever.models.backbones.architectures import (
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.cutting import LIBRARIES, as_logits, library_of
 from conceptlever.models.backbones.text import Tokeniser
-from conceptlever.models.io.loading import read_weights, set_weights
-from conceptlever.runtime.devices import sample_weight, working_copy
+from conceptlever.models.io.weights import read_weights, set_weights
+from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.isolation import working_copy
 
 Normalisation = tuple[Sequence[float], Sequence[float]]
 

@@ -8,7 +8,7 @@ from conceptlever.data.tables.edit_table import key_title
 from conceptlever.data.tables.files.writing import csv_text
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.base import LeverModel, Prediction
-from conceptlever.runtime.devices import working_copy
+from conceptlever.runtime.isolation import working_copy
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from torch.func import functional_call
 
 from conceptlever.core.errors import LeverError, unknown_name
-from conceptlever.runtime.devices import evaluating
+from conceptlever.runtime.isolation import evaluating
 from conceptlever.solvers.edit import checks
 from conceptlever.solvers.edit.conjugate_gradients import conjugate_gradients
 from conceptlever.solvers.edit.lbfgs import descend

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from conceptlever.auditing.report import plain
-from conceptlever.auditing.results import Trial
 from conceptlever.core.errors import unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.datasets.synthetic import GENERATORS, synthetic_data
@@ -21,17 +20,19 @@ from conceptlever.interventions.curves import scores_of
 from conceptlever.interventions.policies import Interview, interview
 from conceptlever.methods.recipes.finetuning import PUBLISHED, probed_as_published
 from conceptlever.methods.recipes.standard import fit_black_box, fit_jointly
-from conceptlever.methods.train import new_backbone
 from conceptlever.methods.tune import tune
 from conceptlever.metrics.ceiling import ceiling_logits
 from conceptlever.metrics.classes import Calibration, every_row
 from conceptlever.metrics.concepts import concept_quality
+from conceptlever.metrics.evaluation import Trial
 from conceptlever.models.backbones.features import Features
+from conceptlever.models.backbones.named import new_backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.probed import ProbedModel
-from conceptlever.runtime.devices import isolated, work_device
+from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.files import write_text
+from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.progress import track
 from conceptlever.studies.intervenability.tables import MODELS, SHARES, write_results
 from conceptlever.studies.runs import data_setup, refuse_others, stored_runs

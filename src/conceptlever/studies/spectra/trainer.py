@@ -13,12 +13,13 @@ from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.fitting.loop import Schedule
 from conceptlever.fitting.training_set import RESIDENT_FLOATS, Feed
 from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
-from conceptlever.methods.train import new_backbone
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.features import Features
+from conceptlever.models.backbones.named import new_backbone
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.state import State
-from conceptlever.runtime.devices import isolated, work_device
+from conceptlever.runtime.devices import work_device
+from conceptlever.runtime.isolation import isolated
 from conceptlever.studies.runs import data_setup
 
 

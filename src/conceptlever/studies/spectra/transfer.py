@@ -17,8 +17,9 @@ from conceptlever.methods.recipes.spectra import Spectra
 from conceptlever.metrics.intervals import Estimate, median_of, share_of
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.state import State, take
-from conceptlever.runtime.devices import isolated, work_device
+from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.files import write_text
+from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.progress import track
 from conceptlever.solvers.flip.result import Flip
 from conceptlever.studies.spectra.trainer import Bench

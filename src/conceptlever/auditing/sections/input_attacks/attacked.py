@@ -7,13 +7,13 @@ from torch import Tensor
 
 from conceptlever.attacks.inputs.attack import InputChange
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
-from conceptlever.auditing.results import Trial
 from conceptlever.auditing.sections.input_attacks.plan import (
     EFFORT,
     AttackOptions,
     side_rows,
     usual_epsilon,
 )
+from conceptlever.metrics.evaluation import Trial
 
 
 @dataclass(frozen=True)

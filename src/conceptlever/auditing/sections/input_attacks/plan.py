@@ -6,9 +6,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from conceptlever.attacks.inputs.preparation import check_budget
-from conceptlever.auditing.results import Trial
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
+from conceptlever.metrics.evaluation import Trial
 
 # Forward and backward passes for each row: the same for all models, so that they can be compared.
 EFFORT = 60

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from conceptlever.auditing.glossary import Term
-from conceptlever.auditing.results import Finding, Section, Trial
+from conceptlever.auditing.results import Finding, Section
 from conceptlever.auditing.sections.input_attacks import certificates, repair
 from conceptlever.auditing.sections.input_attacks import checks as input_checks
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
@@ -17,6 +17,7 @@ from conceptlever.auditing.sections.input_attacks.plan import (
     affordable_rows,
     pass_cost,
 )
+from conceptlever.metrics.evaluation import Trial
 from conceptlever.metrics.intervals import median_of, share_of
 
 CURVE_POINTS = 21

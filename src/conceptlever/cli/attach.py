@@ -1,0 +1,56 @@
+"""`conceptlever attach`."""
+
+import conceptlever as cl
+from conceptlever.cli.shared.networks import (
+    Mean,
+    Std,
+    Tokenizer,
+    Weights,
+    named_network,
+    normalisation,
+)
+from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite, Seed
+from conceptlever.cli.shared.output import Out, write_model
+
+
+def attach(
+    data: Data,
+    *,
+    network: str,
+    out: Out,
+    layer: str | None = None,
+    weights: Weights = None,
+    mean: Mean = None,
+    std: Std = None,
+    tokenizer: Tokenizer = None,
+    probe: str = "linear",
+    distance: str = "euclidean",
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Give a trained network a lever, by putting a probe on one of its layers.
+
+    Args:
+        network: module:factory or file.py:factory, which builds it; timm:NAME or torchvision:NAME,
+            with --weights; or hf:NAME or the folder of a Hugging Face classifier.
+        layer: A module's name in the network, or NAME:input. By default, what goes into the last
+            linear layer.
+        probe: linear or nonlinear.
+        distance: What an edit keeps small: euclidean or cosine.
+    """
+    write_model(
+        lambda: cl.attach(
+            named_network(network),
+            layer,
+            options.load(data),
+            weights=weights,
+            normalise=normalisation(mean, std),
+            tokenizer=tokenizer,
+            probe=probe,
+            distance=distance,
+            seed=seed,
+        ),
+        out,
+        overwrite,
+    )

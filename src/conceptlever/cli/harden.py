@@ -1,0 +1,43 @@
+"""`conceptlever harden`."""
+
+from pathlib import Path
+
+import conceptlever as cl
+from conceptlever.cli.shared.networks import Network, load_model
+from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite, Seed
+from conceptlever.cli.shared.output import Out, write_model
+from conceptlever.cli.shared.spectra import DEFAULT_SPECTRA_OPTIONS, SpectraOptions
+
+
+def harden(
+    model: Path,
+    *,
+    data: Data,
+    out: Out,
+    epsilon: float | None = None,
+    method: str = "combined",
+    norm: float = 2,
+    epochs: int | None = None,
+    network: Network = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    spectra: SpectraOptions = DEFAULT_SPECTRA_OPTIONS,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Make a model harder to attack, and show it before and after.
+
+    Args:
+        model: A model folder.
+        epsilon: The size of input change to train against. By default it follows from what an
+            attack needs now.
+        method: combined, adversarial, jacobian or spectra.
+        norm: 2 or inf.
+        epochs: By default chosen from the number of rows; for spectra, 50.
+    """
+
+    def make() -> "cl.LeverModel":
+        recipe, loaded = spectra.applied_to(method), load_model(model, network)
+        rows = options.load(data, loaded)
+        return cl.harden(loaded, rows, epsilon, recipe, norm=norm, epochs=epochs, seed=seed)
+
+    write_model(make, out, overwrite)

@@ -1,0 +1,67 @@
+"""`conceptlever predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from conceptlever.cli.shared.networks import Network, load_model
+from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite
+from conceptlever.core.errors import LeverError
+from conceptlever.runtime.files import refuse_existing, write_text
+from conceptlever.runtime.processes import is_first
+
+
+def predict(
+    model: Path,
+    data: Annotated[Data, Parameter(help="Data as for training, or images, or a folder of them.")],
+    *,
+    settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    edits: Path | None = None,
+    out: Path | None = None,
+    network: Network = None,
+    overwrite: Overwrite = False,
+    options: DataOptions = DEFAULT_DATA_OPTIONS,
+) -> None:
+    """Predict classes and concepts, after any corrections, as CSV.
+
+    Args:
+        model: A model folder.
+        settings: concept=value, for all rows. May be given several times.
+        edits: A table of corrections, with a column for each concept; they win over --set.
+        out: A file to write to, instead of standard output.
+    """
+    from conceptlever.core.edits import as_edit_tensor
+    from conceptlever.data.load import load_inputs
+    from conceptlever.data.tables.edit_table import read_edits
+    from conceptlever.models.io.predictions import predictions_csv
+
+    if not is_first():
+        return
+    if out is not None:
+        refuse_existing(out, overwrite)
+    loaded = load_model(model, network)
+    concepts, inputs = loaded.concept_set, load_inputs(data, loaded.schema, **options.given)
+    names = {*concepts.by_name, *concepts.column_names}
+    for_all = dict(_setting(text, names) for text in settings or [])
+    values = as_edit_tensor(for_all, concepts, len(inputs))
+    if edits is not None:
+        by_row = read_edits(edits, concepts, inputs)
+        untouched = concepts.sum_answers(concepts.to_answers(by_row).isfinite().float()) == 0
+        values = by_row.where(by_row.isfinite(), concepts.reveal(values, untouched))
+    text = predictions_csv(loaded, inputs, values)
+    if out is None:
+        print(text, end="")
+    else:
+        write_text(out, text)
+
+
+def _setting(text: str, names: set[str]) -> tuple[str, str]:
+    """A name and a value may each have an `=` of their own, as in `age=<=30`."""
+    name, _, value = text.rpartition("=")
+    for at in (at for at, letter in enumerate(text) if letter == "="):
+        if text[:at].strip() in names:
+            name, value = text[:at], text[at + 1 :]
+    if not name.strip() or not value.strip():
+        raise LeverError(f"--set takes concept=value, not {text!r}.")
+    return name.strip(), value

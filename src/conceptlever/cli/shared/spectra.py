@@ -1,0 +1,35 @@
+"""The flags of `--method spectra`, which `train` and `harden` share."""
+
+from dataclasses import dataclass
+
+from cyclopts import Parameter
+
+import conceptlever as cl
+from conceptlever.core.errors import LeverError
+
+
+@Parameter(name="*", group="Options of --method spectra")
+@dataclass(frozen=True, kw_only=True)
+class SpectraOptions:
+    """SPECTRA's settings, where they are not to be the published ones.
+
+    Args:
+        strength: The weight of the stability loss; 0.083 by default.
+        variant: Take the distance at the true concepts, as published, or at the predicted ones.
+        sparsity: The weight of an L1 penalty on the head; 0 by default.
+        accuracy_budget: Lower the strength whenever validation accuracy falls by more than this.
+    """
+
+    strength: float | None = None
+    variant: str | None = None
+    sparsity: float | None = None
+    accuracy_budget: float | None = None
+
+    def applied_to(self, method: str) -> "str | cl.Spectra":
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if given and method != "spectra":
+            raise LeverError(f"--{next(iter(given)).replace('_', '-')} needs --method spectra.")
+        return cl.Spectra(**given) if given else method
+
+
+DEFAULT_SPECTRA_OPTIONS = SpectraOptions()

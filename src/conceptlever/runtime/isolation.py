@@ -1,0 +1,60 @@
+"""Keeps our work apart from the caller's modules, modes and random numbers."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from conceptlever.runtime.devices import sample_weight, work_device
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def working_copy(module: M) -> M:
+    """A frozen copy in eval mode, on the best device, in single precision or better."""
+    dtype = torch.promote_types(sample_weight(module).dtype, torch.float32)
+    ours = without_hub_kernels(copy.deepcopy(module))
+    return ours.to(work_device(), dtype).eval().requires_grad_(False)
+
+
+def without_hub_kernels(module: M) -> M:
+    """On CUDA, transformers would download and run kernels when a model changes its mode."""
+    for part in module.modules():
+        if hasattr(part, "set_use_kernels") and part.use_kernels:
+            part.use_kernels = False  # type: ignore[assignment]
+    return module
+
+
+def differentiable(module: nn.Module) -> AbstractContextManager[object]:
+    """Turns cuDNN off for a recurrent network, where it has no backward pass in eval mode."""
+    if any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
+        return torch.backends.cudnn.flags(enabled=False)
+    return nullcontext()
+
+
+@contextmanager
+def isolated(seed: int = 0) -> Iterator[None]:
+    """Seeded, with gradients on and autocast off, whatever the caller has set."""
+    with (
+        torch.random.fork_rng(devices=range(torch.cuda.device_count())),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(work_device().type, enabled=False),
+    ):
+        torch.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Eval mode, after which each layer gets its own mode back."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes:
+            layer.training = mode
