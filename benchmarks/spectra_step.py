@@ -15,7 +15,7 @@ import torch
 from timing import Row, in_turns, print_table
 
 import conceptlever as cl
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.recipes.spectra import (
     PAPER_SCHEDULE,
     Spectra,
@@ -32,7 +32,7 @@ def against_plain_step(folder: Path, turns: int = 3) -> Iterator[Row]:
     data, batch = cl.load_data(folder, species=15), PAPER_SCHEDULE.batch_size
     backbone = new_backbone(data, PRETRAINED)
     model = BottleneckModel(data.schema, backbone, "linear").to(work_device()).requires_grad_(False)
-    feed = Feed(data, backbone, frozen=False)
+    feed = TrainingSet(data, backbone, frozen=False)
     # An epoch is now one step, and it ends by waiting for the device.
     feed.train = feed.train[torch.randperm(len(feed.train))[:batch]]
     feed.inputs(feed.train)  # decodes the images

@@ -6,9 +6,9 @@ from fastapi.testclient import TestClient
 from toys import CLASSES, NAMES, toy_tensors, write_image_table
 
 import conceptlever as cl
-from conceptlever.app.access import Door
+from conceptlever.app.access import AccessRules
 from conceptlever.app.server import make_app
-from conceptlever.app.workspace import Desk
+from conceptlever.app.workspace import Workspace
 
 ODD_CONCEPTS = ['<img src=x> "a", $b$', "=1+1", "__proto__", *(f"it's=<{v}>" for v in "biu")]
 ODD_CLASSES = ["<b>bold</b>", "$x^2$", 'it\'s "so" & so']
@@ -45,8 +45,10 @@ def serve(tmp_path):
 
         def start(models, data, **door):
             models = models if isinstance(models, dict) else {"model": models}
-            desk = stack.enter_context(closing(Desk(models, data, tmp_path / "store.sqlite")))
-            return stack.enter_context(Client(make_app(desk, Door(**door)), "http://localhost"))
+            desk = stack.enter_context(closing(Workspace(models, data, tmp_path / "store.sqlite")))
+            return stack.enter_context(
+                Client(make_app(desk, AccessRules(**door)), "http://localhost")
+            )
 
         yield start
 

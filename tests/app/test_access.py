@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from conceptlever.app import access as guard
+from conceptlever.app import access
 from conceptlever.cli import main
 from conceptlever.cli import serve as serving
 
@@ -39,7 +39,7 @@ def test_a_token_opens_by_header_or_by_link(serve, made, few):
 
 
 def test_large_bodies_are_refused_whether_or_not_they_say_so(client, monkeypatch):
-    monkeypatch.setattr(guard, "MOST_BODY_BYTES", 100)
+    monkeypatch.setattr(access, "MOST_BODY_BYTES", 100)
     body, headers = b'{"title": "%s"}' % (b"x" * 100), {"content-type": "application/json"}
     for content in (body, iter([body[:60], body[60:]])):
         assert client.post("/api/cases", content=content, headers=headers).status_code == 413

@@ -13,8 +13,8 @@ from toys import toy_tensors
 
 import conceptlever as cl
 from conceptlever.app import server
-from conceptlever.app.access import Door
-from conceptlever.app.workspace import Desk
+from conceptlever.app.access import AccessRules
+from conceptlever.app.workspace import Workspace
 
 FLAGS = [
     "--disable-gpu",
@@ -58,14 +58,16 @@ def visit(page, tmp_path):
     with ExitStack() as stack:
 
         def start(models, data):
-            desk = stack.enter_context(closing(Desk(models, data, tmp_path / "store.sqlite")))
+            desk = stack.enter_context(closing(Workspace(models, data, tmp_path / "store.sqlite")))
             listener = stack.enter_context(server.listen("127.0.0.1", 0))
-            running = uvicorn.Server(uvicorn.Config(server.make_app(desk, Door()), log_config=None))
+            running = uvicorn.Server(
+                uvicorn.Config(server.make_app(desk, AccessRules()), log_config=None)
+            )
             thread = threading.Thread(target=running.run, args=([listener],))
             thread.start()
             stack.callback(thread.join)
             stack.callback(setattr, running, "should_exit", True)
-            page.goto(server.link(listener, Door()))
+            page.goto(server.link(listener, AccessRules()))
             expect(page.locator(".prediction")).to_have_count(len(models))
 
         yield start

@@ -12,8 +12,7 @@ import torch
 from PIL import Image
 
 import conceptlever as cl
-from conceptlever.app.cases import background_reader as survey
-from conceptlever.app.cases import uploads
+from conceptlever.app.cases import background_reader, uploads
 from conceptlever.cli import main
 from conceptlever.data.load import load_inputs
 from conceptlever.data.tables.edit_table import read_edits
@@ -153,7 +152,7 @@ def test_a_concept_called_input_is_exported_and_read_back(serve, tmp_path):
 def test_the_background_reading_hashes_the_weights_once(serve, squares, monkeypatch):
     hashed, key = [], features._key
     monkeypatch.setattr(features, "_key", lambda *given: hashed.append(1) or key(*given))
-    monkeypatch.setattr(survey, "ROWS_AT_ONCE", 8)
+    monkeypatch.setattr(background_reader, "ROWS_AT_ONCE", 8)
     client = serve(cl.load(squares[0]), cl.load_data(squares[1], image_size=8))
     assert len(client.cases()) == 60
     assert len(hashed) == 1

@@ -9,7 +9,7 @@ from toys import CLASSES, NAMES, toy_tensors
 
 import conceptlever as cl
 from conceptlever.app import attacks
-from conceptlever.app.cases import background_reader as survey
+from conceptlever.app.cases import background_reader
 from conceptlever.attacks.concepts.wrong_answers import fewest_wrong_answers
 
 ANSWERS = {"round": "yes", "colour": "blue"}
@@ -57,9 +57,9 @@ def test_models_with_other_concepts_are_refused(serve, made, few, odd):
         serve({"a": made("cbm"), "b": odd[0]}, few)
 
 
-@pytest.mark.parametrize("kept", [0, survey.KEPT_FLOATS])
+@pytest.mark.parametrize("kept", [0, background_reader.KEPT_FLOATS])
 def test_filters(serve, made, few, monkeypatch, kept):
-    monkeypatch.setattr(survey, "KEPT_FLOATS", kept)
+    monkeypatch.setattr(background_reader, "KEPT_FLOATS", kept)
     model = made("cbm")
     client = serve(model, few)
     sure, predicted = model(inputs(few)).softmax(1).max(1)

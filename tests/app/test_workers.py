@@ -3,11 +3,11 @@ import threading
 
 import torch
 
-from conceptlever.app.workers import Lane
+from conceptlever.app.workers import Worker
 
 
 def test_a_job_that_is_given_up_frees_its_lane(made):
-    lane, started, ended = Lane({"model": made("cbm")}), threading.Event(), threading.Event()
+    lane, started, ended = Worker({"model": made("cbm")}), threading.Event(), threading.Event()
 
     def endless(models):
         started.set()

@@ -8,7 +8,7 @@ from conceptlever.attacks.concepts.distance import concept_distance
 from conceptlever.attacks.concepts.wrong_answers import WrongAnswers
 from conceptlever.auditing.sections.concept_attacks import audit_concept_attacks
 from conceptlever.auditing.sections.examples import attack_in_words
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.runtime.isolation import isolated
 
 NAN = float("nan")
@@ -16,11 +16,11 @@ NAN = float("nan")
 
 def attacked(model, data, rows=180):
     with isolated():
-        return audit_concept_attacks(Trial.of(model, data).subset(torch.arange(rows)))
+        return audit_concept_attacks(Evaluation.of(model, data).subset(torch.arange(rows)))
 
 
 def test_the_details_agree_with_the_attacks(made, data):
-    section, trial = attacked(made("cbm"), data), Trial.of(made("cbm"), data)
+    section, trial = attacked(made("cbm"), data), Evaluation.of(made("cbm"), data)
     right = trial.subset(trial.correct)
     distances = concept_distance(right.model, right.state).distance
     assert section.figures["attackability"].value == pytest.approx(
@@ -63,7 +63,7 @@ def test_a_collapsed_head_is_flagged(made, data):
     ],
 )
 def test_an_attack_is_told_in_words(edits, action, made, data):
-    trial = Trial.of(made("cbm"), data)
+    trial = Evaluation.of(made("cbm"), data)
     trial = trial.subset((trial.labels == 1).nonzero()[0])
     trial.state["concepts"][:] = torch.tensor([0.9, 0.9, 0.5, 1, 0, 0])
     answers = WrongAnswers(torch.ones(1), torch.tensor([edits]), torch.tensor([2]), np.array([]))

@@ -15,15 +15,15 @@ from toys import write_image_table
 import conceptlever as cl
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
 from conceptlever.auditing.render.input_figure import draw_input_change
-from conceptlever.auditing.sections import self_checks as checks
-from conceptlever.auditing.sections.input_attacks import plan as input_plan
+from conceptlever.auditing.sections import self_checks
+from conceptlever.auditing.sections.input_attacks import plan
 from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
 from conceptlever.auditing.sections.input_attacks.section import audit_inputs
 from conceptlever.auditing.sections.model_checks import audit_model
 from conceptlever.cli import main
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.data.inputs.text import TextInputs
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.runtime.isolation import isolated
 
@@ -51,7 +51,7 @@ def test_the_figures_are_those_of_the_public_function(entry, made, data, held_ou
 
 def test_a_sound_model_passes_the_nine_checks(entry):
     assert [check["status"] for check in entry["checks"]] == ["passed"] * 9
-    assert not ids(entry) & checks.FAILURES.keys()
+    assert not ids(entry) & self_checks.FAILURES.keys()
 
 
 def test_a_certificate_is_given_only_where_it_is_proven(entry, made, data):
@@ -74,13 +74,13 @@ def test_corrections_of_a_pure_bottleneck_cannot_be_attacked(entry):
 
 def input_section(model, data, **options):
     with isolated():
-        return audit_inputs(Trial.of(model, data), AttackOptions(**{"rows": 16} | options))
+        return audit_inputs(Evaluation.of(model, data), AttackOptions(**{"rows": 16} | options))
 
 
 def failed(model, data):
     with isolated():
-        sections = [audit_model(Trial.of(model, data)), input_section(model, data)]
-    return {finding.id for finding in checks.failures(sections)}
+        sections = [audit_model(Evaluation.of(model, data)), input_section(model, data)]
+    return {finding.id for finding in self_checks.failures(sections)}
 
 
 def rigged(model, **methods):
@@ -115,7 +115,7 @@ TRIPS = {
 }
 
 
-@pytest.mark.parametrize("name", checks.FAILURES)
+@pytest.mark.parametrize("name", self_checks.FAILURES)
 def test_each_check_is_tripped_by_a_model_built_to(name, made, data):
     assert name in failed(rigged(made("cbm"), **TRIPS[name]), data)
 
@@ -138,10 +138,10 @@ def test_rows_never_flipped_are_not_robust_and_give_no_median(made, data):
 
 def test_the_default_effort_follows_the_cost(made, data, monkeypatch):
     resnet, digits = 7.3e9, 2.6e6
-    assert input_plan.affordable_rows(resnet, cuda=False) == 0
-    assert input_plan.affordable_rows(resnet, cuda=True) > 100
-    assert input_plan.affordable_rows(digits, cuda=False) > 360
-    monkeypatch.setattr(input_plan, "BUDGET", 1)
+    assert plan.affordable_rows(resnet, cuda=False) == 0
+    assert plan.affordable_rows(resnet, cuda=True) > 100
+    assert plan.affordable_rows(digits, cuda=False) > 360
+    monkeypatch.setattr(plan, "BUDGET", 1)
     (finding,) = input_section(made("cbm"), data, rows=None).findings
     assert finding.id == "input-attack-skipped"
     assert "--attack-rows" in finding.advice
@@ -151,7 +151,7 @@ def test_the_default_effort_follows_the_cost(made, data, monkeypatch):
 
 
 def test_text_and_whole_numbers_are_not_attacked(made, data):
-    trial = Trial.of(made("cbm"), data)
+    trial = Evaluation.of(made("cbm"), data)
     for inputs in (TextInputs(("text",) * len(data)), TensorInputs(data.inputs.values.long())):
         other = replace(trial, data=replace(data, inputs=inputs))
         (finding,) = audit_inputs(other, AttackOptions(rows=16)).findings

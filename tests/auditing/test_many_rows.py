@@ -5,9 +5,9 @@ import torch
 
 import conceptlever as cl
 from conceptlever.auditing import results as section
-from conceptlever.auditing.sections import concept_attacks as attacker
+from conceptlever.auditing.sections import concept_attacks
 from conceptlever.data.inputs.images import ImageArray
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.metrics import classes as scores
 from conceptlever.models import spilling
 from conceptlever.models.io.predictions import predictions_csv
@@ -26,7 +26,7 @@ def is_mapped(tensor):
 def test_mapped_states_give_the_same_report_and_leave_no_file(kind, made, data, monkeypatch):
     held = cl.audit(made(kind), data, attack_rows=0)
     monkeypatch.setattr(spilling, "MOST_HELD_BYTES", 0)
-    trial = section.Trial.of(made(kind), data).subset(torch.arange(3))
+    trial = section.Evaluation.of(made(kind), data).subset(torch.arange(3))
     assert all(map(is_mapped, [*trial.state.values(), trial.logits, trial.truth]))
     assert cl.audit(made(kind), data, attack_rows=0).models == held.models
     assert not any(spilling.cache_folder().iterdir())
@@ -45,7 +45,7 @@ def test_uneven_blocks_lose_no_row(made, data, monkeypatch):
 
 
 def test_concept_distances_of_many_rows_are_of_a_sample(made, data, monkeypatch):
-    monkeypatch.setattr(attacker, "LINEAR_ROWS", 50)
+    monkeypatch.setattr(concept_attacks, "LINEAR_ROWS", 50)
     figures = cl.audit(made("cbm"), data, attack_rows=0).models[0]["figures"]
     assert figures["concept_distance_median"]["n"] == 50
     assert figures["accuracy"]["n"] == len(data.rows("test"))
@@ -62,7 +62,7 @@ def test_a_cache_that_cannot_be_written_leaves_the_rows_in_memory(tmp_path, monk
 def test_labels_left_in_the_data_train_the_same_model(data, monkeypatch):
     held = cl.train(data, epochs=2, train_backbone=True).state_dict()
     monkeypatch.setattr("conceptlever.fitting.training_set.MOST_HELD_ROWS", 20)
-    monkeypatch.setattr(Feed, "_concepts", None)
+    monkeypatch.setattr(TrainingSet, "_concepts", None)
     torch.testing.assert_close(cl.train(data, epochs=2, train_backbone=True).state_dict(), held)
 
 

@@ -30,7 +30,7 @@ def test_a_group_need_not_be_contiguous():
     concepts = ConceptSet.from_columns(["c=x", "flag", "c=y", "lone=1"])
     assert concepts.groups == [[0, 2]]
     assert [c.name for c in concepts] == ["c", "flag", "lone=1"]
-    same(concepts.harden(torch.tensor([[0.4, 0.7, 0.6, NAN]])), [[0, 1, 1, NAN]])
+    same(concepts.rounded(torch.tensor([[0.4, 0.7, 0.6, NAN]])), [[0, 1, 1, NAN]])
 
 
 def test_repeated_names_are_refused():

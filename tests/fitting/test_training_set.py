@@ -4,7 +4,7 @@ import torch
 from toys import write_image_table
 
 import conceptlever as cl
-from conceptlever.fitting import training_set as feeding
+from conceptlever.fitting import training_set
 from conceptlever.models.backbones.named import new_backbone
 
 
@@ -13,8 +13,8 @@ def test_many_rows_are_read_from_the_file_and_sampled(tmp_path, monkeypatch):
     unlabelled = data.rows("train")[:20]
     data = replace(data, concepts=data.concepts.index_fill(0, unlabelled, torch.nan))
     backbone, at = new_backbone(data, None), torch.tensor([40, 3, 17])
-    monkeypatch.setattr(feeding, "MOST_HELD_ROWS", 20)
-    feed = feeding.Feed(data, backbone, frozen=True)
+    monkeypatch.setattr(training_set, "MOST_HELD_ROWS", 20)
+    feed = training_set.TrainingSet(data, backbone, frozen=True)
     torch.testing.assert_close(feed.features(at), backbone(data.inputs.take(feed.rows[at])))
     assert "_cached" not in vars(feed)
 
@@ -30,6 +30,6 @@ def test_photographs_in_bfloat16_learn_what_they_do_in_float32(tmp_path, monkeyp
     monkeypatch.setattr("conceptlever.data.inputs.base.SMALLEST_PHOTOGRAPH", 16)
     readings = []
     for halved in (False, True):
-        monkeypatch.setattr(feeding, "_has_bfloat16", lambda _, halved=halved: halved)
+        monkeypatch.setattr(training_set, "_has_bfloat16", lambda _, halved=halved: halved)
         readings.append(cl.train(data, backbone="small", epochs=20).predict(x).concepts)
     assert 0 < (readings[0] - readings[1]).abs().max() < 0.05

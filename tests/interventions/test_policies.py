@@ -5,7 +5,7 @@ from toys import NAMES, toy_data
 
 import conceptlever as cl
 from conceptlever.interventions.experts import mistaken
-from conceptlever.interventions.policies import Interview, expected_change, interview
+from conceptlever.interventions.policies import InterventionPlan, expected_change, run_interventions
 
 
 def test_expected_change_is_its_definition(made, held_out):
@@ -29,8 +29,8 @@ def test_uncertainty_and_the_oracle_ask_what_they_should(made, held_out):
     sure = torch.cat([torch.maximum(read, 1 - read)[:, :3], read[:, 3:].amax(1, True)], dim=1)
     true = logits.double().log_softmax(2)[:, range(len(x)), labels]
     for policy, choice in {"uncertainty": sure.argmin(1), "oracle": true.argmax(0)}.items():
-        plan = Interview(policy, shares=(0.25,))
-        (asked,) = interview(model, model.encode(x), truth, labels, plan)
+        plan = InterventionPlan(policy, shares=(0.25,))
+        (asked,) = run_interventions(model, model.encode(x), truth, labels, plan)
         torch.testing.assert_close(asked, logits[choice, range(len(x))], atol=1e-4, rtol=1e-4)
 
 
@@ -48,8 +48,8 @@ def test_a_group_is_asked_whole():
     data = toy_data(concept_names=names)
     model, rows = cl.train(data, epochs=3), data.rows("test")
     x, truth = data.inputs.take(rows), data.concepts[rows]
-    plan = Interview(by="group", shares=(0.5,))
-    (asked,) = interview(model, model.encode(x), truth, data.labels[rows], plan)
+    plan = InterventionPlan(by="group", shares=(0.5,))
+    (asked,) = run_interventions(model, model.encode(x), truth, data.labels[rows], plan)
     skin = torch.arange(6) < 3
     either = [model.predict(x, truth.where(part, torch.nan)).logits for part in (skin, ~skin)]
     matches = torch.stack([(asked - logits).abs().amax(1) < 1e-5 for logits in either])

@@ -12,7 +12,7 @@ from conceptlever.methods.recipes import spectra
 from conceptlever.methods.recipes.spectra import Spectra, fit_spectra, stability_loss
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.studies.spectra.head_figures import head_figures
-from conceptlever.studies.spectra.trainer import Bench
+from conceptlever.studies.spectra.trainer import SpectraTrainer
 
 SHORT = Schedule(6, 1e-2, 128, optimiser="adam", warmup=1)
 
@@ -48,7 +48,7 @@ def test_the_gradient_matches_finite_differences_and_survives_merged_classes():
 
 
 def test_the_loss_widens_margins_and_the_l1_weight_shrinks_the_head(data):
-    bench = Bench(data, "small", schedule=SHORT)
+    bench = SpectraTrainer(data, "small", schedule=SHORT)
 
     def figures(settings):
         model = bench.train(settings, seed=0)
@@ -77,7 +77,7 @@ def strengths(monkeypatch):
 
 
 def test_the_strength_warms_up_and_backs_off_when_accuracy_falls(data, strengths, monkeypatch):
-    feed = Bench(data, "small").feed
+    feed = SpectraTrainer(data, "small").feed
     model = BottleneckModel(data.schema, feed.backbone).to(feed.labels.device)
     accuracies = iter([0.8, 0.9, 0.7, 0.7, 0.9, 0.9])
     monkeypatch.setattr(spectra, "_validation_accuracy", lambda *_: next(accuracies))
@@ -94,13 +94,17 @@ def test_a_short_run_spends_a_tenth_of_its_steps_warming_up(way, data, strengths
     elif way == "harden":
         cl.harden(cl.train(data, epochs=1), data, method=settings, epochs=3, show=False)
     else:
-        Bench(data, "small", schedule=spectra.PAPER_SCHEDULE.lasting(3)).train(settings, seed=0)
+        SpectraTrainer(data, "small", schedule=spectra.PAPER_SCHEDULE.lasting(3)).train(
+            settings, seed=0
+        )
     assert strengths == pytest.approx([min(1, (step + 0.5) / 5.1) for step in range(51)])
 
 
 def test_unknown_concepts_are_masked_and_mistakes_are_named(data):
     gaps = data.concepts.masked_fill((torch.arange(len(data)) % 3 == 0)[:, None], torch.nan)
-    bench = Bench(replace(data, concepts=gaps), "small", schedule=replace(SHORT, epochs=20))
+    bench = SpectraTrainer(
+        replace(data, concepts=gaps), "small", schedule=replace(SHORT, epochs=20)
+    )
     model = bench.train(Spectra(accuracy_budget=0.02), seed=0)
     assert head_figures(model, *bench.seen(model, "test"))["accuracy"] > 0.6
     curved = BottleneckModel(data.schema, bench.feed.backbone, head="mlp")

@@ -7,7 +7,7 @@ from toys import accuracy, toy_data, write_image_table
 
 import conceptlever as cl
 from conceptlever.fitting.loop import Schedule, fit, fit_model
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.train import default_schedule
 from conceptlever.models.backbones.named import new_backbone
 from conceptlever.runtime.isolation import isolated
@@ -89,7 +89,7 @@ def test_new_layers_learn_faster_than_a_pretrained_backbone(data, made):
     old, new = next(model.backbone.parameters()), next(model.head.parameters())
     before = old.clone(), new.clone()
     schedule = replace(default_schedule(32, True, False, 1), weight_decay=0)
-    feed, rows = Feed(data, model.backbone, frozen=False), torch.arange(32)
+    feed, rows = TrainingSet(data, model.backbone, frozen=False), torch.arange(32)
     fit_model(model, feed, lambda at, epoch: old.sum() + new.sum(), rows, schedule, "")
     rate = schedule.rate_at(0.5)
     assert (before[0] - old).mean().item() == pytest.approx(rate, rel=0.01)

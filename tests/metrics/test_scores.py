@@ -9,9 +9,9 @@ from sklearn.calibration import calibration_curve
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.metrics.classes import (
     Calibration,
-    areas,
+    auroc_aupr,
     brier,
-    class_areas,
+    class_auroc_aupr,
     every_row,
     gap_closed,
     intervenability,
@@ -32,7 +32,7 @@ def test_areas_equal_scikit_learns_with_ties_blanks_and_a_mask():
     truth[torch.rand(300, 5) < 0.2] = torch.nan
     truth[:, 4] = 1
     rows = torch.rand(300) < 0.7
-    auroc, aupr = areas(scores, truth, torch.stack([~rows, rows]))[:, 1]
+    auroc, aupr = auroc_aupr(scores, truth, torch.stack([~rows, rows]))[:, 1]
     for k in range(4):
         kept = rows & ~truth[:, k].isnan()
         assert auroc[k] == pytest.approx(metrics.roc_auc_score(truth[kept, k], scores[kept, k]))
@@ -48,7 +48,7 @@ def test_class_scores_equal_scikit_learns(classes):
     logits = torch.randn(400, classes).double() + torch.eye(classes)[labels]
     chances = logits.softmax(1)
     scores = chances[:, 1] if classes == 2 else chances
-    auroc, aupr = class_areas(logits, labels, every_row(labels))[:, 0]
+    auroc, aupr = class_auroc_aupr(logits, labels, every_row(labels))[:, 0]
     options = {"average": "weighted"}
     assert auroc == pytest.approx(
         metrics.roc_auc_score(labels, scores, multi_class="ovr", **options)
@@ -99,7 +99,7 @@ def test_concept_quality_flags_noise_and_survives_a_constant():
 
 def test_a_mask_gives_the_scores_of_its_rows_alone():
     concepts = ConceptSet.from_columns(["a", "b", "c=x", "c=y", "c=z"])
-    truth = concepts.harden(torch.rand(400, 5))
+    truth = concepts.rounded(torch.rand(400, 5))
     truth = concepts.reveal(truth, torch.rand(400, 3) < 0.8)
     readings, masks = concepts.activate(torch.randn(400, 5)), jackknife_masks(truth)
     part, whole = (readings[masks[3]], truth[masks[3]]), every_row(truth[masks[3]])

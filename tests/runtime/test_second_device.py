@@ -1,6 +1,7 @@
 """The main paths on a pretend GPU, against the CPU. It shows where tensors are, not CUDA's sums."""
 
 import copy
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,12 +14,16 @@ from wrapped_toys import wrapped
 
 import conceptlever as cl
 from conceptlever.fitting import loop
-from conceptlever.runtime import devices as runtime
+from conceptlever.runtime import devices
 from conceptlever.solvers.flip import smallest_flip as flip
 
 
 def test_a_second_device_gives_the_cpus_figures(tmp_path):
-    done = subprocess.run([sys.executable, __file__, tmp_path], capture_output=True, text=True)
+    command, environment = (
+        [sys.executable, __file__, tmp_path],
+        {"PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -41,16 +46,16 @@ def shorten_fits():
     minimise = loop.minimise
     loop.epochs_for = lambda *_, **__: 2
     loop.minimise = lambda parameters, loss, steps: minimise(parameters, loss, 3)
-    from conceptlever.auditing.sections.input_attacks import plan as input_plan
-    from conceptlever.fitting import probes as probing
+    from conceptlever.auditing.sections.input_attacks import plan
+    from conceptlever.fitting import probes
     from conceptlever.methods.recipes import evidence
 
-    input_plan.EFFORT, evidence.MIX_ROWS, flip.GPU_FROM_ROWS = 30, 100, 8
-    probing.STRENGTHS, probing.PENALTIES = (30.0,), (1e-3,)
+    plan.EFFORT, evidence.MIX_ROWS, flip.GPU_FROM_ROWS = 30, 100, 8
+    probes.STRENGTHS, probes.PENALTIES = (30.0,), (1e-3,)
 
 
 def work_on(device):
-    original = runtime.work_device
+    original = devices.work_device
     for name, module in list(sys.modules.items()):
         if name.startswith("conceptlever") and vars(module).get("work_device") is original:
             module.work_device = lambda: device
@@ -70,11 +75,11 @@ def figures(device, folder):
     for method in ("combined", "jacobian"):
         models[method] = cl.harden(cbm, data, 0.3, method, epochs=1, show=False)
     models |= {"attached": attached, "tuned": cl.tune(cbm, data), "wrapped": wrapped(data)}
-    assert all(runtime.sample_weight(model).is_cpu for model in models.values())
+    assert all(devices.reference_tensor(model).is_cpu for model in models.values())
 
     x, labels, found = x[:10], labels[:10], {}
     for name, model in models.items():
-        found[name] = runtime.working_copy(model).predict(x, {"colour": "red"}).logits
+        found[name] = devices.working_copy(model).predict(x, {"colour": "red"}).logits
         assert found[name].device == device
     moved = copy.deepcopy(cbm).to(device)
     moved.save(folder / device.type)

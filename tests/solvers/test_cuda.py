@@ -5,7 +5,8 @@ import math
 
 import pytest
 import torch
-from solvers import test_edit, test_edit_general, test_flip
+from solvers.edit import test_any_probe, test_linear_probe
+from solvers.flip import test_flip
 from torch import nn
 from torch.testing import assert_close
 
@@ -22,11 +23,13 @@ def assert_near(on_cuda, on_cpu):
     assert_close(on_cuda.cpu(), on_cpu, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("groups", [[], test_edit.GROUPS])
+@pytest.mark.parametrize("groups", [[], test_linear_probe.GROUPS])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("shape", test_edit.SHAPES, ids=str)
+@pytest.mark.parametrize("shape", test_linear_probe.SHAPES, ids=str)
 def test_the_linear_editor_and_its_gradients(shape, dtype, groups):
-    z, weight, bias, values = (t.to(dtype) for t in test_edit.problem(*shape, groups=groups))
+    z, weight, bias, values = (
+        t.to(dtype) for t in test_linear_probe.problem(*shape, groups=groups)
+    )
 
     def edit(device):
         leaves = [t.to(device).detach().requires_grad_() for t in (z, weight, bias)]
@@ -40,10 +43,10 @@ def test_the_linear_editor_and_its_gradients(shape, dtype, groups):
         assert_near(*pair)
 
 
-@pytest.mark.parametrize("distance", test_edit_general.DISTANCES)
+@pytest.mark.parametrize("distance", test_any_probe.DISTANCES)
 @pytest.mark.parametrize("middle", [(), (nn.Tanh(),)], ids=["linear", "tanh"])
 def test_the_general_editor_and_its_gradient(middle, distance):
-    z, probe, values = test_edit_general.problem(*middle, soft=True)
+    z, probe, values = test_any_probe.problem(*middle, soft=True)
 
     def edit(device):
         leaf, moved = z.to(device).detach().requires_grad_(), copy.deepcopy(probe).to(device)

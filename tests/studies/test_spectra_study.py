@@ -64,7 +64,7 @@ def cub(tmp_path):
 )
 def test_data_options_lie_over_the_defaults(options, species, side, cub, monkeypatch):
     seen = []
-    monkeypatch.setattr(spectra, "sweep", lambda bench, *_: seen.append(bench.data))
+    monkeypatch.setattr(spectra, "sweep", lambda trainer, *_: seen.append(trainer.data))
     monkeypatch.setattr(spectra, "write_results", lambda *_: "")
     assert main(["reproduce", "spectra", str(cub), "--no-transfer", *options.split()]) == 0
     assert (len(seen[0].classes), seen[0].inputs.shape) == (species, (3, side, side))

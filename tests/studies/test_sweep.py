@@ -7,22 +7,22 @@ from conceptlever.core.errors import LeverError
 from conceptlever.fitting.loop import Schedule
 from conceptlever.studies.spectra.operating_point import points, recommend, transition
 from conceptlever.studies.spectra.sweep import Run, sweep
-from conceptlever.studies.spectra.trainer import Bench
+from conceptlever.studies.spectra.trainer import SpectraTrainer
 
 SHORT = Schedule(6, 1e-2, 128, optimiser="adam", warmup=1)
 
 
 def test_a_sweep_resumes_and_refuses_other_runs(data, tmp_path):
-    bench = Bench(data, "small", schedule=replace(SHORT, epochs=2))
-    first = sweep(bench, tmp_path, [0, 1])
+    trainer = SpectraTrainer(data, "small", schedule=replace(SHORT, epochs=2))
+    first = sweep(trainer, tmp_path, [0, 1])
     assert [run.variant for run in first] == [None, "predicted", "true"]
     (tmp_path / "run-true-1.0-0.json").unlink()
     kept = tmp_path / "run-plain-0.0-0.json"
     kept.write_text(json.dumps(json.loads(kept.read_text()) | {"seconds": -1}))
-    again = sweep(bench, tmp_path, [0, 1])
+    again = sweep(trainer, tmp_path, [0, 1])
     assert (again[0].seconds, again[2].test) == (-1, first[2].test)
     with pytest.raises(LeverError, match="differ in schedule"):
-        sweep(Bench(data, "small", schedule=SHORT), tmp_path)
+        sweep(SpectraTrainer(data, "small", schedule=SHORT), tmp_path)
 
 
 def curve(*rows):

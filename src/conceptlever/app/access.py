@@ -29,7 +29,7 @@ HEADERS = {
 
 
 @dataclass(frozen=True)
-class Door:
+class AccessRules:
     """Who may come in.
 
     Attributes:
@@ -63,7 +63,7 @@ class Door:
 class Guard:
     """ASGI middleware."""
 
-    def __init__(self, app: ASGIApp, door: Door) -> None:
+    def __init__(self, app: ASGIApp, door: AccessRules) -> None:
         self._app, self._door = app, door
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -22,7 +22,7 @@ from conceptlever.core.status import Status
 from conceptlever.interventions.policies import expected_change
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, take
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 
 SUGGESTIONS = 3
 # A smaller change counts as none. A gentle probe gives way only to several answers together.
@@ -39,7 +39,7 @@ class Corrected(LeverModel):
     def __init__(self, model: LeverModel, state: State, answers: Answers) -> None:
         super().__init__(model.schema, model.backbone)
         self.model, self.start = model, state
-        self.given = as_edit_tensor(answers, model.concept_set, 1).to(sample_weight(model))
+        self.given = as_edit_tensor(answers, model.concept_set, 1).to(reference_tensor(model))
         self.state = state if self.given.isnan().all() else model.edit(state, self.given)
 
     def lift(self, features: State) -> State:

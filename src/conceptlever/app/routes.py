@@ -7,13 +7,12 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
 
-from conceptlever.app import attacks
-from conceptlever.app import predictions as opinions
+from conceptlever.app import attacks, predictions
 from conceptlever.app import schemas as m
 from conceptlever.app.cases.cases import Case, NoSuchCaseError
 from conceptlever.app.cases.listing import list_cases
 from conceptlever.app.cases.pictures import picture_of
-from conceptlever.app.workspace import Desk
+from conceptlever.app.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -21,11 +20,11 @@ PICTURE_SIDE = 512
 THUMBNAIL_SIDE = 96
 
 
-async def _desk(request: Request) -> Desk:
+async def _desk(request: Request) -> Workspace:
     return request.app.state.desk
 
 
-TheDesk = Annotated[Desk, Depends(_desk)]
+TheDesk = Annotated[Workspace, Depends(_desk)]
 
 
 def _case(case_id: str, desk: TheDesk) -> Case:
@@ -111,7 +110,7 @@ async def suggestions(
     case: TheCase, desk: TheDesk, request: Request, model: Model = None
 ) -> list[m.Suggestion]:
     """The unanswered concepts that are most worth checking."""
-    return await _while_wanted(request, desk.advice(case, model, opinions.suggestions))
+    return await _while_wanted(request, desk.advice(case, model, predictions.suggestions))
 
 
 @router.get("/cases/{case_id}/what-if")
@@ -119,7 +118,7 @@ async def what_if(
     target: str, case: TheCase, desk: TheDesk, request: Request, model: Model = None
 ) -> m.WhatIf:
     """What would make it the class `target`, on top of the saved answers. Nothing is saved."""
-    ask = partial(opinions.what_if, target=target)
+    ask = partial(predictions.what_if, target=target)
     return await _while_wanted(request, desk.advice(case, model, ask))
 
 

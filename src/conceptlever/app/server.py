@@ -10,11 +10,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from conceptlever.app.access import Door, Guard
+from conceptlever.app.access import AccessRules, Guard
 from conceptlever.app.cases.cases import NoSuchCaseError
 from conceptlever.app.routes import router
 from conceptlever.app.store import StoreError
-from conceptlever.app.workspace import Desk
+from conceptlever.app.workspace import Workspace
 from conceptlever.core.errors import LeverError
 
 STATIC = Path(__file__).parent / "static"
@@ -23,7 +23,7 @@ MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript
 STATUSES: dict[type, int] = {NoSuchCaseError: 404, StoreError: 503}
 
 
-def make_app(desk: Desk, door: Door) -> FastAPI:
+def make_app(desk: Workspace, door: AccessRules) -> FastAPI:
     # FastAPI's pages for browsing the API would load their scripts from another site.
     app = FastAPI(
         title="conceptlever", version=version("conceptlever"), docs_url=None, redoc_url=None
@@ -70,7 +70,7 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def link(listener: socket.socket, door: Door) -> str:
+def link(listener: socket.socket, door: AccessRules) -> str:
     address, port = listener.getsockname()[:2]
     host = (*door.names, "localhost" if address in ("0.0.0.0", "::") else door.host)[0]
     host = f"[{host}]" if ":" in host else host

@@ -20,7 +20,7 @@ class Stopped(BaseException):
     """Ends work that nobody waits for. No Exception, so that no handler on the way takes it."""
 
 
-class Lane:
+class Worker:
     """Runs one job at a time. A job is a function of the lane's own copies of the models.
 
     The copies share their weights, which nothing changes. What they cannot share are modules: a

@@ -7,14 +7,14 @@ from typing import TypeVar
 
 import torch
 
-from conceptlever.app.cases.background_reader import Survey
+from conceptlever.app.cases.background_reader import BackgroundReader
 from conceptlever.app.cases.cases import Case, Cases
 from conceptlever.app.cases.uploads import MOST_BYTES
 from conceptlever.app.corrections import Corrections
 from conceptlever.app.predictions import verdict
 from conceptlever.app.schemas import About, Answers, ConceptInfo, ModelInfo, Standing, Verdict
 from conceptlever.app.store import Store
-from conceptlever.app.workers import Lane, Models
+from conceptlever.app.workers import Models, Worker
 from conceptlever.core.errors import LeverError, listed, unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
@@ -27,7 +27,7 @@ T = TypeVar("T")
 RECENT_CASES = 64
 
 
-class Desk:
+class Workspace:
     """Starts reading the cases at once, in the background. Close it when done.
 
     Args:
@@ -48,9 +48,11 @@ class Desk:
         self.warnings = self.corrections.check()
         # Long jobs leave a core to the edits.
         spare = max(1, torch.get_num_threads() - 1)
-        self._editing, self._opening, self.advising = (Lane(self._models) for _ in range(3))
-        self.attacking, self._surveying = (Lane(self._models, spare) for _ in range(2))
-        self._surveys = {n: Survey(n, self._surveying, self.cases, self._data) for n in models}
+        self._editing, self._opening, self.advising = (Worker(self._models) for _ in range(3))
+        self.attacking, self._surveying = (Worker(self._models, spare) for _ in range(2))
+        self._surveys = {
+            n: BackgroundReader(n, self._surveying, self.cases, self._data) for n in models
+        }
         self._recent: dict[str, dict[str, State]] = {}
         for survey in self._surveys.values():
             survey.start()
@@ -60,7 +62,7 @@ class Desk:
             lane.close()
         self.store.close()
 
-    def survey(self, model: str | None) -> Survey:
+    def survey(self, model: str | None) -> BackgroundReader:
         """By default the first model's."""
         if model is not None and model not in self._surveys:
             raise unknown_name("model", model, self._surveys)

@@ -6,11 +6,11 @@ from torch import Tensor
 from conceptlever.attacks.inputs.attack import Bounds, InputChange, Threat, attack
 from conceptlever.attacks.inputs.goals import leaving
 from conceptlever.attacks.inputs.pgd import deepest
-from conceptlever.attacks.inputs.preparation import batch_rows, exposed
+from conceptlever.attacks.inputs.preparation import batch_rows, ready_for_attack
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, join, take
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 
 STEPS = 10
 
@@ -27,7 +27,7 @@ def spend_budget(
 
     The smallest change ends on the boundary, where any correction at all might undo it.
     """
-    with exposed(model) as model:
+    with ready_for_attack(model) as model:
         threat = Threat.of(model, change.original, norm, bounds)
         delta, ends = change.delta, []
         for rows in threat.batches(torch.arange(len(labels))):
@@ -39,7 +39,7 @@ def spend_budget(
 
 @torch.no_grad()
 def states_of(model: LeverModel, x: Tensor) -> State:
-    return join([model.encode(part) for part in x.split(batch_rows(x, sample_weight(model)))])
+    return join([model.encode(part) for part in x.split(batch_rows(x, reference_tensor(model)))])
 
 
 @torch.no_grad()
@@ -79,7 +79,7 @@ def change_despite_corrections(
     effort: int,
 ) -> InputChange:
     """The smallest change that flips the class, for an attacker who knows the edits to come."""
-    with exposed(model) as model:
+    with ready_for_attack(model) as model:
         threat = Threat.of(model, x, norm, bounds)
 
         def goal(inputs: Tensor, rows: Tensor) -> Tensor:

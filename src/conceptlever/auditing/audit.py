@@ -12,13 +12,13 @@ from conceptlever.auditing.contents import GLOSSARY, sections_for
 from conceptlever.auditing.gates import Gate, misses, parse_gates
 from conceptlever.auditing.report import Report
 from conceptlever.auditing.results import SEVERITIES, Section
-from conceptlever.auditing.sections import self_checks as checks
+from conceptlever.auditing.sections import self_checks
 from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.splits import SPLITS
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import Estimate
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.isolation import isolated
@@ -54,7 +54,7 @@ def audit(
     entries = []
     for name, model in _named(models).items():
         with isolated(seed):
-            trial = Trial.of(model, data)
+            trial = Evaluation.of(model, data)
         sections = []
         for measure in sections_for(options):
             # Seeded afresh, so that a figure does not depend on what was measured before it.
@@ -90,10 +90,12 @@ def _named(models: Models) -> Mapping[str, LeverModel]:
     return named
 
 
-def _entry(name: str, trial: Trial, sections: list[Section], gates: list[Gate]) -> dict[str, Any]:
+def _entry(
+    name: str, trial: Evaluation, sections: list[Section], gates: list[Gate]
+) -> dict[str, Any]:
     figures = _figures(sections)
     verdicts = [gate.judge(figures) for gate in gates]
-    findings = [*misses(verdicts), *checks.failures(sections)]
+    findings = [*misses(verdicts), *self_checks.failures(sections)]
     findings += [finding for section in sections for finding in section.findings]
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     return {
@@ -105,7 +107,7 @@ def _entry(name: str, trial: Trial, sections: list[Section], gates: list[Gate]) 
         "figures": figures,
         "findings": [asdict(finding) for finding in findings],
         "requirements": verdicts,
-        "checks": checks.table(sections),
+        "checks": self_checks.table(sections),
         **{key: detail for section in sections for key, detail in section.details.items()},
     }
 

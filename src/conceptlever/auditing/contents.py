@@ -4,20 +4,18 @@ from collections.abc import Callable
 from functools import partial
 
 from conceptlever.auditing.results import Section
-from conceptlever.auditing.sections import concept_attacks as attacker
-from conceptlever.auditing.sections import interventions as expert
-from conceptlever.auditing.sections import model_checks
+from conceptlever.auditing.sections import concept_attacks, interventions, model_checks
 from conceptlever.auditing.sections.input_attacks import section as inputs
 from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 
-GLOSSARY = expert.TERMS | attacker.TERMS | inputs.TERMS
+GLOSSARY = interventions.TERMS | concept_attacks.TERMS | inputs.TERMS
 
 
-def sections_for(options: AttackOptions) -> tuple[Callable[[Trial], Section], ...]:
+def sections_for(options: AttackOptions) -> tuple[Callable[[Evaluation], Section], ...]:
     return (
-        expert.audit_corrections,
-        attacker.audit_concept_attacks,
+        interventions.audit_corrections,
+        concept_attacks.audit_concept_attacks,
         partial(inputs.audit_inputs, options=options),
         model_checks.audit_model,
     )

@@ -11,7 +11,7 @@ from conceptlever.attacks.inputs.preparation import batch_rows
 from conceptlever.certificates.lipschitz import local_norms, proven_bound
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 
 
 def decides_by_concepts(model: LeverModel, state: State) -> bool:
@@ -26,7 +26,7 @@ def concept_lipschitz(model: LeverModel, x: Tensor, state: State) -> float | Non
     # Rounded concepts jump, however smooth their logits are.
     if ((readings == 0) | (readings == 1)).all():
         return None
-    one = x[:1].to(sample_weight(model))
+    one = x[:1].to(reference_tensor(model))
     bound = proven_bound(lambda inputs: model.concept_logits(model.encode(inputs)), one)
     # The steepest slopes of a softmax and of a sigmoid.
     return bound and bound * (0.5 if model.concept_set.groups else 0.25)
@@ -34,7 +34,7 @@ def concept_lipschitz(model: LeverModel, x: Tensor, state: State) -> float | Non
 
 def steepest_seen(model: LeverModel, x: Tensor) -> float:
     """The largest norm of the concepts' Jacobian at these inputs: an estimate of L from below."""
-    like = sample_weight(model)
+    like = reference_tensor(model)
     parts = x.split(batch_rows(x, like))
     norms = [local_norms(lambda at: model.read(model.encode(at)), part.to(like)) for part in parts]
     return float(torch.cat(norms).max())

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from conceptlever.attacks.inputs.preparation import (
     batch_rows,
     checked_inputs,
-    exposed,
+    ready_for_attack,
     working_like,
 )
 from conceptlever.attacks.inputs.smallest_change import logits_of
@@ -61,7 +61,7 @@ def certify_smoothed(
             "Smoothing needs sigma above 0, at least 10 samples, and alpha between 0 and 1, not "
             f"{sigma}, {samples} and {alpha}."
         )
-    with exposed(net, seed) as net:
+    with ready_for_attack(net, seed) as net:
         x = checked_inputs(net, x)
         chosen = _votes(net, x, sigma, samples // 10).argmax(1, keepdim=True)
         hits = _votes(net, x, sigma, samples).gather(1, chosen)[:, 0].numpy()

@@ -5,7 +5,7 @@ from pathlib import Path
 from conceptlever.cli.shared.options import (
     Overwrite,
     Seed,
-    _names,
+    comma_separated,
 )
 
 
@@ -50,8 +50,8 @@ def audit_head(
 
     check_report_writable(out, overwrite)
     named = open_head(head)
-    in_order = named.classes or _names(classes)
-    data = read_activations(activations, label, named.concepts, in_order, _names(ignore))
+    in_order = named.classes or comma_separated(classes)
+    data = read_activations(activations, label, named.concepts, in_order, comma_separated(ignore))
     if truth is not None:
         data = replace(
             data.corrected(read_edits(truth, data.concept_set, data.inputs)), notes=data.notes

@@ -47,17 +47,17 @@ def serve(
         )
     _say("Loading the models")
     from conceptlever.app import server
-    from conceptlever.app.access import Door
-    from conceptlever.app.workspace import Desk
+    from conceptlever.app.access import AccessRules
+    from conceptlever.app.workspace import Workspace
 
-    door = Door(host, token, tuple(allow_host or ()))
+    door = AccessRules(host, token, tuple(allow_host or ()))
     with server.listen(host, port) as listener:
         loaded = load_models(models, network)
         _say("Reading the data")
         cases = _cases(data, options, next(iter(loaded.values())))
         stem = re.sub(r"[^\w.-]+", "-", Path(data[0]).resolve().stem)
         corrections = corrections or Path(f"{stem}-corrections.sqlite")
-        with closing(Desk(loaded, cases, corrections)) as desk:
+        with closing(Workspace(loaded, cases, corrections)) as desk:
             for warning in desk.warnings:
                 _say(f"warning: {warning}")
             _say(f"Corrections are saved in {corrections.resolve()}. Stop with Ctrl+C.")

@@ -16,7 +16,7 @@ from conceptlever.cli.shared.options import (
     Data,
     DataOptions,
     Overwrite,
-    _names,
+    comma_separated,
 )
 from conceptlever.cli.shared.output import Out, write_model
 from conceptlever.core.errors import LeverError
@@ -66,7 +66,7 @@ def wrap(
             options.load(data),
             gives=gives,
             takes=takes,
-            concept_names=_names(concept_names),
+            concept_names=comma_separated(concept_names),
             weights=weights,
             normalise=normalisation(mean, std),
             tokenizer=tokenizer,

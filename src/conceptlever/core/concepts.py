@@ -16,16 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError, listed
-from conceptlever.runtime.blocks import BLOCK_ROWS
 
 YES_NO = ("no", "yes")
 # As in `size=small`. In `age>=60` or `pH = 7`, the sign is part of a yes/no concept's name.
 NAME_AND_VALUE = re.compile(r"[\w:./ -]*\w=\w[\w./ -]*")
-
-
-def any_known(concepts: Tensor) -> Tensor:
-    """Which rows have a concept that is set."""
-    return ~torch.cat([block.isnan().all(1) for block in concepts.split(BLOCK_ROWS)])
 
 
 @dataclass(frozen=True)
@@ -227,7 +221,7 @@ class ConceptSet:
         )
         return top, which
 
-    def harden(self, concepts: Tensor) -> Tensor:
+    def rounded(self, concepts: Tensor) -> Tensor:
         """Round each concept to its likeliest value. Unknown stays unknown."""
         _, answers = self.best_answers(self.to_answers(concepts.nan_to_num()))
         return torch.where(concepts.isnan(), concepts, self.from_answers(answers).to(concepts))

@@ -24,6 +24,7 @@ from conceptlever.data.splits import (
     spelt_split,
     split_digest,
 )
+from conceptlever.runtime.blocks import BLOCK_ROWS
 
 UNLABELLED = -1
 
@@ -272,3 +273,8 @@ def _with_other_named(concept: Concept, like: Concept) -> Concept:
     if other != f"not {value}" or value not in like.values:
         return concept
     return replace(concept, values=(like.values[1 - like.values.index(value)], value))
+
+
+def any_known(concepts: Tensor) -> Tensor:
+    """Which rows have a concept that is set."""
+    return ~torch.cat([block.isnan().all(1) for block in concepts.split(BLOCK_ROWS)])

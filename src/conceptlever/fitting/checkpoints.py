@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from conceptlever.core.errors import LeverError
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.runtime import processes
 from conceptlever.runtime.cache import cache_folder
 from conceptlever.runtime.files import staged
@@ -47,17 +47,23 @@ class Checkpoint:
     """
 
     def __init__(
-        self, model: nn.Module, feed: Feed, recipe: object, memory: dict[str, Any]
+        self, model: nn.Module, training: TrainingSet, recipe: object, memory: dict[str, Any]
     ) -> None:
         self.model, self.memory = model, memory
         self.saved_at, self.exists = time.monotonic(), False
-        inputs = feed.data.inputs
+        inputs = training.data.inputs
         fingerprint = inputs.fingerprint()
-        digest = hashlib.sha256(repr((recipe, feed.frozen, fingerprint)).encode())
-        tensors = [feed.rows, feed.val, feed.labels, feed.data.concepts, torch.get_rng_state()]
+        digest = hashlib.sha256(repr((recipe, training.frozen, fingerprint)).encode())
+        tensors = [
+            training.rows,
+            training.val,
+            training.labels,
+            training.data.concepts,
+            torch.get_rng_state(),
+        ]
         if fingerprint is None:
-            stride = 1 + len(feed.rows) * torch.Size(inputs.shape).numel() // SAMPLE_FLOATS
-            tensors.append(inputs.take(feed.rows[::stride]))
+            stride = 1 + len(training.rows) * torch.Size(inputs.shape).numel() // SAMPLE_FLOATS
+            tensors.append(inputs.take(training.rows[::stride]))
         for tensor in (*tensors, *model.state_dict().values()):
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         self.path = cache_folder() / "checkpoints" / f"{digest.hexdigest()[:32]}.pt"

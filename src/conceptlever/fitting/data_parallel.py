@@ -12,7 +12,7 @@ from conceptlever.runtime.isolation import isolated
 
 
 @dataclass(frozen=True)
-class Division:
+class DataParallel:
     """This process's part. A batch keeps its size, so no schedule depends on the processes.
 
     Attributes:
@@ -24,7 +24,7 @@ class Division:
     statistics: Sequence[Tensor] = ()
 
     @classmethod
-    def of(cls, model: nn.Module) -> "Division":
+    def of(cls, model: nn.Module) -> "DataParallel":
         running = [buffer for name, buffer in model.named_buffers() if ".running_" in name]
         return cls(*processes.place(), running)
 
@@ -59,4 +59,4 @@ class Division:
         return tensors[0]
 
 
-UNDIVIDED = Division()
+SINGLE_PROCESS = DataParallel()

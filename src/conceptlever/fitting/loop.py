@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError
 from conceptlever.fitting.checkpoints import Checkpoint
-from conceptlever.fitting.data_parallel import UNDIVIDED, Division
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.data_parallel import SINGLE_PROCESS, DataParallel
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.progress import track
 
@@ -69,7 +69,7 @@ def fit(
     after_epoch: Callable[[int], None] | None = None,
     title: str = "Training",
     checkpoint: Checkpoint | None = None,
-    division: Division = UNDIVIDED,
+    parallel: DataParallel = SINGLE_PROCESS,
     new: Container[nn.Parameter] = frozenset(),
 ) -> None:
     """Minimise `loss` over shuffled batches of `rows`, changing only `parameters`.
@@ -93,7 +93,7 @@ def fit(
         order = rows[torch.randperm(len(rows))].to(trained[0].device)
         # Batches of nearly equal size, as a last batch of one row would break batch norm.
         batches = order.tensor_split(math.ceil(len(rows) / schedule.batch_size))
-        with division.epoch():
+        with parallel.epoch():
             for step, batch in enumerate(batches):
                 now = epoch + (step + 0.5) / len(batches)
                 for group in optimiser.param_groups:
@@ -101,7 +101,7 @@ def fit(
                 # Autocast keeps its copies of the weights until the outermost block ends, and
                 # `isolated` is such a block. No step would see what the last one learnt.
                 torch.clear_autocast_cache()
-                value = division.backward(loss, batch, now, trained)
+                value = parallel.backward(loss, batch, now, trained)
                 optimiser.step()
                 optimiser.zero_grad()
         if not value.isfinite():
@@ -142,7 +142,7 @@ def minimise(
 
 def fit_model(
     model: LeverModel,
-    feed: Feed,
+    training: TrainingSet,
     loss: Loss,
     rows: Tensor,
     schedule: Schedule,
@@ -161,13 +161,13 @@ def fit_model(
     """
     new = set(model.parameters()) - set(model.backbone.parameters())
     if parameters is None:
-        parameters = [p for p in model.parameters() if p in new or not feed.frozen]
+        parameters = [p for p in model.parameters() if p in new or not training.frozen]
     described = (recipe, schedule, model.kind, model.settings)
-    checkpoint = Checkpoint(model, feed, described, {} if memory is None else memory)
+    checkpoint = Checkpoint(model, training, described, {} if memory is None else memory)
     # On cached features a step is quicker than an exchange of gradients.
-    division = UNDIVIDED if feed.frozen else Division.of(model)
+    parallel = SINGLE_PROCESS if training.frozen else DataParallel.of(model)
     model.train()
-    model.backbone.train(not feed.frozen)
-    fit(parameters, loss, rows, schedule, after_epoch, title, checkpoint, division, new)
+    model.backbone.train(not training.frozen)
+    fit(parameters, loss, rows, schedule, after_epoch, title, checkpoint, parallel, new)
     model.eval()
     checkpoint.finish()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError
 from conceptlever.fitting.loop import minimise
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.models.layers import Probe
 from conceptlever.runtime.progress import track
 
@@ -20,15 +20,15 @@ PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
 
 @dataclass(frozen=True)
 class Fold:
-    """Positions in a feed: rows to learn from, and others to judge by."""
+    """Positions in a training set: rows to learn from, and others to judge by."""
 
     fit: Tensor
     check: Tensor
 
 
-def concept_folds(feed: Feed) -> list[Fold]:
+def concept_folds(training: TrainingSet) -> list[Fold]:
     """Training against validation rows if both have enough labels, else cross-validation."""
-    train, val = feed.labelled(feed.train), feed.labelled(feed.val)
+    train, val = training.labelled(training.train), training.labelled(training.val)
     if min(len(train), len(val)) >= FEWEST_ROWS:
         return [Fold(train, val)]
     rows = torch.cat([train, val])
@@ -41,12 +41,12 @@ def concept_folds(feed: Feed) -> list[Fold]:
     return [Fold(torch.cat(parts[:i] + parts[i + 1 :]), part) for i, part in enumerate(parts)]
 
 
-def fit_probe(probe: Probe, feed: Feed, folds: list[Fold]) -> list[Probe]:
+def fit_probe(probe: Probe, training: TrainingSet, folds: list[Fold]) -> list[Probe]:
     """Fit `probe` in place. Returns a probe for each fold that has not seen its check rows."""
-    concepts = feed.data.concept_set
-    z = feed.features(torch.arange(len(feed.rows)))["z"]
+    concepts = training.data.concept_set
+    z = training.features(torch.arange(len(training.rows)))["z"]
     probe.standardise.fit(z)
-    u, truth = probe.standardise(z), feed.concepts()
+    u, truth = probe.standardise(z), training.concepts()
     weights = concepts.balancing_weights(truth)
     linear = isinstance(probe.net, nn.Linear)
     if linear:

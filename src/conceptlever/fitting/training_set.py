@@ -7,14 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.core.concepts import any_known
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.dataset import ConceptData, any_known
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.state import State, take
 from conceptlever.runtime.blocks import BLOCK_ROWS
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.progress import track
 
 # Inputs up to this many floats (2 GB) are decoded once and kept on the device.
@@ -23,7 +22,7 @@ RESIDENT_FLOATS = 2**29
 MOST_HELD_ROWS = 50_000
 
 
-class Feed:
+class TrainingSet:
     """A data set's training and validation rows, numbered afresh. No batch holds a test row.
 
     Attributes:
@@ -40,7 +39,7 @@ class Feed:
         self.data, self.backbone, self.frozen = data, backbone, frozen
         self.rows = torch.cat([train, val])
         self.train, self.val = torch.arange(len(self.rows)).split([len(train), len(val)])
-        self._like = sample_weight(backbone).new_empty(0)
+        self._like = reference_tensor(backbone).new_empty(0)
         self.labels = data.labels[self.rows].to(self._like.device)
         self.has_concepts = any_known(data.concepts)[self.rows]
         if not self.has_concepts.any():
@@ -69,7 +68,7 @@ class Feed:
         total, count = reduce(torch.add, sums)
         return self.data.concept_set.balancing_weights((total / count)[None])
 
-    def sample(self) -> "Feed":
+    def sample(self) -> "TrainingSet":
         """Few enough rows for a fit on all at once; those with concept labels, if it can be."""
         if len(self.rows) <= MOST_HELD_ROWS:
             return self
@@ -77,7 +76,7 @@ class Feed:
         for at, share in ((self.train, 0.8), (self.val, 0.2)):
             order = (torch.rand(len(at)) + ~self.has_concepts[at]).argsort()
             split[self.rows[at[order[int(share * MOST_HELD_ROWS) :]]].numpy()] = ""
-        return Feed(replace(self.data, split=split), self.backbone, self.frozen)
+        return TrainingSet(replace(self.data, split=split), self.backbone, self.frozen)
 
     def run(self, x: Tensor) -> State:
         """A pass for training. Photographs go through in bfloat16 where that is quicker."""

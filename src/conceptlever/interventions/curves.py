@@ -7,20 +7,19 @@ import pandas as pd
 from torch import Tensor
 
 from conceptlever.core.arguments import as_list
-from conceptlever.core.concepts import any_known
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
-from conceptlever.interventions.policies import SHARES, Interview, interview
+from conceptlever.data.dataset import ConceptData, any_known
+from conceptlever.interventions.policies import SHARES, InterventionPlan, run_interventions
 from conceptlever.metrics.ceiling import ceiling_logits
 from conceptlever.metrics.classes import (
     Calibration,
     brier,
-    class_areas,
+    class_auroc_aupr,
     every_row,
     gap_closed,
     intervenability,
 )
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import share_of
 from conceptlever.models.base import LeverModel, check_model
 from conceptlever.runtime.isolation import isolated
@@ -49,10 +48,10 @@ def correction_curve(
     shares = as_list(shares)
     if not shares or not all(0 <= share <= 1 for share in shares):
         raise LeverError(f"The shares must lie from 0 to 1, but are {shares}.")
-    plan = Interview(policy, by, error_rate, tuple(sorted(shares)), rankings=len(shares))
+    plan = InterventionPlan(policy, by, error_rate, tuple(sorted(shares)), rankings=len(shares))
     with isolated(seed):
-        trial = _labelled_trial(model, data)
-        curve = interview(trial.model, trial.state, trial.truth, trial.labels, plan)
+        trial = labelled_evaluation(model, data)
+        curve = run_interventions(trial.model, trial.state, trial.truth, trial.labels, plan)
     with isolated(seed):
         ceiling = ceiling_logits(trial.model, trial.data, trial.rows)
     rows = [scores_of(trial, logits, ceiling) for logits in curve]
@@ -61,11 +60,11 @@ def correction_curve(
     )
 
 
-def scores_of(trial: Trial, logits: Tensor, ceiling: Tensor | None) -> dict[str, float | None]:
+def scores_of(trial: Evaluation, logits: Tensor, ceiling: Tensor | None) -> dict[str, float | None]:
     """Every score of logits that came of correcting a trial's rows."""
     labels, right = trial.labels, logits.argmax(1) == trial.labels
     accuracy, rows = share_of(right), every_row(labels)
-    auroc, aupr = class_areas(logits, labels, rows)[:, 0].tolist()
+    auroc, aupr = class_auroc_aupr(logits, labels, rows)[:, 0].tolist()
     top = None if ceiling is None else ceiling.argmax(1) == labels
     return {
         "n": len(labels),
@@ -82,8 +81,8 @@ def scores_of(trial: Trial, logits: Tensor, ceiling: Tensor | None) -> dict[str,
     }
 
 
-def _labelled_trial(model: LeverModel, data: ConceptData) -> Trial:
-    trial = Trial.of(model, data)
+def labelled_evaluation(model: LeverModel, data: ConceptData) -> Evaluation:
+    trial = Evaluation.of(model, data)
     if not any_known(trial.truth).any():
         raise LeverError("No test row has a concept label, so there is nothing to correct with.")
     return trial

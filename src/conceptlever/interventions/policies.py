@@ -19,7 +19,7 @@ POLICIES = ("random", "uncertainty", "expected-change", "oracle")
 
 
 @dataclass(frozen=True)
-class Interview:
+class InterventionPlan:
     """How an expert is questioned.
 
     Attributes:
@@ -48,8 +48,8 @@ class Interview:
 
 
 @torch.no_grad()
-def interview(
-    model: LeverModel, state: State, truth: Tensor, labels: Tensor, plan: Interview
+def run_interventions(
+    model: LeverModel, state: State, truth: Tensor, labels: Tensor, plan: InterventionPlan
 ) -> Tensor:
     """The logits (S x N x C) after each of the plan's S shares has been asked.
 
@@ -81,7 +81,7 @@ def _ask(
     labels: Tensor,
     scores: Tensor,
     members: Tensor,
-    plan: Interview,
+    plan: InterventionPlan,
 ) -> Tensor:
     known = model.concept_set.known(answers)
     sizes = known.to(members) @ members

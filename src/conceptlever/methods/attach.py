@@ -10,12 +10,12 @@ from torch import nn
 
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.data.dataset import ConceptData
-from conceptlever.fitting.training_set import Feed
-from conceptlever.methods.recipes.edit_strength import fit_lever
+from conceptlever.fitting.training_set import TrainingSet
+from conceptlever.methods.recipes.edit_strength import fit_probe_and_strength
 from conceptlever.models.backbones.backbone import SUGGESTED, make_backbone
 from conceptlever.models.io.networks import Normalisation, open_network
 from conceptlever.models.probed import ProbedModel
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.processes import together
 
@@ -75,8 +75,10 @@ def attach(
                 f"{listed(data.classes)}. List the network's classes in order with --classes."
             )
         model = ProbedModel(data.schema, backbone, probe=probe, distance=distance)
-        model.to(sample_weight(ours.module))
-        fit_lever(model.eval().requires_grad_(False), Feed(data, backbone, frozen=True))
+        model.to(reference_tensor(ours.module))
+        fit_probe_and_strength(
+            model.eval().requires_grad_(False), TrainingSet(data, backbone, frozen=True)
+        )
         return model.to(ours.like)
 
 

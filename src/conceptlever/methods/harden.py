@@ -11,16 +11,16 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.fitting.checkpoints import kept_until_done
 from conceptlever.fitting.loop import Schedule, epochs_for
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.recipes.adversarial import Defence, fit_robustly
-from conceptlever.methods.recipes.edit_strength import fit_lever
+from conceptlever.methods.recipes.edit_strength import fit_probe_and_strength
 from conceptlever.methods.recipes.evidence import fit_evidence
 from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
 from conceptlever.methods.recipes.standard import learning_rows
 from conceptlever.methods.wrap import sampled_features
 from conceptlever.models.base import LeverModel, check_model
 from conceptlever.models.probed import ProbedModel
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import isolated, working_copy
 from conceptlever.runtime.processes import together
 
@@ -80,8 +80,8 @@ def harden(
         epsilon = default_epsilon(model, data.inputs, before["input_distance"].value, norm)
     with isolated(seed):
         ours = working_copy(model.untuned)
-        feed = Feed(data, ours.backbone, frozen=False)
-        held_out = len(learning_rows(feed)) == len(feed.train)
+        training = TrainingSet(data, ours.backbone, frozen=False)
+        held_out = len(learning_rows(training)) == len(training.train)
         if not held_out:
             logging.getLogger(__name__).warning(
                 "Only validation rows have concept labels, so they are trained on too. Figures on "
@@ -89,19 +89,21 @@ def harden(
                 "Audit the result on test rows."
             )
         if isinstance(recipe, Spectra):
-            fit_spectra(ours, feed, PAPER_SCHEDULE.lasting(epochs), recipe)
+            fit_spectra(ours, training, PAPER_SCHEDULE.lasting(epochs), recipe)
         else:
-            fit_robustly(ours, feed, _schedule(ours, feed, epochs), recipe, epsilon or 0, norm)
-        feed.freeze()
+            fit_robustly(
+                ours, training, _schedule(ours, training, epochs), recipe, epsilon or 0, norm
+            )
+        training.freeze()
         if ours.edits_activation:
-            fit_lever(cast(ProbedModel, ours), feed)
+            fit_probe_and_strength(cast(ProbedModel, ours), training)
         ours.recalibrate(lambda: sampled_features(ours, data))
-        hardened = ours if model.untuned is model else fit_evidence(ours, feed)
+        hardened = ours if model.untuned is model else fit_evidence(ours, training)
     if show:
         title = "Validation rows" if held_out else "Rows trained on"
         title += f", epsilon {epsilon:g}" if epsilon else ""
         print(comparison(title, before=before, after=key_figures(hardened, data, "val", norm)))
-    return hardened.to(sample_weight(model))
+    return hardened.to(reference_tensor(model))
 
 
 def default_epsilon(model: LeverModel, inputs: Inputs, median: float | None, norm: float) -> float:
@@ -131,7 +133,7 @@ def _recipe(method: str | Spectra, data: ConceptData, epsilon: float | None) -> 
     return DEFENCES[method]
 
 
-def _schedule(model: LeverModel, feed: Feed, epochs: int | None) -> Schedule:
+def _schedule(model: LeverModel, training: TrainingSet, epochs: int | None) -> Schedule:
     steps, rate, batch_size = (300, 6e-4, 32) if _is_large(model) else (350, 5e-3, 64)
-    epochs = epochs_for(steps, len(feed.train), batch_size) if epochs is None else epochs
+    epochs = epochs_for(steps, len(training.train), batch_size) if epochs is None else epochs
     return Schedule(epochs, rate, batch_size, weight_decay=0.05, warmup=epochs / 10)

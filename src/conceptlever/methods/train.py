@@ -6,8 +6,8 @@ from conceptlever.core.errors import LeverError, unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.fitting.checkpoints import kept_until_done
 from conceptlever.fitting.loop import Schedule, epochs_for
-from conceptlever.fitting.training_set import Feed
-from conceptlever.methods.recipes.edit_strength import fit_lever
+from conceptlever.fitting.training_set import TrainingSet
+from conceptlever.methods.recipes.edit_strength import fit_probe_and_strength
 from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
 from conceptlever.methods.recipes.standard import (
     CONCEPT_WEIGHT,
@@ -73,10 +73,10 @@ def train(
         body = new_backbone(data, backbone, head if method == "blackbox" else None)
         pretrained = body.blueprint is not None and not body.blueprint.is_built_in
         frozen = pretrained if train_backbone is None else not train_backbone
-        feed = Feed(data, body, frozen)
-        schedule = default_schedule(len(feed.train), pretrained, frozen, epochs)
+        training = TrainingSet(data, body, frozen)
+        schedule = default_schedule(len(training.train), pretrained, frozen, epochs)
         if method == "blackbox":
-            return _black_box(feed, schedule).cpu()
+            return _black_box(training, schedule).cpu()
         model: BottleneckModel | EmbeddingModel
         if method == "cem":
             model = EmbeddingModel(data.schema, body, head)
@@ -84,30 +84,32 @@ def train(
             model = BottleneckModel(data.schema, body, head, hard=hard)
         model.to(work_device()).requires_grad_(False)
         if method == "spectra":
-            fit_spectra(model, feed, PAPER_SCHEDULE.lasting(epochs), spectra)
+            fit_spectra(model, training, PAPER_SCHEDULE.lasting(epochs), spectra)
             return model.cpu()
-        _standardise(model.probe.standardise, feed)
+        _standardise(model.probe.standardise, training)
         if method.startswith("cbm-"):
-            fit_in_stages(model, feed, schedule, method == "cbm-independent", corrections)
+            fit_in_stages(model, training, schedule, method == "cbm-independent", corrections)
         else:
-            fit_jointly(model, feed, schedule, CONCEPT_WEIGHT, corrections)
+            fit_jointly(model, training, schedule, CONCEPT_WEIGHT, corrections)
         return model.cpu()
 
 
-def _black_box(feed: Feed, schedule: Schedule) -> ProbedModel:
-    model = ProbedModel(feed.data.schema, feed.backbone).to(work_device()).requires_grad_(False)
-    _standardise(cast(Standardise, feed.backbone.network.get_submodule("head.0")), feed)
-    fit_black_box(model, feed, schedule)
-    feed.freeze()
-    fit_lever(model, feed)
+def _black_box(training: TrainingSet, schedule: Schedule) -> ProbedModel:
+    model = (
+        ProbedModel(training.data.schema, training.backbone).to(work_device()).requires_grad_(False)
+    )
+    _standardise(cast(Standardise, training.backbone.network.get_submodule("head.0")), training)
+    fit_black_box(model, training, schedule)
+    training.freeze()
+    fit_probe_and_strength(model, training)
     return model
 
 
-def _standardise(layer: Standardise, feed: Feed) -> None:
+def _standardise(layer: Standardise, training: TrainingSet) -> None:
     """Fit the layer to a frozen backbone's features. Those of a trained one keep moving."""
-    if feed.frozen:
-        feed = feed.sample()
-        layer.fit(feed.features(feed.train)["z"])
+    if training.frozen:
+        training = training.sample()
+        layer.fit(training.features(training.train)["z"])
 
 
 def default_schedule(rows: int, pretrained: bool, frozen: bool, epochs: int | None) -> Schedule:

@@ -3,11 +3,11 @@
 from conceptlever.core.errors import LeverError, unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.fitting.checkpoints import kept_until_done
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.recipes import finetuning
 from conceptlever.methods.recipes.evidence import fit_evidence
 from conceptlever.models.base import LeverModel, check_model
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import isolated, working_copy
 from conceptlever.runtime.processes import together
 
@@ -57,18 +57,18 @@ def tune(
                 f"{method!r} fine-tunes a probed black box, and this is a {ours.kind} model."
             )
         frozen = method != "finetune-mt" and not train_backbone
-        feed = Feed(data.fitted_to(model.schema), ours.backbone, frozen)
+        training = TrainingSet(data.fitted_to(model.schema), ours.backbone, frozen)
         schedule = finetuning.PUBLISHED.lasting(epochs)
         tuned: LeverModel
         if method == "evidence":
-            tuned = fit_evidence(ours, feed)
+            tuned = fit_evidence(ours, training)
         elif method == "finetune-i":
-            tuned = finetuning.finetune_i(ours, feed, schedule, 1.0 if beta is None else beta)
+            tuned = finetuning.finetune_i(ours, training, schedule, 1.0 if beta is None else beta)
         elif method == "finetune-mt":
-            tuned = finetuning.finetune_mt(ours, feed, schedule)
+            tuned = finetuning.finetune_mt(ours, training, schedule)
         elif method == "finetune-a":
-            tuned = finetuning.finetune_a(feed, schedule)
+            tuned = finetuning.finetune_a(training, schedule)
         else:
-            tuned = finetuning.post_hoc_cbm(feed, schedule, method.endswith("residual"))
+            tuned = finetuning.post_hoc_cbm(training, schedule, method.endswith("residual"))
         tuned.schema = model.schema
-        return tuned.to(sample_weight(model)).eval().requires_grad_(False)
+        return tuned.to(reference_tensor(model)).eval().requires_grad_(False)

@@ -13,7 +13,7 @@ from conceptlever.core.arguments import as_list
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.data.dataset import ConceptData
-from conceptlever.models.backbones import plain_layers as plain
+from conceptlever.models.backbones import plain_layers
 from conceptlever.models.backbones.architectures import LAYERS, PAIR, Blueprint
 from conceptlever.models.backbones.backbone import make_backbone
 from conceptlever.models.backbones.features import Features
@@ -23,7 +23,7 @@ from conceptlever.models.io.heads import Head, open_head
 from conceptlever.models.io.networks import Normalisation, open_network
 from conceptlever.models.state import State
 from conceptlever.models.wrapped import WrappedModel
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import isolated, working_copy
 
 # The rows on which the predictor's outputs are checked, and their percentiles taken.
@@ -68,7 +68,7 @@ def wrap(
         )
         data, source = data.fitted_to(schema), nn.Identity() if predictor is None else predictor
         front = open_network(source, data, schema.concepts.width, weights, normalise, tokenizer)
-        like = front.like if front.like.numel() else sample_weight(tail.module)
+        like = front.like if front.like.numel() else reference_tensor(tail.module)
         pair = working_copy(Pair(front.module, tail.module))
         parts = [front.blueprint or _plain(front.module), _plain(tail.module)]
         config = {"parts": [part and asdict(part) for part in parts]}
@@ -76,14 +76,14 @@ def wrap(
         backbone = make_backbone(
             pair, front.example, pair.cut, front.normalise, blueprint, front.tokeniser
         )
-        model = WrappedModel(front.data.schema, backbone, gives, takes).to(sample_weight(pair))
+        model = WrappedModel(front.data.schema, backbone, gives, takes).to(reference_tensor(pair))
         with torch.no_grad():
             _fit(model.eval(), front.data)
         return model.to(like)
 
 
 def _plain(module: nn.Module) -> Blueprint | None:
-    layers = plain.describe(module)
+    layers = plain_layers.describe(module)
     return None if layers is None else Blueprint(LAYERS, (), config=layers)
 
 

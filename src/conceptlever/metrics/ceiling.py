@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conceptlever.core.concepts import any_known
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.dataset import ConceptData, any_known
 from conceptlever.fitting.loop import Schedule, epochs_for, fit, minimise
 from conceptlever.fitting.probes import FEWEST_ROWS
 from conceptlever.metrics.classes import brier

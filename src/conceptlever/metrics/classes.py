@@ -32,7 +32,7 @@ def intervenability(before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
     return loss_before - loss_after
 
 
-def areas(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
+def auroc_aupr(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
     """AUROC and average precision (2 x G x M) of M columns of scores, on G masks of the rows.
 
     A constant column gives NaN.
@@ -42,10 +42,10 @@ def areas(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
     """
     width = max(1, BLOCK_ENTRIES // len(scores))
     blocks = zip(scores.split(width, 1), truth.split(width, 1), strict=True)
-    return torch.cat([_block_areas(*block, masks) for block in blocks], dim=2)
+    return torch.cat([_block_auroc_aupr(*block, masks) for block in blocks], dim=2)
 
 
-def _block_areas(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
+def _block_auroc_aupr(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
     ordered, order = scores.T.contiguous().sort(1)
     truth = truth.T.gather(1, order)
     is_yes, is_no = truth >= 0.5, truth < 0.5
@@ -68,17 +68,19 @@ def _block_areas(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
     return torch.stack([within(mask[order]) for mask in masks], dim=1)
 
 
-def class_areas(logits: Tensor, labels: Tensor, masks: Tensor) -> Tensor:
-    """`areas` (2 x G) of one class against the rest, weighted by frequency; of two classes, of the
-    second alone."""
+def class_auroc_aupr(logits: Tensor, labels: Tensor, masks: Tensor) -> Tensor:
+    """AUROC and AUPR (2 x G) of each class against the rest, weighted by frequency.
+
+    With two classes, they are those of the second alone.
+    """
     if logits.shape[1] == 2:  # ranked by their difference, which does not round to a tie as 1 does
-        return areas(logits.diff(dim=1), labels[:, None], masks)[..., 0]
+        return auroc_aupr(logits.diff(dim=1), labels[:, None], masks)[..., 0]
     top = logits.amax(1, keepdim=True)
     blocks = logits.split(BLOCK_ROWS)
     top_log = torch.cat([b.log_softmax(1, torch.float64).amax(1, keepdim=True) for b in blocks])
 
     def of_some(at: Tensor) -> Tensor:
-        return areas(logits[:, at].double() - top + top_log, labels[:, None] == at, masks)
+        return auroc_aupr(logits[:, at].double() - top + top_log, labels[:, None] == at, masks)
 
     classes = torch.arange(logits.shape[1], device=labels.device)
     width = max(1, BLOCK_ENTRIES // len(logits))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.core.concepts import ConceptSet
-from conceptlever.metrics.classes import areas, every_row, masked_sums, per_concept
+from conceptlever.metrics.classes import auroc_aupr, every_row, masked_sums, per_concept
 
 # Below this AUROC a concept is read little better than by a coin, so editing it means little.
 READABLE_AUROC = 0.6
@@ -43,15 +43,15 @@ def concept_qualities(
     """One for each mask of rows (G x N)."""
 
     def tallies(read: Tensor, labels: Tensor) -> Tensor:
-        true = concepts.to_answers(concepts.harden(labels)).nan_to_num()
-        hit = true * concepts.to_answers(concepts.harden(read))
+        true = concepts.to_answers(concepts.rounded(labels)).nan_to_num()
+        hit = true * concepts.to_answers(concepts.rounded(read))
         return torch.cat([true, hit, (read - labels).square().nan_to_num(), ~labels.isnan()], dim=1)
 
     widths = [len(concepts.answers)] * 2 + [concepts.width] * 2
     counts, hits, errors, known = masked_sums(tallies, masks, readings, truth).split(widths, 1)
     rows = concepts.sum_answers(counts)
     recalls = concepts.sum_answers((hits / counts).nan_to_num())
-    auroc, aupr = (per_concept(concepts, area) for area in areas(readings, truth, masks))
+    auroc, aupr = (per_concept(concepts, area) for area in auroc_aupr(readings, truth, masks))
     rare = rows - concepts.best_answers(counts)[0]
     fields = (
         rows.long(),

@@ -13,12 +13,12 @@ from conceptlever.models.base import LeverModel
 from conceptlever.models.spilling import spilled, spilled_state
 from conceptlever.models.state import State, chunk_size, chunks, take
 from conceptlever.runtime.blocks import BLOCK_ROWS
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import working_copy
 
 
 @dataclass(frozen=True)
-class Trial:
+class Evaluation:
     """A copy of a model, and what it makes of the test rows. Large tensors are memory-mapped.
 
     Attributes:
@@ -35,14 +35,14 @@ class Trial:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, model: LeverModel, data: ConceptData) -> "Trial":
+    def of(cls, model: LeverModel, data: ConceptData) -> "Evaluation":
         model, data = working_copy(model), data.fitted_to(model.schema)
         rows = data.rows("test")
         if not len(rows):
             raise LeverError(
                 "The data has no test rows with a class, so there is nothing to audit."
             )
-        n, like = len(rows), sample_weight(model)
+        n, like = len(rows), reference_tensor(model)
         blocks = Features(model.backbone, data.inputs).blocks(rows)
         state = spilled_state((model.lift(features) for _, features in blocks), n)
         logits = spilled((model.decide(take(state, part)) for part in chunks(state)), n)
@@ -55,7 +55,7 @@ class Trial:
     def correct(self) -> Tensor:
         return self.logits.argmax(1) == self.labels
 
-    def subset(self, at: Tensor) -> "Trial":
+    def subset(self, at: Tensor) -> "Evaluation":
         """The rows that a mask or their positions choose."""
         at = torch.arange(len(self.rows))[at.cpu()]
         blocks, n = at.split(chunk_size(self.state)), len(at)
@@ -68,17 +68,17 @@ class Trial:
             truth=spilled((self.truth[block] for block in blocks), n),
         )
 
-    def blocks(self) -> Iterator["Trial"]:
+    def blocks(self) -> Iterator["Evaluation"]:
         """Views of the same rows for every model, so that all meet the same random draws."""
         for start in range(0, len(self.rows), BLOCK_ROWS):
             at = slice(start, start + BLOCK_ROWS)
             parts = take(self.state, at), self.logits[at], self.labels[at], self.truth[at]
-            yield Trial(self.model, self.data, self.rows[at], *parts)
+            yield Evaluation(self.model, self.data, self.rows[at], *parts)
 
-    def each(self, work: Callable[["Trial"], Tensor]) -> Tensor:
+    def each(self, work: Callable[["Evaluation"], Tensor]) -> Tensor:
         """What `work` gives for each row, worked out a block at a time."""
         return spilled(map(work, self.blocks()), len(self.rows))
 
-    def sample(self, most: int) -> "Trial":
+    def sample(self, most: int) -> "Evaluation":
         """At most so many rows, drawn at random, in their order."""
         return self.subset(torch.randperm(len(self.rows))[:most].sort().values)

@@ -22,7 +22,7 @@ from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.backbones.text import checked_texts
 from conceptlever.models.io.folder import check_writable, write_folder
 from conceptlever.models.state import State
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import evaluating
 from conceptlever.runtime.processes import by_first
 
@@ -110,7 +110,7 @@ class LeverModel(nn.Module, ABC):
 
     def edit(self, state: State, edits: Tensor) -> State:
         """A new state whose concepts are set to `edits` (N x K; NaN leaves one alone)."""
-        edits = edits.to(sample_weight(self))
+        edits = edits.to(reference_tensor(self))
         if self.concept_set.groups:
             edits = self.concept_set.complete(edits, self.read(state))
         return self._edit(state, edits)

@@ -44,7 +44,7 @@ class BottleneckModel(LeverModel):
         concepts = self.concept_set.activate(logits)
         if self.settings["hard"]:
             # Rounded on the way forward; gradients pass as if it were not.
-            concepts = self.concept_set.harden(concepts.detach()) + (concepts - concepts.detach())
+            concepts = self.concept_set.rounded(concepts.detach()) + (concepts - concepts.detach())
         state = {"concepts": concepts, "concept_logits": logits}
         if self.residual is not None:
             state["offset"] = self.residual(self.probe.standardise(features["z"]))

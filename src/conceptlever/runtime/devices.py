@@ -10,7 +10,7 @@ def work_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def sample_weight(module: nn.Module) -> Tensor:
+def reference_tensor(module: nn.Module) -> Tensor:
     """A tensor with the module's device and floating-point type, for use in `.to()`."""
     floats = (t for t in chain(module.parameters(), module.buffers()) if t.is_floating_point())
     return next(floats, torch.empty(0))

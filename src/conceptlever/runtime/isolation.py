@@ -8,14 +8,14 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from conceptlever.runtime.devices import sample_weight, work_device
+from conceptlever.runtime.devices import reference_tensor, work_device
 
 M = TypeVar("M", bound=nn.Module)
 
 
 def working_copy(module: M) -> M:
     """A frozen copy in eval mode, on the best device, in single precision or better."""
-    dtype = torch.promote_types(sample_weight(module).dtype, torch.float32)
+    dtype = torch.promote_types(reference_tensor(module).dtype, torch.float32)
     ours = without_hub_kernels(copy.deepcopy(module))
     return ours.to(work_device(), dtype).eval().requires_grad_(False)
 

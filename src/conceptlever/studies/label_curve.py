@@ -5,10 +5,9 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
-from conceptlever.core.concepts import any_known
-from conceptlever.data.dataset import ConceptData
-from conceptlever.interventions.curves import _labelled_trial
-from conceptlever.interventions.policies import Interview, interview
+from conceptlever.data.dataset import ConceptData, any_known
+from conceptlever.interventions.curves import labelled_evaluation
+from conceptlever.interventions.policies import InterventionPlan, run_interventions
 from conceptlever.methods.tune import tune
 from conceptlever.metrics.intervals import gain_in_share, share_of
 from conceptlever.models.base import LeverModel, check_model
@@ -32,9 +31,9 @@ def label_curve(model: LeverModel, data: ConceptData, *, seed: int = 0) -> pd.Da
         pool = pool[torch.randperm(len(pool))]
         for count in track([*(n for n in counts if n >= FEWEST_LABELLED), len(pool)], "Tuning"):
             fewer = replace(data, concepts=data.concepts.index_fill(0, pool[count:], torch.nan))
-            trial = _labelled_trial(tune(model, fewer, seed=seed), data)
-            plan = Interview(shares=(1.0,))
-            (logits,) = interview(trial.model, trial.state, trial.truth, trial.labels, plan)
+            trial = labelled_evaluation(tune(model, fewer, seed=seed), data)
+            plan = InterventionPlan(shares=(1.0,))
+            (logits,) = run_interventions(trial.model, trial.state, trial.truth, trial.labels, plan)
             right = logits.argmax(1) == trial.labels
             gain = gain_in_share(trial.correct, right)
             table.append((count, gain.n, share_of(right).value, gain.value, gain.low, gain.high))

@@ -9,8 +9,10 @@ from scipy.optimize import linprog
 from torch import nn
 
 import conceptlever as cl
-from conceptlever.attacks.inputs import apgd as published
 from conceptlever.attacks.inputs import attack
+from conceptlever.attacks.inputs.apgd import apgd
+from conceptlever.attacks.inputs.ddn import ddn
+from conceptlever.attacks.inputs.fmn import fmn
 from conceptlever.attacks.inputs.goals import leaving
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
 
@@ -98,14 +100,14 @@ def test_the_scale_of_the_logits_changes_nothing(scale, norm):
 
 
 @pytest.mark.parametrize(
-    ("method", "norm"), [("ddn", 2), ("fmn", 2), ("fmn", math.inf), ("apgd", 2), ("apgd", math.inf)]
+    ("method", "norm"), [(ddn, 2), (fmn, 2), (fmn, math.inf), (apgd, 2), (apgd, math.inf)]
 )
 def test_each_published_attack_comes_near_by_itself(method, norm):
     net, x, labels = linear_problem(classes=2)
     threat = attack.Threat.of(net, x, norm, (0, 1))
     search = threat.search(lambda at, rows: leaving(net(at), labels[rows]), torch.arange(len(x)))
-    route = [torch.zeros(len(x), 1, dtype=torch.long)] * (method == "apgd")
-    getattr(published, method)(search, 150, *route)
+    route = [torch.zeros(len(x), 1, dtype=torch.long)] * (method is apgd)
+    method(search, 150, *route)
     assert_near(search.distance[:, 0], exact(net, x, norm), slack=0.1)
 
 

@@ -11,8 +11,7 @@ from scipy.optimize import minimize
 from torch import nn
 
 from conceptlever.core.errors import LeverError
-from conceptlever.solvers.edit import lbfgs as edit_lbfgs
-from conceptlever.solvers.edit import span as edit_span
+from conceptlever.solvers.edit import lbfgs, span
 from conceptlever.solvers.edit.any_probe import edit_through
 from conceptlever.solvers.edit.linear_probe import edit_representation
 
@@ -146,14 +145,14 @@ def test_modes_and_the_probe_is_left_as_found(mode):
 def test_batching_does_not_matter(distance, monkeypatch):
     z, probe, values = problem(nn.Softplus())
     whole = edit_through(z, probe, values, 30.0, distance=distance)
-    monkeypatch.setattr(edit_span, "CPU_BLOCK", 1)
+    monkeypatch.setattr(span, "CPU_BLOCK", 1)
     single = edit_through(z, probe, values, 30.0, distance=distance)
     torch.testing.assert_close(single.z, whole.z, atol=1e-5, rtol=0)
 
 
 @torch.no_grad()
 def test_a_search_cut_short_says_so_and_is_no_worse(monkeypatch):
-    monkeypatch.setattr(edit_lbfgs, "MAX_STEPS", 1)
+    monkeypatch.setattr(lbfgs, "MAX_STEPS", 1)
     z, probe, values = problem(nn.ReLU())
     edit = edit_through(z, probe, values, 1e3)
     assert edit.status[1:].tolist() == ["step_limit"] * 3

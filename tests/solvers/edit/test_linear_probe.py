@@ -9,8 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, logsumexp, softmax
 
 from conceptlever.core.errors import LeverError
-from conceptlever.solvers.edit import newton as edit_newton
-from conceptlever.solvers.edit import span as edit_span
+from conceptlever.solvers.edit import newton, span
 from conceptlever.solvers.edit.linear_probe import edit_representation
 
 NAN = math.nan
@@ -152,7 +151,7 @@ def test_the_kink(strength, status):
 def test_batching_does_not_matter(shape, monkeypatch):
     z, weight, bias, values = problem(*shape, groups=GROUPS)
     whole = edit_representation(z, weight, bias, values, groups=GROUPS)
-    monkeypatch.setattr(edit_span, "CPU_BLOCK", 1)
+    monkeypatch.setattr(span, "CPU_BLOCK", 1)
     single = edit_representation(z.flip(0), weight, bias, values.flip(0), groups=GROUPS)
     torch.testing.assert_close(single.z.flip(0), whole.z, atol=1e-6, rtol=0)
     assert single.status[::-1].tolist() == whole.status.tolist()
@@ -202,7 +201,7 @@ def test_a_single_one_names_a_groups_value():
 def test_the_step_limit_is_reported(monkeypatch):
     arguments = problem(12, 7, 1.0)
     best = edit_representation(*arguments)
-    monkeypatch.setattr(edit_newton, "MAX_STEPS", 1)
+    monkeypatch.setattr(newton, "MAX_STEPS", 1)
     early = edit_representation(*arguments)
     assert set(early.status) == {"step_limit"}
     assert (early.objective > best.objective).all()

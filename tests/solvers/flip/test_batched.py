@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from solvers.test_flip_reference import GROUPS, HEADS, every_kind, every_region, problem
+from solvers.flip.test_reference import GROUPS, HEADS, every_kind, every_region, problem
 from torch.testing import assert_close
 
 from conceptlever.solvers.flip import smallest_flip as flip_module

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptlever.app.cases.cases import Case, Cases
 from conceptlever.app.schemas import Progress
-from conceptlever.app.workers import Lane, Models
+from conceptlever.app.workers import Models, Worker
 from conceptlever.attacks.concepts.wrong_answers import fewest_wrong_answers
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
@@ -30,7 +30,7 @@ class Reading(NamedTuple):
     probability: float
 
 
-class Survey:
+class BackgroundReader:
     """Only the lane's thread writes here. Others read what there is so far. All go by case id.
 
     Attributes:
@@ -38,7 +38,7 @@ class Survey:
         unreliable: The concepts that the model reads badly, once the validation rows are read.
     """
 
-    def __init__(self, name: str, lane: Lane, cases: Cases, data: ConceptData | None) -> None:
+    def __init__(self, name: str, lane: Worker, cases: Cases, data: ConceptData | None) -> None:
         self.name, self._lane, self._cases, self._data = name, lane, cases, data
         self.readings: dict[str, Reading] = {}
         self.flips: dict[str, float] = {}

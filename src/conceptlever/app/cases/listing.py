@@ -2,7 +2,7 @@
 
 import math
 
-from conceptlever.app.cases.background_reader import Survey
+from conceptlever.app.cases.background_reader import BackgroundReader
 from conceptlever.app.cases.cases import Case, Cases
 from conceptlever.app.corrections import Corrections, sets_any
 from conceptlever.app.schemas import Answers, CaseInfo, CaseLine, CaseList, Show
@@ -12,7 +12,12 @@ SURE = 0.8
 
 
 def list_cases(
-    cases: Cases, corrections: Corrections, survey: Survey, show: Show, search: str, page: slice
+    cases: Cases,
+    corrections: Corrections,
+    survey: BackgroundReader,
+    show: Show,
+    search: str,
+    page: slice,
 ) -> CaseList:
     """Uploads come first. The survey does not read them, so only three of the lists have them."""
     if show == "flippable":
@@ -42,7 +47,7 @@ def list_cases(
 
 
 def _chosen(
-    rows: list[Case], survey: Survey, show: Show, answers: dict[str, Answers]
+    rows: list[Case], survey: BackgroundReader, show: Show, answers: dict[str, Answers]
 ) -> list[Case]:
     readings, flips = survey.readings, survey.flips
     read = (case for case in rows if case.id in readings)
@@ -72,7 +77,7 @@ def _matches(text: str, words: list[str]) -> bool:
     return all(word in text.casefold() for word in words)
 
 
-def _line(info: CaseInfo, survey: Survey, answers: Answers) -> CaseLine:
+def _line(info: CaseInfo, survey: BackgroundReader, answers: Answers) -> CaseLine:
     reading, flip = survey.readings.get(info.id), survey.flips.get(info.id, math.inf)
     return CaseLine(
         **info.model_dump(),

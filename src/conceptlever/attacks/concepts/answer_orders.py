@@ -109,6 +109,6 @@ def _by_imitation(concepts: ConceptSet, readings: Tensor, logits: Tensor, rival:
     This finds flips where no single answer has any effect, but many together do.
     """
     weights = logits.log_softmax(1).softmax(0)
-    usual = concepts.harden(weights.T @ readings)[rival]
+    usual = concepts.rounded(weights.T @ readings)[rival]
     agreement = concepts.sum_answers(concepts.to_answers(usual) * concepts.to_answers(readings))
     return Queue(usual, agreement.argsort(1).argsort(1))

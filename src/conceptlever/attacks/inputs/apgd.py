@@ -7,7 +7,7 @@ neither the scale of the inputs nor that of the logits matters.
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.inputs.search import Search, _known_radius
+from conceptlever.attacks.inputs.search import Search, known_radius
 
 
 def apgd(search: Search, steps: int, route: Tensor) -> None:
@@ -16,7 +16,7 @@ def apgd(search: Search, steps: int, route: Tensor) -> None:
     The budget falls whenever it is met. The step halves at fixed checkpoints, where the search
     goes back to its best point.
     """
-    radius = 0.98 * _known_radius(search)
+    radius = 0.98 * known_radius(search)
     delta = last = peak = torch.zeros_like(search.origin)
     peak_lead, rate = torch.full_like(radius, -torch.inf), 2.0
     checkpoints = {int(share * steps) for share in (0.22, 0.41, 0.57, 0.7, 0.8, 0.87, 0.93)}

@@ -18,7 +18,7 @@ from conceptlever.attacks.inputs.preparation import (
     checked_inputs,
     working_like,
 )
-from conceptlever.attacks.inputs.random_search import blind_search
+from conceptlever.attacks.inputs.random_search import random_search
 from conceptlever.attacks.inputs.search import Search
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
@@ -103,13 +103,13 @@ class Threat:
 def attack(
     goal: Goal, threat: Threat, already: Tensor, effort: int, gradients: bool = True
 ) -> InputChange:
-    """Search for every row that is not there `already`. Call it inside `exposed`."""
+    """Search for every row that is not there `already`. Call it inside `ready_for_attack`."""
     if effort < LEAST_EFFORT:
         raise LeverError(f"The effort must be at least {LEAST_EFFORT} passes, not {effort}.")
     x, already = threat.x, already.to(threat.x.device)
     changed = x.to(threat.like.dtype, copy=True)
     distance = changed.new_zeros(len(x)).where(already, torch.inf)
-    blind = partial(blind_search, donors=x)
+    blind = partial(random_search, donors=x)
     # Each search gets the rows on which those before it found nothing.
     for run in (gradient_search, climbing_search, blind) if gradients else (blind,):
         batches = threat.batches(distance.isinf().nonzero()[:, 0])

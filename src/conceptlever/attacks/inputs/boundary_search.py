@@ -46,7 +46,7 @@ def to_plane(search: Search, start: Tensor, gradient: Tensor, gain: Tensor, roun
     return delta
 
 
-def walk(
+def boundary_search(
     search: Search,
     start: Tensor,
     steps: int,

@@ -3,7 +3,7 @@
 import torch
 
 from conceptlever.attacks.inputs.apgd import apgd
-from conceptlever.attacks.inputs.boundary_search import FIRST_STEP, rank_routes, walk
+from conceptlever.attacks.inputs.boundary_search import FIRST_STEP, boundary_search, rank_routes
 from conceptlever.attacks.inputs.ddn import ddn
 from conceptlever.attacks.inputs.fmn import fmn
 from conceptlever.attacks.inputs.search import Search, cosine
@@ -27,7 +27,7 @@ def gradient_search(search: Search, passes: int) -> None:
     steps = left // 2 // tried if tried == 1 else left * 2 // 3 // tried
     start = search.within(nearest, (FIRST_STEP * search.diameter).minimum(search.distance))
     for route in routes[:, :tried].split(1, dim=1):
-        walk(search, start, steps, route, pulls=(0.6, 0.1))
+        boundary_search(search, start, steps, route, pulls=(0.6, 0.1))
         start = torch.zeros_like(start)
     if run:
         apgd(search, run, routes[:, :1])
@@ -36,7 +36,7 @@ def gradient_search(search: Search, passes: int) -> None:
         else:
             apgd(search, run, routes[:, :2][:, -1:])
         fmn(search, run)
-    walk(search, search.best, left - tried * steps, pulls=(0.2, 0.005))
+    boundary_search(search, search.best, left - tried * steps, pulls=(0.2, 0.005))
 
 
 def climbing_search(search: Search, passes: int) -> None:
@@ -48,4 +48,4 @@ def climbing_search(search: Search, passes: int) -> None:
     for rate in cosine(0.1, 0.003, passes * 2 // 3):
         momentum = 0.9 * momentum + 0.1 * search.slope(delta).gradient
         delta = search.boxed(delta + rate * search.diameter * search.steepest(momentum))
-    walk(search, search.best.where(search.found, delta), passes // 3, pulls=(0.1, 0.005))
+    boundary_search(search, search.best.where(search.found, delta), passes // 3, pulls=(0.1, 0.005))

@@ -1,11 +1,11 @@
 """FMN: the fast minimum-norm attack (Pintor et al., 2021)."""
 
-from conceptlever.attacks.inputs.search import Search, _known_radius, cosine
+from conceptlever.attacks.inputs.search import Search, cosine, known_radius
 
 
 def fmn(search: Search, steps: int) -> None:
     """Fast minimum norm (Pintor et al., 2021), from the best change so far."""
-    delta, radius = search.best, _known_radius(search)
+    delta, radius = search.best, known_radius(search)
     for rate, shrink in zip(cosine(0.2, 0.002, steps), cosine(0.03, 0.001, steps), strict=True):
         slope = search.slope(delta)
         ahead = (search.length(delta) + slope.gap).minimum(2 * radius) * (1 + shrink)

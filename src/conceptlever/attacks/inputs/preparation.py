@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.data.inputs.base import check_finite
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import differentiable, evaluating, isolated
 
 M = TypeVar("M", bound=nn.Module)
 
 
 @contextmanager
-def exposed(net: M, seed: int = 0) -> Iterator[M]:
+def ready_for_attack(net: M, seed: int = 0) -> Iterator[M]:
     """The network in eval mode, with gradients on and in full precision, for a while."""
     if not isinstance(net, nn.Module):
         raise LeverError(f"Expected a torch.nn.Module, but got a {type(net).__name__}.")
@@ -48,7 +48,7 @@ def check_budget(norm: float, epsilon: float | None = None) -> None:
 
 def checked_inputs(net: nn.Module, x: Any) -> Tensor:
     x = as_tensor(x, "inputs").detach()
-    for what, dtype in (("inputs are", x.dtype), ("network is", sample_weight(net).dtype)):
+    for what, dtype in (("inputs are", x.dtype), ("network is", reference_tensor(net).dtype)):
         if dtype not in (torch.float32, torch.float64):
             raise LeverError(
                 f"The {what} {dtype}, in which a small change cannot be verified. Use float32 or "
@@ -62,7 +62,7 @@ def checked_inputs(net: nn.Module, x: Any) -> Tensor:
 
 def working_like(net: nn.Module, x: Tensor) -> Tensor:
     """A tensor with the device and type in which the network takes these inputs."""
-    weight = sample_weight(net).detach()
+    weight = reference_tensor(net).detach()
     return weight if weight.numel() else x
 
 

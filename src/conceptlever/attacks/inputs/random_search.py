@@ -16,7 +16,7 @@ STARTS = 16
 BISECTIONS = 10
 
 
-def blind_search(search: Search, steps: int, donors: Tensor) -> None:
+def random_search(search: Search, steps: int, donors: Tensor) -> None:
     """`donors` are other inputs; one of another class is a start that is sure to work."""
     starts, bisections = min(STARTS, steps // 2), min(BISECTIONS, steps // 2)
     for start in range(starts):

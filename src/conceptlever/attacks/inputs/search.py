@@ -141,5 +141,5 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(1, keepdim=True)
 
 
-def _known_radius(search: Search) -> Tensor:
+def known_radius(search: Search) -> Tensor:
     return search.distance.minimum(search.diameter / 2)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack
 from conceptlever.attacks.inputs.goals import all_of, leaving, reaching
-from conceptlever.attacks.inputs.preparation import batch_rows, exposed, working_like
+from conceptlever.attacks.inputs.preparation import batch_rows, ready_for_attack, working_like
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.models.backbones.cutting import as_logits
@@ -45,7 +45,7 @@ def smallest_input_change(
     Raises:
         LeverError: For inputs outside the bounds, half precision, or a wrong shape or class.
     """
-    with exposed(net) as net:
+    with ready_for_attack(net) as net:
         threat = Threat.of(net, x, norm, bounds, mask)
         start = logits_of(net, threat.x)
         labels = checked_classes(labels, start, "labels")

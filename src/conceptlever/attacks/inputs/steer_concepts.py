@@ -8,7 +8,7 @@ from torch import Tensor
 
 from conceptlever.attacks.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack
 from conceptlever.attacks.inputs.goals import all_of, cushion, leaving, reaching
-from conceptlever.attacks.inputs.preparation import exposed
+from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor
 from conceptlever.core.errors import LeverError, unknown_name
@@ -50,7 +50,7 @@ def steer_concepts(
         raise unknown_name("prediction", prediction, ("any", "keep", "change"))
     if tolerance is not None and not 0 < tolerance < 1:
         raise LeverError(f"The tolerance must lie between 0 and 1, not at {tolerance}.")
-    with exposed(model) as model:
+    with ready_for_attack(model) as model:
         threat = Threat.of(model, x, norm, bounds, mask)
         everyone = torch.arange(len(threat.x), device=threat.like.device)
         parts = threat.x.split(threat.batch_rows)

@@ -11,8 +11,7 @@ from conceptlever.auditing.glossary import shown
 from conceptlever.auditing.render import attack_charts as attacker_charts
 from conceptlever.auditing.render import intervention_charts as expert_charts
 from conceptlever.auditing.render.charts import Entry
-from conceptlever.auditing.sections import concept_attacks as attacker
-from conceptlever.auditing.sections import interventions as expert
+from conceptlever.auditing.sections import concept_attacks, interventions
 from conceptlever.auditing.sections.input_attacks import section as inputs
 
 HEADLINE = (
@@ -36,7 +35,11 @@ def render(content: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     pages.filters |= {"shown": shown, "concept_rows": _concept_rows, "shaded": _shaded}
-    parts = {"expert": expert.TERMS, "concepts": attacker.TERMS, "inputs": inputs.TERMS}
+    parts = {
+        "expert": interventions.TERMS,
+        "concepts": concept_attacks.TERMS,
+        "inputs": inputs.TERMS,
+    }
     pages.globals |= {
         **content,
         "glossary": GLOSSARY,

@@ -17,7 +17,7 @@ from conceptlever.auditing.sections.weak_points import (
 )
 from conceptlever.core.status import Status
 from conceptlever.metrics import robustness
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import mean_of, median_of, share_of
 from conceptlever.solvers.flip.result import Flip
 
@@ -81,7 +81,7 @@ TERMS = {
 
 
 @torch.no_grad()
-def audit_concept_attacks(trial: Trial) -> Section:
+def audit_concept_attacks(trial: Evaluation) -> Section:
     """Attacks the rows that the model gets right; the others need no attacker."""
     section = Section(details={"wrong_already": int((~trial.correct).sum())})
     add_collapse(section, trial)
@@ -103,7 +103,7 @@ def audit_concept_attacks(trial: Trial) -> Section:
     return section
 
 
-def _add_distances(section: Section, trial: Trial, accuracy: float) -> Flip | None:
+def _add_distances(section: Section, trial: Evaluation, accuracy: float) -> Flip | None:
     head = trial.model.affine_head(trial.state)
     trial = trial.sample(NONLINEAR_ROWS) if head is None else trial
     if (flip := concept_distance(trial.model, trial.state)) is None:
@@ -149,7 +149,7 @@ def _add_distances(section: Section, trial: Trial, accuracy: float) -> Flip | No
 
 
 def _add_wrong_answers(
-    section: Section, trial: Trial, answers: WrongAnswers, accuracy: float
+    section: Section, trial: Evaluation, answers: WrongAnswers, accuracy: float
 ) -> None:
     found = answers.count.isfinite()
     section.figures["flippable_share"] = share_of(found)
@@ -181,13 +181,13 @@ def _add_wrong_answers(
         section.findings.append(Finding("wrong-answers", "warning", text, advice))
 
 
-def _add_steering(section: Section, trial: Trial) -> None:
+def _add_steering(section: Section, trial: Evaluation) -> None:
     count = fewest_wrong_answers(trial.model, trial.state, _other_classes(trial)).count
     section.figures["steerable_share"] = share_of(count.isfinite())
     section.figures["targeted_answers_median"] = median_of(count[count.isfinite()])
 
 
-def _other_classes(trial: Trial) -> Tensor:
+def _other_classes(trial: Evaluation) -> Tensor:
     classes = len(trial.model.classes)
     return (trial.labels + torch.randint(1, classes, trial.labels.shape).to(trial.labels)) % classes
 

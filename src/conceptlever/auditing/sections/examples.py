@@ -9,13 +9,13 @@ from conceptlever.attacks.concepts.distance import concept_distance
 from conceptlever.attacks.concepts.wrong_answers import WrongAnswers
 from conceptlever.auditing.render.pictures import data_url
 from conceptlever.core.concepts import YES_NO, ConceptSet
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 
 EXAMPLES = 4
 MOVES_SHOWN = 5
 
 
-def flip_examples(trial: Trial, answers: WrongAnswers) -> list[dict[str, Any]]:
+def flip_examples(trial: Evaluation, answers: WrongAnswers) -> list[dict[str, Any]]:
     """Rows spread evenly from the easiest to flip to the hardest."""
     order = answers.count.argsort(stable=True)[: int(answers.count.isfinite().sum())]
     if not len(order):
@@ -47,7 +47,7 @@ def flip_examples(trial: Trial, answers: WrongAnswers) -> list[dict[str, Any]]:
     return examples
 
 
-def attack_in_words(trial: Trial, answers: WrongAnswers) -> str | None:
+def attack_in_words(trial: Evaluation, answers: WrongAnswers) -> str | None:
     """One attack of median size, led by the answer that goes most against the model's reading."""
     order = answers.count.argsort(stable=True)[: int(answers.count.isfinite().sum())]
     if not len(order):

@@ -7,12 +7,11 @@ from torch import Tensor
 
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.results import Finding, Section
-from conceptlever.auditing.sections import policies as questions
-from conceptlever.auditing.sections import scores as readings
-from conceptlever.interventions.policies import SHARES, Interview, interview
+from conceptlever.auditing.sections import policies, scores
+from conceptlever.interventions.policies import SHARES, InterventionPlan, run_interventions
 from conceptlever.metrics.ceiling import ceiling_logits
 from conceptlever.metrics.classes import gap_closed, intervenability
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import (
     gain_in_share,
     jackknife_masks,
@@ -59,15 +58,15 @@ TERMS = {
         "The mean fall in cross-entropy when a random half of the labelled concepts, rounded down, "
         "is corrected.",
     ),
-    **questions.TERMS,
-    **readings.TERMS,
+    **policies.TERMS,
+    **scores.TERMS,
 }
 
 
-def audit_corrections(trial: Trial) -> Section:
+def audit_corrections(trial: Evaluation) -> Section:
     section = Section({"accuracy": share_of(trial.correct)})
     section.findings += _accuracy_findings(trial)
-    readings.add_class_scores(section, trial)
+    scores.add_class_scores(section, trial)
     known = trial.each(lambda block: block.model.concept_set.known(block.truth).sum(1))
     labelled = known > 0
     if not labelled.all():
@@ -92,20 +91,22 @@ def audit_corrections(trial: Trial) -> Section:
     }
     if known.max() > 1:  # or half of them is none
         section.figures["intervenability"] = mean_of(after["fall"])
-    section.details["correction_curve"] = questions.points(right)
+    section.details["correction_curve"] = policies.points(right)
     share_known = known / len(trial.model.concept_set)
     section.findings.append(_lever_finding(trial.correct, right[-1], share_known))
     _add_ceiling(section, trial, right[-1])
-    readings.add_corrected_calibration(section, trial, after["logits"])
-    worth = questions.add_policies(section, trial, right)
+    scores.add_corrected_calibration(section, trial, after["logits"])
+    worth = policies.add_policies(section, trial, right)
     scored = trial if labelled.all() else trial.subset(labelled)
-    readings.add_concept_quality(section, scored, worth)
+    scores.add_concept_quality(section, scored, worth)
     return section
 
 
-def _corrected_at_random(trial: Trial) -> State:
+def _corrected_at_random(trial: Evaluation) -> State:
     """Whether rows are right at each share, their loss's fall at a half, and their last logits."""
-    curve = interview(trial.model, trial.state, trial.truth, trial.labels, Interview())
+    curve = run_interventions(
+        trial.model, trial.state, trial.truth, trial.labels, InterventionPlan()
+    )
     return {
         "right": (curve.argmax(2) == trial.labels).T,
         "fall": intervenability(trial.logits, curve[SHARES.index(0.5)], trial.labels),
@@ -113,7 +114,7 @@ def _corrected_at_random(trial: Trial) -> State:
     }
 
 
-def _add_ceiling(section: Section, trial: Trial, after: Tensor) -> None:
+def _add_ceiling(section: Section, trial: Evaluation, after: Tensor) -> None:
     if (logits := ceiling_logits(trial.model, trial.data, trial.rows)) is None:
         return
     before, top = trial.correct, logits.argmax(1) == trial.labels
@@ -132,7 +133,7 @@ def _add_ceiling(section: Section, trial: Trial, after: Tensor) -> None:
         section.findings.append(Finding("below-ceiling", "warning", text, advice))
 
 
-def _accuracy_findings(trial: Trial) -> list[Finding]:
+def _accuracy_findings(trial: Evaluation) -> list[Finding]:
     accuracy = share_of(trial.correct)
     commonest = int(trial.labels.bincount().max()) / len(trial.labels)
     if commonest == 1 or (accuracy.low or 0) > commonest:

@@ -5,7 +5,7 @@ import torch
 from conceptlever.auditing.results import Finding, Section
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, split_digest
 from conceptlever.interventions.corrections import corrected_logits
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import share_of
 
 REPEATED_ROWS = 4
@@ -15,7 +15,7 @@ BYPASSED = 0.1
 
 
 @torch.no_grad()
-def audit_model(trial: Trial) -> Section:
+def audit_model(trial: Evaluation) -> Section:
     section = Section()
     _check_outputs(section, trial)
     _check_false_concepts(section, trial)
@@ -23,7 +23,7 @@ def audit_model(trial: Trial) -> Section:
     return section
 
 
-def _check_split(section: Section, trial: Trial) -> None:
+def _check_split(section: Section, trial: Evaluation) -> None:
     """One row more, or one class mended, deals a split that we drew afresh."""
     data, learnt = trial.data, trial.model.schema.split
     if DEFAULT_SPLIT_NOTE in data.notes and learnt not in ("", split_digest(data.split)):
@@ -36,7 +36,7 @@ def _check_split(section: Section, trial: Trial) -> None:
         section.findings.append(Finding("split-differs", "warning", text, advice))
 
 
-def _check_outputs(section: Section, trial: Trial) -> None:
+def _check_outputs(section: Section, trial: Evaluation) -> None:
     x = trial.data.inputs.take(trial.rows[:REPEATED_ROWS])
     first, second = trial.model(x), trial.model(x)
     gap = float((first - second).abs().max())
@@ -53,13 +53,13 @@ def _check_outputs(section: Section, trial: Trial) -> None:
     section.check("outputs-are-probabilities", not squashed, text)
 
 
-def _check_false_concepts(section: Section, trial: Trial) -> None:
+def _check_false_concepts(section: Section, trial: Evaluation) -> None:
     """Sets each correct row's concepts to those of a row of another class."""
     model, concepts = trial.model, trial.model.concept_set
     misled, trial = trial.subset(trial.correct).sample(MISLED_ROWS), trial.sample(DONOR_ROWS)
     shown = trial.truth
     if model.reads_concepts:
-        shown = shown.where(shown.isfinite(), concepts.harden(model.read(trial.state)))
+        shown = shown.where(shown.isfinite(), concepts.rounded(model.read(trial.state)))
     allowed = (misled.labels[:, None] != trial.labels) & concepts.known(shown).any(1)
     if not len(misled.rows) or not allowed.any(1).all():
         return

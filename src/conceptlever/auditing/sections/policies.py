@@ -9,8 +9,13 @@ from torch import Tensor
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.results import Finding, Section
 from conceptlever.interventions.corrections import count_for
-from conceptlever.interventions.policies import SHARES, Interview, interview, true_class_after_each
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.interventions.policies import (
+    SHARES,
+    InterventionPlan,
+    run_interventions,
+    true_class_after_each,
+)
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import gain_in_share, share_of
 
 ERROR_RATE = 0.1
@@ -33,7 +38,7 @@ def points(right: Tensor) -> list[dict[str, Any]]:
     return [{"share": s, **asdict(share_of(hits))} for s, hits in zip(SHARES, right, strict=True)]
 
 
-def add_policies(section: Section, trial: Trial, at_random: Tensor) -> Tensor:
+def add_policies(section: Section, trial: Evaluation, at_random: Tensor) -> Tensor:
     """Add a curve for each policy, all on one sample of rows, and return each concept's worth.
 
     That is the mean rise of the true class's probability when the concept alone is corrected.
@@ -47,18 +52,18 @@ def add_policies(section: Section, trial: Trial, at_random: Tensor) -> Tensor:
     sample = trial.subset(at)
     known = sample.model.concept_set.known(sample.truth)
 
-    def right(rows: Trial, plan: Interview) -> Tensor:
-        logits = interview(rows.model, rows.state, rows.truth, rows.labels, plan)
+    def right(rows: Evaluation, plan: InterventionPlan) -> Tensor:
+        logits = run_interventions(rows.model, rows.state, rows.truth, rows.labels, plan)
         return logits.argmax(2) == rows.labels
 
     curves = {"random": at_random[:, at]}
     for policy in ("uncertainty", "expected-change", "oracle"):
-        curves[policy] = right(sample, Interview(policy, rankings=rankings))
-    curves["fallible"] = right(sample, Interview(error_rate=ERROR_RATE))
+        curves[policy] = right(sample, InterventionPlan(policy, rankings=rankings))
+    curves["fallible"] = right(sample, InterventionPlan(error_rate=ERROR_RATE))
     section.details["policy_curves"] = {name: points(hits) for name, hits in curves.items()}
     section.findings += _order_findings(curves, known)
 
-    all_asked = Interview(error_rate=ERROR_RATE, shares=(1.0,))
+    all_asked = InterventionPlan(error_rate=ERROR_RATE, shares=(1.0,))
     fallible = trial.each(lambda block: right(block, all_asked)[0])
     section.figures["fallible_accuracy"] = share_of(fallible)
     if (gain_in_share(trial.correct, fallible).high or 0) < 0:

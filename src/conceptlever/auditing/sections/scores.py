@@ -7,9 +7,9 @@ from torch import Tensor
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.results import Finding, Section
 from conceptlever.core.errors import listed
-from conceptlever.metrics.classes import Calibration, brier, class_areas, every_row
+from conceptlever.metrics.classes import Calibration, brier, class_auroc_aupr, every_row
 from conceptlever.metrics.concepts import READABLE_AUROC, Quality, concept_qualities
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import jackknife_masks, jackknifed, mean_of
 
 MEAN = "The mean over concepts that vary on the test rows."
@@ -40,9 +40,9 @@ TERMS = {
 }
 
 
-def add_class_scores(section: Section, trial: Trial) -> None:
+def add_class_scores(section: Section, trial: Evaluation) -> None:
     logits, labels, masks = trial.logits, trial.labels, jackknife_masks(trial.labels)
-    auroc, aupr = class_areas(logits, labels, masks)
+    auroc, aupr = class_auroc_aupr(logits, labels, masks)
     curves = Calibration.of_classes(logits, labels, masks)
     errors = trial.each(lambda block: brier(block.logits.softmax(1), block.labels))
     section.figures |= {
@@ -54,12 +54,12 @@ def add_class_scores(section: Section, trial: Trial) -> None:
     section.details["calibration"] = {"unedited": asdict(curves[0])}
 
 
-def add_corrected_calibration(section: Section, trial: Trial, logits: Tensor) -> None:
+def add_corrected_calibration(section: Section, trial: Evaluation, logits: Tensor) -> None:
     (curve,) = Calibration.of_classes(logits, trial.labels, every_row(logits))
     section.details["calibration"]["corrected"] = asdict(curve)
 
 
-def add_concept_quality(section: Section, trial: Trial, worth: Tensor) -> None:
+def add_concept_quality(section: Section, trial: Evaluation, worth: Tensor) -> None:
     """One entry for each concept, with its `worth` to the expert."""
     concepts = trial.model.concept_set
     entries = [{"name": c.name, "worth": worth[q]} for q, c in enumerate(concepts)]

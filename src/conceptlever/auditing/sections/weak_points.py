@@ -7,7 +7,7 @@ from conceptlever.attacks.concepts.wrong_answers import WrongAnswers
 from conceptlever.auditing.results import Finding, Section
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.metrics.class_separation import separation
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.robustness import attackability, class_means, concept_shares
 from conceptlever.models.state import take
 from conceptlever.solvers.flip.result import Flip
@@ -17,7 +17,7 @@ MATRIX_CLASSES, MATRIX_ATTACKS = 50, 12_500
 CONCEPTS_RANKED = 30
 
 
-def add_collapse(section: Section, trial: Trial) -> None:
+def add_collapse(section: Section, trial: Evaluation) -> None:
     if (head := trial.model.affine_head(trial.state)) is None:
         return
     apart, names = separation(*head, trial.model.concept_set.groups), trial.model.classes
@@ -45,7 +45,7 @@ def add_collapse(section: Section, trial: Trial) -> None:
         section.findings.append(Finding("head-collapsed", "serious", text, advice))
 
 
-def add_class_matrix(section: Section, trial: Trial, flip: Flip) -> None:
+def add_class_matrix(section: Section, trial: Evaluation, flip: Flip) -> None:
     """The median distance from each class to each other, over a few of its correct rows."""
     names = trial.model.classes
     scores = class_means(attackability(flip.distance), trial.labels, len(names)).nan_to_num(-1)

@@ -70,5 +70,5 @@ class DataOptions:
 DEFAULT_DATA_OPTIONS = DataOptions()
 
 
-def _names(text: str | None) -> list[str]:
+def comma_separated(text: str | None) -> list[str]:
     return [name.strip() for name in text.split(",")] if text else []

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptlever.attacks.inputs.pgd import worst_nearby
 from conceptlever.fitting.loop import Schedule, fit_model
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.recipes.standard import CONCEPT_WEIGHT, class_loss, learning_rows
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
@@ -39,10 +39,15 @@ class Defence:
 
 
 def fit_robustly(
-    model: LeverModel, feed: Feed, schedule: Schedule, defence: Defence, epsilon: float, norm: float
+    model: LeverModel,
+    training: TrainingSet,
+    schedule: Schedule,
+    defence: Defence,
+    epsilon: float,
+    norm: float,
 ) -> None:
-    concepts, rows, bounds = model.concept_set, learning_rows(feed), feed.data.inputs.bounds
-    weights = feed.balancing_weights(rows)
+    concepts, rows, bounds = model.concept_set, learning_rows(training), training.data.inputs.bounds
+    weights = training.balancing_weights(rows)
     # A probe's edits are solved for, which is slow, and its lever is fitted afresh afterwards.
     corrections = defence.corrections and not model.edits_activation
 
@@ -50,18 +55,18 @@ def fit_robustly(
         return CONCEPT_WEIGHT * concepts.loss(model.concept_logits(state), truth, weights)
 
     def loss(at: Tensor, epoch: float) -> Tensor:
-        x, labels, truth = feed.inputs(at), feed.labels[at], feed.concepts(at)
+        x, labels, truth = training.inputs(at), training.labels[at], training.concepts(at)
         radius = epsilon * min(1, 3 * epoch / schedule.epochs)
 
         def harm(changed: Tensor) -> Tensor:
-            state = model.lift(feed.run(changed))
+            state = model.lift(training.run(changed))
             lost = F.cross_entropy(model.decide(state), labels)
             return lost + misread(state, truth) if defence.on_concepts else lost
 
         if defence.steps:
             with evaluating(model):
                 x = worst_nearby(harm, x, radius, norm, bounds, defence.steps)
-        state = model.lift(feed.run(x.requires_grad_(defence.jacobian > 0)))
+        state = model.lift(training.run(x.requires_grad_(defence.jacobian > 0)))
         total = class_loss(model, state, labels, truth, corrections) + misread(state, truth)
         if defence.margin and (head := model.affine_head(state)) is not None:
             total = total + defence.margin * margin_loss(head[0], model.decide(state), labels)
@@ -71,7 +76,9 @@ def fit_robustly(
         return total
 
     with differentiable(model):
-        fit_model(model, feed, loss, rows, schedule, (defence, epsilon, norm), title="Hardening")
+        fit_model(
+            model, training, loss, rows, schedule, (defence, epsilon, norm), title="Hardening"
+        )
 
 
 def margin_loss(weight: Tensor, logits: Tensor, labels: Tensor) -> Tensor:

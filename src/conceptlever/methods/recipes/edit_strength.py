@@ -3,7 +3,7 @@
 import torch
 
 from conceptlever.fitting.probes import Fold, concept_folds, fit_probe
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.interventions.corrections import corrected_logits, random_order, revealed
 from conceptlever.metrics.classes import brier
 from conceptlever.models.layers import Probe
@@ -15,7 +15,9 @@ STRENGTH_ROWS = 400
 
 
 @torch.no_grad()
-def choose_strength(model: ProbedModel, feed: Feed, folds: list[Fold], probes: list[Probe]) -> None:
+def choose_strength(
+    model: ProbedModel, training: TrainingSet, folds: list[Fold], probes: list[Probe]
+) -> None:
     """Keep the strength with the best Brier score when half, and when all, concepts are set."""
     # A shift of length s turns a standardised activation by a cosine distance of about s² / 2d.
     unit = 1.0 if model.settings["distance"] == "euclidean" else 1 / model.backbone.width
@@ -23,19 +25,19 @@ def choose_strength(model: ProbedModel, feed: Feed, folds: list[Fold], probes: l
     final, scores = model.probe, dict.fromkeys(strengths, 0.0)
     for fold, probe in zip(folds, probes, strict=True):
         rows = fold.check[torch.randperm(len(fold.check))[: STRENGTH_ROWS // len(folds)]]
-        state, truth = feed.features(rows), feed.concepts(rows)
+        state, truth = training.features(rows), training.concepts(rows)
         half = revealed(model.concept_set, truth, random_order(model.concept_set, truth), 0.5)
         model.probe = probe
         for strength in track(strengths, "Choosing the strength"):
             model.settings["strength"] = strength
             for edits in (half, truth):
                 logits = corrected_logits(model, state, edits)
-                scores[strength] += float(brier(logits.softmax(1), feed.labels[rows]).mean())
+                scores[strength] += float(brier(logits.softmax(1), training.labels[rows]).mean())
     model.probe = final
     model.settings["strength"] = min(scores, key=scores.__getitem__)
 
 
-def fit_lever(model: ProbedModel, feed: Feed) -> None:
-    feed = feed.sample()
-    folds = concept_folds(feed)
-    choose_strength(model, feed, folds, fit_probe(model.probe, feed, folds))
+def fit_probe_and_strength(model: ProbedModel, training: TrainingSet) -> None:
+    training = training.sample()
+    folds = concept_folds(training)
+    choose_strength(model, training, folds, fit_probe(model.probe, training, folds))

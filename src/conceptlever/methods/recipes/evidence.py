@@ -17,12 +17,12 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError
 from conceptlever.fitting.loop import Schedule, epochs_for, fit, minimise
 from conceptlever.fitting.probes import FEWEST_ROWS, Fold, concept_folds
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.interventions.experts import mistaken
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, join, take
 from conceptlever.models.tuned import TunedModel
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 
 # The expert is imagined to be wrong this often, on average.
 ERROR_RATE = 0.05
@@ -36,35 +36,35 @@ MIX_LOGITS, MIX_ROWS = 400_000, 12_000
 
 @dataclass(frozen=True)
 class _Rows:
-    """The base model's state, the class and the concept labels of every row of a feed."""
+    """The base model's state, the class and the concept labels of every row of a training set."""
 
     state: State
     labels: Tensor
     truth: Tensor
 
 
-def fit_evidence(base: LeverModel, feed: Feed) -> TunedModel:
-    model = TunedModel.around(base).to(sample_weight(base)).eval().requires_grad_(False)
-    if not len(feed.val):
+def fit_evidence(base: LeverModel, training: TrainingSet) -> TunedModel:
+    model = TunedModel.around(base).to(reference_tensor(base)).eval().requires_grad_(False)
+    if not len(training.val):
         raise LeverError(
             "Tuning needs validation rows with a class: only rows that the model was not trained "
             "on show how far to trust it."
         )
-    feed = feed.sample()
-    everywhere = torch.arange(len(feed.rows))
-    state = join([model.lift(feed.features(at)) for at in everywhere.split(256)])
-    rows, folds = _Rows(state, feed.labels, feed.concepts()), concept_folds(feed)
+    training = training.sample()
+    everywhere = torch.arange(len(training.rows))
+    state = join([model.lift(training.features(at)) for at in everywhere.split(256)])
+    rows, folds = _Rows(state, training.labels, training.concepts()), concept_folds(training)
     untrained, trials = copy.deepcopy(model.witness), []
     for fold in folds:
         model.witness = copy.deepcopy(untrained)
-        _learn_meanings(model, rows, fold.fit, everywhere[~feed.has_concepts])
-        trials.append(_simulate(model, rows, *_judges(feed, fold), share=1 / len(folds)))
+        _learn_meanings(model, rows, fold.fit, everywhere[~training.has_concepts])
+        trials.append(_simulate(model, rows, *_judges(training, fold), share=1 / len(folds)))
     if len(folds) > 1:
         model.witness = untrained
-        _learn_meanings(model, rows, feed.labelled(), everywhere[~feed.has_concepts])
+        _learn_meanings(model, rows, training.labelled(), everywhere[~training.has_concepts])
     # Rows with no concept set tie the first knot down, and need no concept labels.
-    unedited = take(state, feed.val)
-    labels = feed.labels[feed.val]
+    unedited = take(state, training.val)
+    labels = training.labels[training.val]
     trials.append({"terms": model.terms(unedited), "knots": model.knots(unedited), "y": labels})
     _fit_mix(model, join(trials), len(labels))
     return model
@@ -111,16 +111,16 @@ def _schedule(rows: int) -> Schedule:
     return Schedule(epochs, rate, batch_size, weight_decay=0.1, warmup=epochs / 20)
 
 
-def _judges(feed: Feed, fold: Fold) -> tuple[Tensor, Tensor]:
+def _judges(training: TrainingSet, fold: Fold) -> tuple[Tensor, Tensor]:
     """Rows on which to judge the base model, and for each the row whose concept labels to use.
 
     Where validation rows lack concept labels, they borrow those of a held-out row of their class.
     """
-    own = fold.check[torch.isin(fold.check, feed.val)]
-    if len(feed.labelled(feed.val)) >= FEWEST_ROWS:
+    own = fold.check[torch.isin(fold.check, training.val)]
+    if len(training.labelled(training.val)) >= FEWEST_ROWS:
         return own, own
-    labels = feed.labels.cpu()
-    spare = feed.val[torch.randperm(len(feed.val))[:2000]]
+    labels = training.labels.cpu()
+    spare = training.val[torch.randperm(len(training.val))[:2000]]
     alike = labels[spare, None] == labels[fold.check]
     lenders = fold.check[(torch.rand(alike.shape) * alike).argmax(1)]
     judges, lenders = spare[alike.any(1)], lenders[alike.any(1)]

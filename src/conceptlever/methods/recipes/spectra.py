@@ -10,7 +10,7 @@ from torch import Tensor
 
 from conceptlever.core.errors import LeverError, unknown_name
 from conceptlever.fitting.loop import Schedule, fit_model
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.recipes.standard import learning_rows
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
@@ -73,15 +73,17 @@ def stability_loss(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tenso
     return -(squares / (normals.square().sum(1) + LEAST_SQUARE)).log1p().mean()
 
 
-def fit_spectra(model: LeverModel, feed: Feed, schedule: Schedule, settings: Spectra) -> None:
+def fit_spectra(
+    model: LeverModel, training: TrainingSet, schedule: Schedule, settings: Spectra
+) -> None:
     """Train a model with a linear head on concepts."""
-    if settings.accuracy_budget is not None and not len(feed.val):
+    if settings.accuracy_budget is not None and not len(training.val):
         raise LeverError("Adjusting SPECTRA's strength needs validation rows, and there are none.")
     memory: dict[str, Any] = {"strength": settings.strength, "best": 0.0}
 
     def loss(at: Tensor, epoch: float) -> Tensor:
-        labels, truth = feed.labels[at], feed.concepts(at)
-        state = model.lift(feed.features(at))
+        labels, truth = training.labels[at], training.concepts(at)
+        state = model.lift(training.features(at))
         weight, bias = _linear_head(model, state)
         concept_loss = model.concept_set.loss(model.concept_logits(state), truth)
         total = settings.class_weight * F.cross_entropy(model.decide(state), labels)
@@ -98,13 +100,15 @@ def fit_spectra(model: LeverModel, feed: Feed, schedule: Schedule, settings: Spe
 
     def after_epoch(epoch: int) -> None:
         if settings.accuracy_budget is not None:
-            accuracy = _validation_accuracy(model, feed)
+            accuracy = _validation_accuracy(model, training)
             best = memory["best"] = max(memory["best"], accuracy)
             factor = 0.5 if accuracy < best - settings.accuracy_budget else 1.25
             memory["strength"] = min(settings.strength, factor * memory["strength"])
 
-    rows = learning_rows(feed)
-    fit_model(model, feed, loss, rows, schedule, settings, after_epoch=after_epoch, memory=memory)
+    rows = learning_rows(training)
+    fit_model(
+        model, training, loss, rows, schedule, settings, after_epoch=after_epoch, memory=memory
+    )
 
 
 def _linear_head(model: LeverModel, state: State) -> tuple[Tensor, Tensor]:
@@ -115,7 +119,7 @@ def _linear_head(model: LeverModel, state: State) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def _validation_accuracy(model: LeverModel, feed: Feed) -> float:
+def _validation_accuracy(model: LeverModel, training: TrainingSet) -> float:
     with evaluating(model):
-        logits = [model.decide(model.lift(feed.features(at))) for at in feed.val.split(64)]
-    return float((torch.cat(logits).argmax(1) == feed.labels[feed.val]).float().mean())
+        logits = [model.decide(model.lift(training.features(at))) for at in training.val.split(64)]
+    return float((torch.cat(logits).argmax(1) == training.labels[training.val]).float().mean())

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.fitting.loop import Schedule, epochs_for, fit, fit_model
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.models.base import LeverModel
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.state import State
@@ -36,45 +36,52 @@ def class_loss(
 
 def fit_jointly(
     model: LeverModel,
-    feed: Feed,
+    training: TrainingSet,
     schedule: Schedule,
     concept_weight: float,
     corrections: bool,
     balanced: bool = True,
 ) -> None:
     """The class loss and the mean concept loss together."""
-    concepts, rows = model.concept_set, learning_rows(feed)
-    weights = feed.balancing_weights(rows) if balanced else None
+    concepts, rows = model.concept_set, learning_rows(training)
+    weights = training.balancing_weights(rows) if balanced else None
 
     def loss(at: Tensor, epoch: float) -> Tensor:
-        state, truth = model.lift(feed.features(at)), feed.concepts(at)
+        state, truth = model.lift(training.features(at)), training.concepts(at)
         misread = concepts.loss(model.concept_logits(state), truth, weights)
         return (
-            class_loss(model, state, feed.labels[at], truth, corrections) + concept_weight * misread
+            class_loss(model, state, training.labels[at], truth, corrections)
+            + concept_weight * misread
         )
 
-    fit_model(model, feed, loss, rows, schedule, ("joint", concept_weight, corrections, balanced))
+    fit_model(
+        model, training, loss, rows, schedule, ("joint", concept_weight, corrections, balanced)
+    )
 
 
 def fit_in_stages(
-    model: LeverModel, feed: Feed, schedule: Schedule, independent: bool, corrections: bool
+    model: LeverModel,
+    training: TrainingSet,
+    schedule: Schedule,
+    independent: bool,
+    corrections: bool,
 ) -> None:
     """The concept predictor first, then the head: on its readings, or if `independent` on the true
     concepts wherever they are known."""
-    concepts, rows = model.concept_set, learning_rows(feed)
-    weights = feed.balancing_weights(rows)
+    concepts, rows = model.concept_set, learning_rows(training)
+    weights = training.balancing_weights(rows)
 
     def concept_loss(at: Tensor, epoch: float) -> Tensor:
-        logits = model.concept_logits(model.lift(feed.features(at)))
-        return concepts.loss(logits, feed.concepts(at), weights)
+        logits = model.concept_logits(model.lift(training.features(at)))
+        return concepts.loss(logits, training.concepts(at), weights)
 
-    fit_model(model, feed, concept_loss, feed.labelled(rows), schedule, "concepts")
-    feed.freeze()
+    fit_model(model, training, concept_loss, training.labelled(rows), schedule, "concepts")
+    training.freeze()
 
     def head_loss(at: Tensor, epoch: float) -> Tensor:
-        state, truth = model.lift(feed.features(at)), feed.concepts(at)
+        state, truth = model.lift(training.features(at)), training.concepts(at)
         state = model.edit(state, truth) if independent else state
-        return class_loss(model, state, feed.labels[at], truth, corrections and not independent)
+        return class_loss(model, state, training.labels[at], truth, corrections and not independent)
 
     by_itself = Schedule(epochs_for(HEAD_STEPS, len(rows)), HEAD_RATE, weight_decay=0.01)
     fit(
@@ -86,16 +93,20 @@ def fit_in_stages(
     )
 
 
-def learning_rows(feed: Feed) -> Tensor:
+def learning_rows(training: TrainingSet) -> Tensor:
     """The training rows; and the validation rows too if only they have concept labels."""
-    return feed.train if feed.has_concepts[feed.train].any() else torch.cat([feed.train, feed.val])
+    return (
+        training.train
+        if training.has_concepts[training.train].any()
+        else torch.cat([training.train, training.val])
+    )
 
 
-def fit_black_box(model: ProbedModel, feed: Feed, schedule: Schedule) -> None:
+def fit_black_box(model: ProbedModel, training: TrainingSet, schedule: Schedule) -> None:
     """The class loss alone. No concept label is seen."""
 
     def loss(at: Tensor, epoch: float) -> Tensor:
-        return F.cross_entropy(model.decide(feed.features(at)), feed.labels[at])
+        return F.cross_entropy(model.decide(training.features(at)), training.labels[at])
 
-    trained = model.backbone.tail_parameters() if feed.frozen else model.backbone.parameters()
-    fit_model(model, feed, loss, feed.train, schedule, "black box", parameters=trained)
+    trained = model.backbone.tail_parameters() if training.frozen else model.backbone.parameters()
+    fit_model(model, training, loss, training.train, schedule, "black box", parameters=trained)

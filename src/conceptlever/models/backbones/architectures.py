@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 from conceptlever.core.errors import LeverError, unknown_name
-from conceptlever.models.backbones import huggingface as hub
-from conceptlever.models.backbones import plain_layers as plain
+from conceptlever.models.backbones import huggingface, plain_layers
 from conceptlever.models.backbones.pair import Pair
 from conceptlever.models.backbones.text import SentenceEncoder, TextClassifier
 from conceptlever.models.layers import Standardise, make_head
@@ -70,13 +69,13 @@ class Blueprint:
 
     def _body(self, classes: int, pretrained: bool) -> nn.Module:
         name, shape = self.name, self.input_shape
-        if name.startswith(hub.HF):
-            source = name.removeprefix(hub.HF) if pretrained else None
-            network = hub.build(self.config, not shape, classes > 0, source)
-            encoder = hub.ImageEncoder if shape else SentenceEncoder
+        if name.startswith(huggingface.HF):
+            source = name.removeprefix(huggingface.HF) if pretrained else None
+            network = huggingface.build(self.config, not shape, classes > 0, source)
+            encoder = huggingface.ImageEncoder if shape else SentenceEncoder
             return network if classes else encoder(network)
         if name == LAYERS:
-            return plain.build(self.config)
+            return plain_layers.build(self.config)
         if not shape:
             raise LeverError(f"The inputs are text, which {name!r} does not take. Use hf:NAME.")
         if name == "mlp":
@@ -90,7 +89,7 @@ class Blueprint:
     def _width(self, features: Any) -> int:
         if self.is_built_in:
             return MLP_WIDTH if self.name == "mlp" else SMALL_WIDTH
-        if not self.name.startswith(hub.HF):
+        if not self.name.startswith(huggingface.HF):
             return getattr(features, "head_hidden_size", features.num_features)
         if not self.input_shape:
             return features.transformer.config.hidden_size

@@ -21,7 +21,7 @@ from conceptlever.models.backbones.pooling import moved, pooled, spread
 from conceptlever.models.backbones.text import PADDING, Tokeniser, checked_texts
 from conceptlever.models.layers import Standardise
 from conceptlever.models.state import State
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 
 Batch = Tensor | Sequence[str]
 
@@ -68,7 +68,7 @@ class Backbone(nn.Module):
 
     def prepare(self, x: Batch) -> Any:
         """Raw inputs, normalised or as token ids."""
-        like = sample_weight(self)
+        like = reference_tensor(self)
         if self.tokeniser is not None:
             return self.tokeniser(checked_texts(x)).to(like.device)
         if not isinstance(x, Tensor):
@@ -167,7 +167,7 @@ def make_backbone(
     """
     text = not isinstance(example, Tensor)
     normalise = None if normalisation is None else _standardise(normalisation, example)
-    normalise = normalise and normalise.to(sample_weight(network))
+    normalise = normalise and normalise.to(reference_tensor(network))
     whole = Backbone(network.eval(), normalise, tokeniser=tokeniser)
     with torch.no_grad():
         ready = whole.prepare(example)

@@ -18,7 +18,7 @@ from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.state import State, join
 from conceptlever.runtime import processes
 from conceptlever.runtime.cache import cache_folder
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.files import staged
 from conceptlever.runtime.isolation import evaluating
 from conceptlever.runtime.progress import track
@@ -51,7 +51,7 @@ class Features:
         def on_cpu(part: Tensor) -> State:
             return {key: value.cpu() for key, value in self._own(part).items()}
 
-        device = sample_weight(self.backbone).device
+        device = reference_tensor(self.backbone).device
         for block in track(rows.split(size), "Working out features"):
             if (count := min(processes.place()[1], len(block))) < 2:
                 yield block, self._own(block)
@@ -86,7 +86,7 @@ class Features:
             if self._store is None:
                 return join([features for _, features in _passes(self.backbone, self.inputs, rows)])
             _fill(self._store, self.backbone, self.inputs, rows)
-        like = sample_weight(self.backbone)
+        like = reference_tensor(self.backbone)
         return {key: value[rows].to(like) for key, value in _columns(self._store).items()}
 
 
@@ -109,7 +109,7 @@ def _fill(store: np.ndarray, backbone: Backbone, inputs: Inputs, rows: Tensor) -
 
 
 def _passes(backbone: Backbone, inputs: Inputs, rows: Tensor) -> Iterator[tuple[Tensor, State]]:
-    floats = BATCH_FLOATS["cpu" if sample_weight(backbone).is_cpu else "gpu"]
+    floats = BATCH_FLOATS["cpu" if reference_tensor(backbone).is_cpu else "gpu"]
     size = BATCH_TEXTS if inputs.are_text else min(1024, floats // int(np.prod(inputs.shape)))
     batches = rows.split(max(1, size))
     # A user's own `Dataset` may be bound to its thread.

@@ -8,7 +8,7 @@ from torch import Tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
-from conceptlever.models.backbones import huggingface as hub
+from conceptlever.models.backbones import huggingface
 from conceptlever.models.backbones.architectures import TIMM, Blueprint, timm_normalisation
 from conceptlever.models.backbones.backbone import Backbone, make_backbone
 from conceptlever.runtime.devices import work_device
@@ -23,17 +23,23 @@ def new_backbone(data: ConceptData, name: str | None, head: str | None = None) -
     if not len(rows):
         raise LeverError("The data has no training rows with a class.")
     name = _default_backbone(inputs) if name is None else name.removeprefix(TIMM)
-    source = name.removeprefix(hub.HF) if name.startswith(hub.HF) or Path(name).is_dir() else ""
+    source = (
+        name.removeprefix(huggingface.HF)
+        if name.startswith(huggingface.HF) or Path(name).is_dir()
+        else ""
+    )
     source = "" if name in ("small", "mlp") else source
-    config = hub.read_config(source) if source else {}
+    config = huggingface.read_config(source) if source else {}
     classes = len(data.classes) if head else 0
-    blueprint = Blueprint(hub.HF + source if source else name, inputs.shape, classes, head, config)
+    blueprint = Blueprint(
+        huggingface.HF + source if source else name, inputs.shape, classes, head, config
+    )
     network = blueprint.build(pretrained=True).to(work_device())
     example, layer = inputs.take(rows[:2]), "features" if head else None
     if inputs.are_text:
-        tokeniser = hub.tokeniser_of(hub.read_tokenizer(source), config)
+        tokeniser = huggingface.tokeniser_of(huggingface.read_tokenizer(source), config)
         return make_backbone(network, example, layer, None, blueprint, tokeniser)
-    published = hub.read_image_steps(source)[1] if source else timm_normalisation(network)
+    published = huggingface.read_image_steps(source)[1] if source else timm_normalisation(network)
     return make_backbone(
         network, example.float(), layer, published or _statistics(data, rows), blueprint
     )

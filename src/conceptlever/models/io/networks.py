@@ -14,7 +14,7 @@ from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.images import Images
-from conceptlever.models.backbones import huggingface as hub
+from conceptlever.models.backbones import huggingface
 from conceptlever.models.backbones.architectures import (
     TIMM,
     TORCHVISION,
@@ -25,7 +25,7 @@ from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.cutting import LIBRARIES, as_logits, library_of
 from conceptlever.models.backbones.text import Tokeniser
 from conceptlever.models.io.weights import read_weights, set_weights
-from conceptlever.runtime.devices import sample_weight
+from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import working_copy
 
 Normalisation = tuple[Sequence[float], Sequence[float]]
@@ -79,15 +79,19 @@ def open_network(
         normalise = normalise or _published_normalisation(network, blueprint.name)
     elif isinstance(network, str | Path):
         source = _hub_source(network)
-        network = built = hub.build(hub.read_config(source), data.inputs.are_text, True, source)
-        blueprint = Blueprint(hub.HF + built.config.model_type, (), built.config.num_labels)
+        network = built = huggingface.build(
+            huggingface.read_config(source), data.inputs.are_text, True, source
+        )
+        blueprint = Blueprint(huggingface.HF + built.config.model_type, (), built.config.num_labels)
     if not isinstance(network, nn.Module):
         raise LeverError(f"The network must be a module or a name, not a {type(network).__name__}.")
     ours: Any = working_copy(network)
     if weights is not None:
         set_weights(ours, read_weights(Path(weights)), Path(weights))
-    config = hub.config_of(ours) if hasattr(getattr(ours, "config", None), "to_dict") else {}
-    opened = Network(ours, sample_weight(network), data, config, blueprint, normalise)
+    config = (
+        huggingface.config_of(ours) if hasattr(getattr(ours, "config", None), "to_dict") else {}
+    )
+    opened = Network(ours, reference_tensor(network), data, config, blueprint, normalise)
     if data.inputs.are_text:
         opened = _with_tokeniser(opened, tokenizer or source)
     elif tokenizer is not None:
@@ -102,7 +106,7 @@ def open_network(
 
 def is_name(spec: str) -> bool:
     """Whether it is a name that `open_network` takes, and not the user's own factory."""
-    return spec.startswith((TIMM, TORCHVISION, hub.HF)) or Path(spec).is_dir()
+    return spec.startswith((TIMM, TORCHVISION, huggingface.HF)) or Path(spec).is_dir()
 
 
 def _hub_source(spec: str | Path) -> str:
@@ -111,7 +115,7 @@ def _hub_source(spec: str | Path) -> str:
             f"There is no folder {str(spec)!r}. The network must be a module, timm:NAME, "
             "torchvision:NAME, hf:NAME or a Hugging Face model's folder."
         )
-    return str(spec).removeprefix(hub.HF)
+    return str(spec).removeprefix(huggingface.HF)
 
 
 def _published_normalisation(network: nn.Module, name: str) -> Normalisation | None:
@@ -125,14 +129,14 @@ def _published_normalisation(network: nn.Module, name: str) -> Normalisation | N
 
 def _with_tokeniser(opened: Network, tokenizer: Any) -> Network:
     if isinstance(tokenizer, str | Path) and tokenizer:
-        tokenizer = hub.read_tokenizer(str(tokenizer).removeprefix(hub.HF))
+        tokenizer = huggingface.read_tokenizer(str(tokenizer).removeprefix(huggingface.HF))
     if not tokenizer:
         if opened.config:
             raise LeverError(
                 "Give the network's tokenizer with --tokenizer (in Python, tokenizer=)."
             )
         return opened
-    tokeniser = hub.tokeniser_of(tokenizer, opened.config)
+    tokeniser = huggingface.tokeniser_of(tokenizer, opened.config)
     if opened.config and opened.config.get("pad_token_id") is None:
         # A decoder finds each text's last token by it.
         module: Any = opened.module
@@ -146,7 +150,7 @@ def _with_image_steps(opened: Network, source: str) -> Network:
         shape = timm["input_size"][1:] if opened.blueprint else None
     if source:
         try:
-            (_, *shape), stated = hub.read_image_steps(source)
+            (_, *shape), stated = huggingface.read_image_steps(source)
         except LeverError as error:
             if normalise is None:
                 raise LeverError(
@@ -173,7 +177,7 @@ def _recognised(opened: Network, outputs: int) -> Blueprint | None:
         # A twin that cannot be built or run is merely not this network. Nor may it use up the
         # random numbers, or a name and its instance would give different probes.
         with suppress(Exception), torch.no_grad(), torch.random.fork_rng(devices=[]):
-            twin = blueprint.build().to(sample_weight(ours)).eval()
+            twin = blueprint.build().to(reference_tensor(ours)).eval()
             twin.load_state_dict(ours.state_dict())
             both = [Backbone(network, tokeniser=opened.tokeniser) for network in (twin, ours)]
             logits = [as_logits(b.run(b.prepare(example[:2]))) for b in both]
@@ -186,7 +190,7 @@ def _candidates(opened: Network, outputs: int) -> Iterator[Blueprint]:
     network: Any = opened.module
     shape, library = opened.data.inputs.shape, library_of(network)
     if library == "transformers":
-        name = hub.HF + opened.config["model_type"]
+        name = huggingface.HF + opened.config["model_type"]
         yield Blueprint(name, shape, network.config.num_labels, config=opened.config)
     if library == "timm" and (name := getattr(network, "pretrained_cfg", {}).get("architecture")):
         yield Blueprint(name, shape, getattr(network, "num_classes", outputs))

@@ -15,16 +15,16 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.data.datasets.synthetic import GENERATORS, synthetic_data
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.fitting.loop import Schedule
-from conceptlever.fitting.training_set import Feed
+from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.interventions.curves import scores_of
-from conceptlever.interventions.policies import Interview, interview
+from conceptlever.interventions.policies import InterventionPlan, run_interventions
 from conceptlever.methods.recipes.finetuning import PUBLISHED, probed_as_published
 from conceptlever.methods.recipes.standard import fit_black_box, fit_jointly
 from conceptlever.methods.tune import tune
 from conceptlever.metrics.ceiling import ceiling_logits
 from conceptlever.metrics.classes import Calibration, every_row
 from conceptlever.metrics.concepts import concept_quality
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.backbones.named import new_backbone
 from conceptlever.models.base import LeverModel
@@ -121,20 +121,22 @@ class _Models:
     @cached_property
     def black_box(self) -> ProbedModel:
         with isolated(self.seed):
-            feed = Feed(self.few_labels, new_backbone(self.data, "mlp", "mlp"), frozen=False)
-            model = ProbedModel(self.data.schema, feed.backbone).to(work_device())
-            fit_black_box(model, feed, self.schedule)
-            feed.freeze()
-            return probed_as_published(feed, self.schedule)
+            training = TrainingSet(
+                self.few_labels, new_backbone(self.data, "mlp", "mlp"), frozen=False
+            )
+            model = ProbedModel(self.data.schema, training.backbone).to(work_device())
+            fit_black_box(model, training, self.schedule)
+            training.freeze()
+            return probed_as_published(training, self.schedule)
 
     def bottleneck(self) -> BottleneckModel:
         with isolated(self.seed):
-            feed = Feed(self.data, new_backbone(self.data, "mlp"), frozen=False)
-            model = BottleneckModel(self.data.schema, feed.backbone, "mlp").to(work_device())
+            training = TrainingSet(self.data, new_backbone(self.data, "mlp"), frozen=False)
+            model = BottleneckModel(self.data.schema, training.backbone, "mlp").to(work_device())
             schedule = self.schedule.lasting(self.schedule.epochs * 3 // 2)
             # The paper sums the concepts' losses.
             summed = len(self.data.concept_set)
-            fit_jointly(model, feed, schedule, summed, corrections=False, balanced=False)
+            fit_jointly(model, training, schedule, summed, corrections=False, balanced=False)
             return model
 
     def make(self, name: str) -> LeverModel:
@@ -151,11 +153,11 @@ class _Models:
     def measured(self, name: str) -> dict[str, Any]:
         model = self.make(name)
         with isolated(self.seed):
-            trial, curves = Trial.of(model, self.data), {}
+            trial, curves = Evaluation.of(model, self.data), {}
             model, labels = trial.model, trial.labels
             for policy in ("random", "uncertainty")[: 1 + model.reads_concepts]:
-                plan = Interview(policy, shares=SHARES, rankings=1)
-                curve = interview(model, trial.state, trial.truth, labels, plan)
+                plan = InterventionPlan(policy, shares=SHARES, rankings=1)
+                curve = run_interventions(model, trial.state, trial.truth, labels, plan)
                 curves[policy] = [scores_of(trial, logits, None) for logits in curve]
             run: dict[str, Any] = {"curves": curves}
             (calibration,) = Calibration.of_classes(trial.logits, labels, every_row(labels))

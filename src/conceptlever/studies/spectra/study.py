@@ -15,7 +15,7 @@ from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, VARIANTS
 from conceptlever.studies.spectra.paper import ACCURACY_BUDGET
 from conceptlever.studies.spectra.sweep import PAPER_STRENGTHS, sweep
 from conceptlever.studies.spectra.tables import write_results
-from conceptlever.studies.spectra.trainer import Bench
+from conceptlever.studies.spectra.trainer import SpectraTrainer
 from conceptlever.studies.spectra.transfer import study_transfer
 
 SPECIES = 15
@@ -59,10 +59,10 @@ def reproduce(
         epochs = epochs_for(QUICK_STEPS, max(1, len(data.rows("train"))), schedule.batch_size, 1)
         epochs = min(epochs, schedule.epochs)
     schedule = schedule.lasting(epochs)
-    bench = Bench(data, backbones[0], pretrained and (frozen or quick), schedule)
-    sweep(bench, out / "runs", strengths, variants, seeds)
+    trainer = SpectraTrainer(data, backbones[0], pretrained and (frozen or quick), schedule)
+    sweep(trainer, out / "runs", strengths, variants, seeds)
     if transfer:
-        first, second = (Bench(data, name, pretrained, schedule) for name in backbones)
+        first, second = (SpectraTrainer(data, name, pretrained, schedule) for name in backbones)
         study_transfer(first, second, out / "runs", seeds)
     return write_results(out, accuracy_budget)
 

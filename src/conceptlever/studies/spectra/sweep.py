@@ -12,7 +12,7 @@ from conceptlever.runtime.files import write_text
 from conceptlever.runtime.progress import track
 from conceptlever.studies.runs import refuse_others, stored_runs
 from conceptlever.studies.spectra.head_figures import head_figures
-from conceptlever.studies.spectra.trainer import Bench
+from conceptlever.studies.spectra.trainer import SpectraTrainer
 
 PAPER_STRENGTHS = (0.0, 0.004, 0.075, 0.079, 0.083, 0.092, 0.1, 0.3, 1.0)
 
@@ -34,7 +34,7 @@ class Run:
 
 
 def sweep(
-    bench: Bench,
+    trainer: SpectraTrainer,
     folder: str | Path,
     strengths: Sequence[float] = PAPER_STRENGTHS,
     variants: Sequence[str] = VARIANTS,
@@ -45,7 +45,7 @@ def sweep(
     Several processes may fill one folder, each with other seeds, variants or strengths.
     """
     folder = Path(folder)
-    refuse_others(folder, (run.setup for run in read_runs(folder)), bench.setup)
+    refuse_others(folder, (run.setup for run in read_runs(folder)), trainer.setup)
     plans = [(Spectra(float(s), v), seed) for seed in seeds for s in strengths for v in variants]
     for settings, seed in track(plans, "Sweeping SPECTRA's strength"):
         variant = settings.variant if settings.strength else None
@@ -53,10 +53,10 @@ def sweep(
         if path.exists():
             continue
         began = time.perf_counter()
-        model = bench.train(settings, seed)
-        val, test = (head_figures(model, *bench.seen(model, split)) for split in ("val", "test"))
+        model = trainer.train(settings, seed)
+        val, test = (head_figures(model, *trainer.seen(model, split)) for split in ("val", "test"))
         seconds = round(time.perf_counter() - began, 2)
-        run = Run(bench.setup, variant, settings.strength, seed, val, test, seconds)
+        run = Run(trainer.setup, variant, settings.strength, seed, val, test, seconds)
         write_text(path, json.dumps(asdict(run), indent=1, allow_nan=False))
     return read_runs(folder)
 

@@ -11,7 +11,7 @@ from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.fitting.loop import Schedule
-from conceptlever.fitting.training_set import RESIDENT_FLOATS, Feed
+from conceptlever.fitting.training_set import RESIDENT_FLOATS, TrainingSet
 from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.features import Features
@@ -23,7 +23,7 @@ from conceptlever.runtime.isolation import isolated
 from conceptlever.studies.runs import data_setup
 
 
-class Bench:
+class SpectraTrainer:
     """A data set, a backbone's name and a schedule."""
 
     def __init__(
@@ -44,48 +44,48 @@ class Bench:
         """What runs must share to stand in one table."""
         return {
             **data_setup(self.data),
-            "backbone": self.feed.backbone.description,
+            "backbone": self.training.backbone.description,
             "frozen": self.frozen,
             "schedule": asdict(self.schedule),
         }
 
     def train(self, settings: Spectra, seed: int) -> BottleneckModel:
         """A new model. All share one backbone, so training the next changes this one's."""
-        feed = self.feed
+        training = self.training
         if not self.frozen:
-            feed.backbone.load_state_dict(self._start(seed))
+            training.backbone.load_state_dict(self._start(seed))
         with isolated(seed):
             # Features stay unstandardised, as in the paper. Centred, they would leave a concept's
             # base rate to the bias alone, which the paper's schedule is too short to move.
-            model = BottleneckModel(self.data.schema, feed.backbone).to(work_device())
-            fit_spectra(model.requires_grad_(False), feed, self.schedule, settings)
+            model = BottleneckModel(self.data.schema, training.backbone).to(work_device())
+            fit_spectra(model.requires_grad_(False), training, self.schedule, settings)
         return model
 
     def seen(self, model: BottleneckModel, split: str) -> tuple[State, Tensor, Tensor]:
         """The latest model's state for a split's rows, their labels, and their true concepts."""
         rows, device = self.data.rows(split), work_device()
         if not self.frozen or split not in self._features:
-            self._features[split] = Features(model.backbone, self.feed.data.inputs).of(rows)
+            self._features[split] = Features(model.backbone, self.training.data.inputs).of(rows)
         labels, truth = self.data.labels[rows], self.data.concepts[rows]
         return model.lift(self._features[split]), labels.to(device), truth.to(device)
 
     @cached_property
-    def feed(self) -> Feed:
+    def training(self) -> TrainingSet:
         data, inputs = self.data, self.data.inputs
         fits = len(inputs) * torch.Size(inputs.shape).numel() <= RESIDENT_FLOATS
         if not self.frozen and fits and not isinstance(inputs, TensorInputs):
             decoded = inputs.take(torch.arange(len(inputs)))
             data = replace(data, inputs=TensorInputs(decoded, inputs.bounds))
-        return Feed(data, self._new_backbone(0), self.frozen)
+        return TrainingSet(data, self._new_backbone(0), self.frozen)
 
     def _start(self, seed: int) -> dict[str, Tensor]:
-        blueprint = self.feed.backbone.blueprint
+        blueprint = self.training.backbone.blueprint
         drawn = blueprint is not None and blueprint.is_built_in
         return self._new_backbone(seed).state_dict() if drawn else self._pretrained
 
     @cached_property
     def _pretrained(self) -> dict[str, Tensor]:
-        return {name: value.clone() for name, value in self.feed.backbone.state_dict().items()}
+        return {name: value.clone() for name, value in self.training.backbone.state_dict().items()}
 
     def _new_backbone(self, seed: int) -> Backbone:
         with isolated(seed):

@@ -22,7 +22,7 @@ from conceptlever.runtime.files import write_text
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.progress import track
 from conceptlever.solvers.flip.result import Flip
-from conceptlever.studies.spectra.trainer import Bench
+from conceptlever.studies.spectra.trainer import SpectraTrainer
 
 # Rows for the attacks on the nonlinear head, which are solved one by one.
 NONLINEAR_ROWS = 300
@@ -30,12 +30,14 @@ NONLINEAR_ROWS = 300
 Seen = tuple[BottleneckModel, State]
 
 
-def study_transfer(first: Bench, second: Bench, folder: Path, seeds: Sequence[int]) -> None:
+def study_transfer(
+    first: SpectraTrainer, second: SpectraTrainer, folder: Path, seeds: Sequence[int]
+) -> None:
     """Write a file of test-row figures for each seed that `folder` lacks one for."""
     for seed in track(seeds, "Transferring attacks"):
         if (path := folder / f"transfer-{seed}.json").exists():
             continue
-        linear, other = (bench.train(Spectra(0.0), seed) for bench in (first, second))
+        linear, other = (trainer.train(Spectra(0.0), seed) for trainer in (first, second))
         (state, labels, _), other_state = first.seen(linear, "test"), second.seen(other, "test")[0]
         with isolated(seed):
             source, curved = (linear, state), (_with_mlp_head(linear, first), state)
@@ -54,16 +56,16 @@ def study_transfer(first: Bench, second: Bench, folder: Path, seeds: Sequence[in
         write_text(path, json.dumps(content, indent=1, allow_nan=False))
 
 
-def _with_mlp_head(linear: BottleneckModel, bench: Bench) -> BottleneckModel:
+def _with_mlp_head(linear: BottleneckModel, trainer: SpectraTrainer) -> BottleneckModel:
     """The same concept predictor, under a head that is trained on what it predicts."""
     model = BottleneckModel(linear.schema, linear.backbone, head="mlp").to(work_device())
     model.probe = linear.probe
-    state, labels, _ = bench.seen(model.requires_grad_(False).eval(), "train")
+    state, labels, _ = trainer.seen(model.requires_grad_(False).eval(), "train")
 
     def loss(at: Tensor, epoch: float) -> Tensor:
         return F.cross_entropy(model.decide(take(state, at)), labels[at])
 
-    fit(model.head.parameters(), loss, torch.arange(len(labels)), bench.schedule)
+    fit(model.head.parameters(), loss, torch.arange(len(labels)), trainer.schedule)
     return model
 
 

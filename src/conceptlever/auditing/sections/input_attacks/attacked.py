@@ -13,21 +13,21 @@ from conceptlever.auditing.sections.input_attacks.plan import (
     side_rows,
     usual_epsilon,
 )
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 
 
 @dataclass(frozen=True)
 class Attacked:
     """The rows stand in random order, so the first few are a sample too. `change` is on the CPU."""
 
-    trial: Trial
+    trial: Evaluation
     change: InputChange
     epsilon: float
     norm: float
     bounds: tuple[float, float]
 
     @classmethod
-    def of(cls, trial: Trial, rows: int, options: AttackOptions) -> "Attacked":
+    def of(cls, trial: Evaluation, rows: int, options: AttackOptions) -> "Attacked":
         trial = trial.subset(torch.randperm(len(trial.rows))[:rows])
         x, bounds = trial.data.inputs.take(trial.rows), trial.data.inputs.bounds
         change = smallest_input_change(

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.attack import Threat
 from conceptlever.attacks.inputs.goals import leaving
-from conceptlever.attacks.inputs.preparation import exposed
+from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.smallest_change import logits_of, smallest_input_change
 from conceptlever.auditing.results import Section
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
@@ -35,7 +35,7 @@ def add_checks(section: Section, attacked: Attacked) -> None:
 
 def _check_gradients(section: Section, attacked: Attacked) -> None:
     labels, flat = attacked.trial.labels, 0
-    with exposed(attacked.trial.model) as model:
+    with ready_for_attack(attacked.trial.model) as model:
         threat = Threat.of(model, attacked.x, attacked.norm, attacked.bounds)
         for rows in threat.batches(torch.arange(len(attacked))):
             search = threat.search(lambda x, at: leaving(model(x), labels[at]), rows)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from conceptlever.attacks.inputs.preparation import exposed
+from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.smallest_change import logits_of
 from conceptlever.auditing.render.pictures import coloured, data_url, heat_of
 from conceptlever.auditing.sections.examples import MOVES_SHOWN, moves_between
@@ -44,7 +44,7 @@ def gallery(attacked: Attacked) -> list[dict[str, Any]]:
 
 def likeliest_classes(model: nn.Module, pair: Tensor) -> list[dict[str, Any]]:
     """The classes that are likeliest before the change or after it."""
-    with exposed(model) as model:
+    with ready_for_attack(model) as model:
         chances = logits_of(model, pair).softmax(1).cpu()
     names = getattr(model, "classes", range(chances.shape[1]))
     likeliest = chances.amax(0).argsort(descending=True)[:CLASSES_SHOWN].tolist()

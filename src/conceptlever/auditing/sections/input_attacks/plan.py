@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from conceptlever.attacks.inputs.preparation import check_budget
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 
 # Forward and backward passes for each row: the same for all models, so that they can be compared.
 EFFORT = 60
@@ -39,7 +39,7 @@ class AttackOptions:
         return "L2" if self.norm == 2 else "L∞"
 
 
-def pass_cost(trial: Trial) -> float:
+def pass_cost(trial: Evaluation) -> float:
     """The floating-point operations in one row's forward and backward pass."""
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         trial.model(trial.data.inputs.take(trial.rows[:2]))

@@ -14,7 +14,7 @@ from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.results import Finding, Section
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
 from conceptlever.auditing.sections.input_attacks.plan import EFFORT, side_rows
-from conceptlever.core.concepts import any_known
+from conceptlever.data.dataset import any_known
 from conceptlever.interventions.corrections import random_order, revealed
 from conceptlever.metrics.intervals import median_of, share_of
 

@@ -17,7 +17,7 @@ from conceptlever.auditing.sections.input_attacks.plan import (
     affordable_rows,
     pass_cost,
 )
-from conceptlever.metrics.evaluation import Trial
+from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import median_of, share_of
 
 CURVE_POINTS = 21
@@ -40,7 +40,7 @@ TERMS = {
 }
 
 
-def audit_inputs(trial: Trial, options: AttackOptions) -> Section:
+def audit_inputs(trial: Evaluation, options: AttackOptions) -> Section:
     section = Section(details={"input_attack": None})
     rows = _rows_to_attack(section, trial, options)
     if not rows:
@@ -56,7 +56,7 @@ def audit_inputs(trial: Trial, options: AttackOptions) -> Section:
     return section
 
 
-def _rows_to_attack(section: Section, trial: Trial, options: AttackOptions) -> int:
+def _rows_to_attack(section: Section, trial: Evaluation, options: AttackOptions) -> int:
     """If it is none, a finding says why."""
     inputs, advice = trial.data.inputs, "Ask for it with --attack-rows 50 (attack_rows= in Python)."
     if inputs.are_text or not inputs.take(trial.rows[:1]).is_floating_point():
