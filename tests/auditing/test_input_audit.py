@@ -111,7 +111,7 @@ TRIPS = {
     },
     "scale-dependent": deciding(lambda logits: 1e36 * logits),
     "rows-set-aside": deciding(lambda logits: 0 * logits + torch.eye(3)[0]),
-    "lever-bypassed": {"_edit": lambda self, state, edits: state},
+    "lever-bypassed": {"intervene": lambda self, state, edits: state},
 }
 
 

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import conceptlever as cl
-from conceptlever.auditing import results as section
 from conceptlever.auditing.sections import concept_attacks
 from conceptlever.data.inputs.images import ImageArray
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.metrics import classes as scores
+from conceptlever.metrics import evaluation
 from conceptlever.models import spilling
 from conceptlever.models.io.predictions import predictions_csv
 
@@ -26,7 +26,7 @@ def is_mapped(tensor):
 def test_mapped_states_give_the_same_report_and_leave_no_file(kind, made, data, monkeypatch):
     held = cl.audit(made(kind), data, attack_rows=0)
     monkeypatch.setattr(spilling, "MOST_HELD_BYTES", 0)
-    trial = section.Evaluation.of(made(kind), data).subset(torch.arange(3))
+    trial = evaluation.Evaluation.of(made(kind), data).subset(torch.arange(3))
     assert all(map(is_mapped, [*trial.state.values(), trial.logits, trial.truth]))
     assert cl.audit(made(kind), data, attack_rows=0).models == held.models
     assert not any(spilling.cache_folder().iterdir())
@@ -34,9 +34,9 @@ def test_mapped_states_give_the_same_report_and_leave_no_file(kind, made, data, 
 
 def test_uneven_blocks_lose_no_row(made, data, monkeypatch):
     whole = cl.audit(made("cbm"), data, attack_rows=0).models[0]["figures"]
-    monkeypatch.setattr(section, "BLOCK_ROWS", 77)
+    monkeypatch.setattr(evaluation, "BLOCK_ROWS", 77)
     monkeypatch.setattr(scores, "BLOCK_ROWS", 77)
-    monkeypatch.setattr(scores, "BLOCK_ENTRIES", 400)
+    monkeypatch.setattr("conceptlever.runtime.blocks.BLOCK_FLOATS", 400 * 32)
     blocked = cl.audit(made("cbm"), data, attack_rows=0).models[0]["figures"]
     for name in SETTLED:
         assert blocked[name]["n"] == whole[name]["n"]

@@ -48,11 +48,11 @@ def test_the_gradient_matches_finite_differences_and_survives_merged_classes():
 
 
 def test_the_loss_widens_margins_and_the_l1_weight_shrinks_the_head(data):
-    bench = SpectraTrainer(data, "small", schedule=SHORT)
+    trainer = SpectraTrainer(data, "small", schedule=SHORT)
 
     def figures(settings):
-        model = bench.train(settings, seed=0)
-        return head_figures(model, *bench.seen(model, "val"))
+        model = trainer.train(settings, seed=0)
+        return head_figures(model, *trainer.seen(model, "val"))
 
     plain = figures(Spectra(0))
     assert figures(Spectra(1, "predicted"))["single_nearest"] > 1.05 * plain["single_nearest"]
@@ -77,12 +77,12 @@ def strengths(monkeypatch):
 
 
 def test_the_strength_warms_up_and_backs_off_when_accuracy_falls(data, strengths, monkeypatch):
-    feed = SpectraTrainer(data, "small").feed
-    model = BottleneckModel(data.schema, feed.backbone).to(feed.labels.device)
+    training = SpectraTrainer(data, "small").training
+    model = BottleneckModel(data.schema, training.backbone).to(training.labels.device)
     accuracies = iter([0.8, 0.9, 0.7, 0.7, 0.9, 0.9])
     monkeypatch.setattr(spectra, "_validation_accuracy", lambda *_: next(accuracies))
     step_an_epoch = replace(SHORT, batch_size=len(data))
-    fit_spectra(model, feed, step_an_epoch, Spectra(1.0, warmup=50 / 3, accuracy_budget=0.05))
+    fit_spectra(model, training, step_an_epoch, Spectra(1.0, warmup=50 / 3, accuracy_budget=0.05))
     assert strengths == pytest.approx([0.25, 0.75, 1, 0.5, 0.25, 0.3125])
 
 
@@ -102,14 +102,14 @@ def test_a_short_run_spends_a_tenth_of_its_steps_warming_up(way, data, strengths
 
 def test_unknown_concepts_are_masked_and_mistakes_are_named(data):
     gaps = data.concepts.masked_fill((torch.arange(len(data)) % 3 == 0)[:, None], torch.nan)
-    bench = SpectraTrainer(
+    trainer = SpectraTrainer(
         replace(data, concepts=gaps), "small", schedule=replace(SHORT, epochs=20)
     )
-    model = bench.train(Spectra(accuracy_budget=0.02), seed=0)
-    assert head_figures(model, *bench.seen(model, "test"))["accuracy"] > 0.6
-    curved = BottleneckModel(data.schema, bench.feed.backbone, head="mlp")
+    model = trainer.train(Spectra(accuracy_budget=0.02), seed=0)
+    assert head_figures(model, *trainer.seen(model, "test"))["accuracy"] > 0.6
+    curved = BottleneckModel(data.schema, trainer.training.backbone, head="mlp")
     with pytest.raises(LeverError, match="linear head"):
-        fit_spectra(curved, bench.feed, SHORT, Spectra())
+        fit_spectra(curved, trainer.training, SHORT, Spectra())
     with pytest.raises(LeverError, match="strength"):
         Spectra(math.nan)
     with pytest.raises(LeverError, match="Nearest: 'predicted'"):

@@ -17,6 +17,7 @@ import conceptlever as cl
 from conceptlever.attacks.concepts.distance import concept_distance
 from conceptlever.cli import main
 from conceptlever.cli import wrap as wrapping
+from conceptlever.cli.audit_head import audit_head
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.methods.wrap import wrap
 
@@ -194,7 +195,7 @@ def files(held_out, tmp_path, monkeypatch):
 def test_a_head_and_a_table_are_audited(head, truth, files, held_out):
     (x, labels, concepts), (predictor, linear) = held_out, foreign_parts()
     arguments = {"out": files / "out", "truth": truth and files / truth}
-    assert wrapping.audit_head(files / head, files / "rows.csv", **arguments) == 0
+    assert audit_head(files / head, files / "rows.csv", **arguments) == 0
     (entry,) = json.loads((files / "out" / "report.json").read_text())["models"]
     readings = activate(predictor(x))
     right = linear(readings).argmax(1) == labels
@@ -215,7 +216,7 @@ def test_a_head_without_names_has_its_classes_sorted_as_any_data(spellings, file
     (x, labels, _), (predictor, head) = held_out, foreign_parts()
     table = pd.read_csv("rows.csv").assign(label=[spellings[label] for label in labels])
     table.to_csv("rows.csv", index=False)
-    wrapping.audit_head(files / "head.pt", files / "rows.csv", out=files / "out")
+    audit_head(files / "head.pt", files / "rows.csv", out=files / "out")
     (entry,) = json.loads((files / "out" / "report.json").read_text())["models"]
     assert entry["accuracy"] == pytest.approx(accuracy(head(activate(predictor(x))), labels))
 
@@ -229,7 +230,7 @@ def test_a_table_that_does_not_fit_the_head_names_the_cause(files):
     ]:
         spoilt.to_csv("spoilt.csv", index=False)
         with pytest.raises(cl.LeverError, match=message):
-            wrapping.audit_head(files / "head.csv", files / "spoilt.csv", out=files / "out")
+            audit_head(files / "head.csv", files / "spoilt.csv", out=files / "out")
 
 
 def test_the_command_wraps_a_factory_and_a_table_of_weights(files, held_out):

@@ -23,7 +23,7 @@ from conceptlever.metrics.intervals import jackknife_masks, jackknifed, mean_of
 @pytest.fixture(autouse=True)
 def _seeded_and_in_small_blocks(monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr("conceptlever.metrics.classes.BLOCK_ENTRIES", 700)
+    monkeypatch.setattr("conceptlever.runtime.blocks.BLOCK_FLOATS", 700 * 32)
 
 
 def test_areas_equal_scikit_learns_with_ties_blanks_and_a_mask():

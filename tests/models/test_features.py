@@ -62,9 +62,7 @@ def test_a_cache_of_other_weights_code_size_or_files_is_not_used(backbone, table
 @pytest.fixture
 def inputs(table, monkeypatch):
     """Read three at a time."""
-    monkeypatch.setattr(
-        "conceptlever.models.backbones.features.BATCH_FLOATS", {"cpu": 3 * 3 * 16 * 16}
-    )
+    monkeypatch.setattr("conceptlever.runtime.blocks.PASS_FLOATS", {"cpu": 3 * 3 * 16 * 16})
     return cl.load_data(table, image_size=16).inputs
 
 

@@ -12,10 +12,9 @@ import conceptlever as cl
 # 180 test rows in batches of 7 make an odd number of batches, and a short last one.
 PROGRAM = """
 import os, sys, torch, conceptlever as cl
-from conceptlever.attacks.inputs import attack
-from conceptlever.models.backbones import features
+from conceptlever.runtime import blocks
 from toys import toy_data
-attack.batch_rows, features.BATCH_FLOATS["cpu"] = (lambda x, like: 7), 7 * 8
+blocks.PASS_ROWS = 7
 out, data, rank = sys.argv[1], toy_data(), os.environ.get("RANK", "alone")
 model, seen = cl.load(f"{out}/cbm"), []
 model.backbone.register_forward_hook(lambda module, x, z: seen.append(len(x[0])))

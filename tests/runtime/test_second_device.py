@@ -14,7 +14,7 @@ from wrapped_toys import wrapped
 
 import conceptlever as cl
 from conceptlever.fitting import loop
-from conceptlever.runtime import devices
+from conceptlever.runtime import devices, isolation
 from conceptlever.solvers.flip import smallest_flip as flip
 
 
@@ -48,21 +48,13 @@ def shorten_fits():
     loop.minimise = lambda parameters, loss, steps: minimise(parameters, loss, 3)
     from conceptlever.auditing.sections.input_attacks import plan
     from conceptlever.fitting import probes
-    from conceptlever.methods.recipes import evidence
+    from conceptlever.methods.recipes import edit_strength, evidence
 
     plan.EFFORT, evidence.MIX_ROWS, flip.GPU_FROM_ROWS = 30, 100, 8
-    probes.STRENGTHS, probes.PENALTIES = (30.0,), (1e-3,)
-
-
-def work_on(device):
-    original = devices.work_device
-    for name, module in list(sys.modules.items()):
-        if name.startswith("conceptlever") and vars(module).get("work_device") is original:
-            module.work_device = lambda: device
+    edit_strength.STRENGTHS, probes.PENALTIES = (30.0,), (1e-3,)
 
 
 def figures(device, folder):
-    work_on(device)
     x, labels, concepts = toy_tensors(rows=100)
     data = cl.ConceptData.from_tensors(
         x, labels, concepts, concept_names=NAMES, class_names=CLASSES
@@ -79,7 +71,7 @@ def figures(device, folder):
 
     x, labels, found = x[:10], labels[:10], {}
     for name, model in models.items():
-        found[name] = devices.working_copy(model).predict(x, {"colour": "red"}).logits
+        found[name] = isolation.working_copy(model).predict(x, {"colour": "red"}).logits
         assert found[name].device == device
     moved = copy.deepcopy(cbm).to(device)
     moved.save(folder / device.type)
@@ -104,5 +96,8 @@ if __name__ == "__main__":
 
     check_refusals(DEVICE)
     shorten_fits()
-    found, expected = (figures(device, Path(sys.argv[1])) for device in (DEVICE, CPU))
+    with devices.using_device(DEVICE):
+        found = figures(DEVICE, Path(sys.argv[1]))
+    with devices.using_device(CPU):
+        expected = figures(CPU, Path(sys.argv[1]))
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3, check_device=False)

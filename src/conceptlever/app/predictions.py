@@ -48,7 +48,7 @@ class Corrected(LeverModel):
     def read(self, state: State) -> Tensor:
         return self.model.read(state)
 
-    def _edit(self, state: State, edits: Tensor) -> State:
+    def intervene(self, state: State, edits: Tensor) -> State:
         start = take(self.start, edits.new_zeros(len(edits), dtype=torch.long))
         return self.model.edit(start, torch.where(edits.isnan(), self.given, edits))
 

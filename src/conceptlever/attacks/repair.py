@@ -6,11 +6,11 @@ from torch import Tensor
 from conceptlever.attacks.inputs.attack import Bounds, InputChange, Threat, attack
 from conceptlever.attacks.inputs.goals import leaving
 from conceptlever.attacks.inputs.pgd import deepest
-from conceptlever.attacks.inputs.preparation import batch_rows, ready_for_attack
+from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, join, take
-from conceptlever.runtime.devices import reference_tensor
+from conceptlever.models.encoding import Encoder
+from conceptlever.models.state import State, take
 
 STEPS = 10
 
@@ -35,11 +35,6 @@ def spend_budget(
             start = delta[rows].flatten(1).to(threat.like)
             ends.append(search.inputs(deepest(search, start, budget, STEPS)))
         return torch.cat(ends)
-
-
-@torch.no_grad()
-def states_of(model: LeverModel, x: Tensor) -> State:
-    return join([model.encode(part) for part in x.split(batch_rows(x, reference_tensor(model)))])
 
 
 @torch.no_grad()
@@ -88,5 +83,5 @@ def change_despite_corrections(
             )
 
         with torch.no_grad():
-            start = corrected_logits(model, states_of(model, x), edits)
+            start = corrected_logits(model, Encoder(model, x).state(), edits)
         return attack(goal, threat, start.argmax(1) != labels, effort)

@@ -7,10 +7,10 @@ fast as the input, then no change shorter than (concept distance) / L flips the 
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.inputs.preparation import batch_rows
 from conceptlever.certificates.lipschitz import local_norms, proven_bound
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
+from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.devices import reference_tensor
 
 
@@ -35,6 +35,6 @@ def concept_lipschitz(model: LeverModel, x: Tensor, state: State) -> float | Non
 def steepest_seen(model: LeverModel, x: Tensor) -> float:
     """The largest norm of the concepts' Jacobian at these inputs: an estimate of L from below."""
     like = reference_tensor(model)
-    parts = x.split(batch_rows(x, like))
+    parts = x.split(rows_per_pass(x.shape[1:], like.device))
     norms = [local_norms(lambda at: model.read(model.encode(at)), part.to(like)) for part in parts]
     return float(torch.cat(norms).max())

@@ -10,7 +10,6 @@ from scipy import stats
 from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.preparation import (
-    batch_rows,
     checked_inputs,
     ready_for_attack,
     working_like,
@@ -19,6 +18,7 @@ from conceptlever.attacks.inputs.smallest_change import logits_of
 from conceptlever.core.errors import LeverError
 from conceptlever.core.status import Status
 from conceptlever.core.tabular import Tabular
+from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.progress import track
 
 
@@ -78,7 +78,7 @@ def certify_smoothed(
 def _votes(net: nn.Module, x: Tensor, sigma: float, samples: int) -> Tensor:
     """How often each class wins among noisy copies of each row (N x C, on the CPU)."""
     like = working_like(net, x)
-    size = batch_rows(x, like)
+    size = rows_per_pass(x.shape[1:], like.device)
     tallies = []
     for part in track(x.split(max(1, size // samples)), "Sampling noise"):
         part, votes = part.to(like), []

@@ -25,6 +25,8 @@ from conceptlever.cli import (
     tune,
     wrap,
 )
+from conceptlever.cli.shared.flags import as_flag
+from conceptlever.core import errors
 from conceptlever.core.errors import LeverError
 from conceptlever.runtime import invocation
 from conceptlever.runtime.processes import is_first
@@ -61,6 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 when done, and 2 for a mistake that the user can mend."""
     arguments = sys.argv[1:] if arguments is None else arguments
     token = invocation.command.set(shlex.join(["conceptlever", *arguments]))
+    spelling = errors.spelling.set(as_flag)
     try:
         # Of several processes, only the first speaks.
         with showing_progress() if is_first() else redirect_stdout(io.StringIO()):
@@ -74,3 +77,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     finally:
         invocation.command.reset(token)
+        errors.spelling.reset(spelling)

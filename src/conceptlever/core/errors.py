@@ -1,6 +1,7 @@
 """The errors that a user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from difflib import get_close_matches
 
 
@@ -21,3 +22,16 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> LeverError:
     nearest = get_close_matches(str(name), known, n=3, cutoff=0.5)
     hint = f"Nearest: {listed(nearest)}" if nearest else f"Choose from: {listed(known, 12)}"
     return LeverError(f"Unknown {what} {str(name)!r}. {hint}.")
+
+
+def in_python(name: str, value: object = None) -> str:
+    return f"{name}=" if value is None else f"{name}={value!r}"
+
+
+# How messages spell an argument. The command line sets one that gives its flag.
+spelling: ContextVar[Callable[[str, object], str]] = ContextVar("spelling", default=in_python)
+
+
+def argument(name: str, value: object = None) -> str:
+    """A Python argument for a message, as `image_size=` or `overwrite=True`; or its flag."""
+    return spelling.get()(name, value)

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, chunk_size, take
+from conceptlever.models.state import State, floats_per_row, take
+from conceptlever.runtime.blocks import rows_per_block
 
 
 def corrected_logits(model: LeverModel, state: State, edits: Tensor) -> Tensor:
@@ -17,7 +18,7 @@ def logits_after_each(model: LeverModel, state: State, edits: Tensor) -> Tensor:
     rows, options, width = edits.shape
     owner = torch.arange(rows, device=edits.device).repeat_interleave(options)
     edits = edits.flatten(0, 1)
-    size = chunk_size(state, width)
+    size = rows_per_block(floats_per_row(state) + width)
     pairs = zip(owner.split(size), edits.split(size), strict=True)
     logits = [model.decide(model.edit(take(state, at), part)) for at, part in pairs]
     return torch.cat(logits).view(rows, options, len(model.classes))

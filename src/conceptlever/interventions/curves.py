@@ -21,7 +21,7 @@ from conceptlever.metrics.classes import (
 )
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import share_of
-from conceptlever.models.base import LeverModel, check_model
+from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.runtime.isolation import isolated
 
 
@@ -44,7 +44,7 @@ def correction_curve(
         error_rate: How often the expert is wrong.
         shares: Of each row's labelled concepts, rounded down.
     """
-    check_model(model)
+    require_lever(model)
     shares = as_list(shares)
     if not shares or not all(0 <= share <= 1 for share in shares):
         raise LeverError(f"The shares must lie from 0 to 1, but are {shares}.")

@@ -10,7 +10,7 @@ from conceptlever.core.errors import LeverError, unknown_name
 from conceptlever.interventions.corrections import count_for, logits_after_each
 from conceptlever.interventions.experts import mistaken
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, chunks, take
+from conceptlever.models.state import State, row_blocks, take
 from conceptlever.runtime.blocks import BLOCK_ROWS
 from conceptlever.runtime.progress import track
 
@@ -59,7 +59,7 @@ def run_interventions(
     answers = torch.cat([mistaken(concepts, t, plan.error_rate) for t in truth.split(BLOCK_ROWS)])
     members = _members(concepts, plan.by).to(truth)
     draws = torch.rand(len(truth), members.shape[1]).to(truth)
-    parts = chunks(state, concepts.width + len(plan.shares) * len(model.classes))
+    parts = row_blocks(state, concepts.width + len(plan.shares) * len(model.classes))
     curves = [
         _ask(model, take(state, at), answers[at], labels[at], draws[at], members, plan)
         for at in track(parts, "Correcting concepts")
@@ -119,7 +119,7 @@ def expected_change(model: LeverModel, state: State) -> Tensor:
     It is the total variation distance, averaged over the answers as the model expects them.
     """
     concepts, changes = model.concept_set, []
-    for at in chunks(state, concepts.width + len(model.classes), copies=len(concepts.answers)):
+    for at in row_blocks(state, concepts.width + len(model.classes), copies=len(concepts.answers)):
         part = take(state, at)
         readings, now = model.read(part), model.decide(part).softmax(1)
         alone = concepts.answer_edits(readings).expand(len(at), -1, -1)
@@ -136,7 +136,7 @@ def true_class_after_each(
     concepts, logs = model.concept_set, []
     owner = concepts.layout(answers.device).column_concept
     own = torch.arange(len(concepts), device=answers.device)[:, None] == owner
-    for at in chunks(state, concepts.width + len(model.classes), copies=len(concepts)):
+    for at in row_blocks(state, concepts.width + len(model.classes), copies=len(concepts)):
         alone = torch.where(own, answers[at, None], torch.nan)
         after = logits_after_each(model, take(state, at), alone).double().log_softmax(2)
         logs.append(after.take_along_dim(labels[at, None, None], 2)[..., 0])

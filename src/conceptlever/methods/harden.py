@@ -18,7 +18,7 @@ from conceptlever.methods.recipes.evidence import fit_evidence
 from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
 from conceptlever.methods.recipes.standard import learning_rows
 from conceptlever.methods.wrap import sampled_features
-from conceptlever.models.base import LeverModel, check_model
+from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.models.probed import ProbedModel
 from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import isolated, working_copy
@@ -63,7 +63,7 @@ def harden(
         norm: 2 or `math.inf`.
         show: End by printing the key figures before and after, on validation rows.
     """
-    check_model(model)
+    require_lever(model)
     check_budget(norm, epsilon)
     recipe = _recipe(method, data, epsilon)
     if method == "jacobian" and not model.reads_concepts:

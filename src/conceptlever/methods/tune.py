@@ -6,7 +6,7 @@ from conceptlever.fitting.checkpoints import kept_until_done
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.recipes import finetuning
 from conceptlever.methods.recipes.evidence import fit_evidence
-from conceptlever.models.base import LeverModel, check_model
+from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import isolated, working_copy
 from conceptlever.runtime.processes import together
@@ -43,7 +43,7 @@ def tune(
         train_backbone: For "finetune-i", train the layers before the probe too.
         epochs: For the published recipes; by default their 100.
     """
-    check_model(model)
+    require_lever(model)
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
     if method != "finetune-i" and (beta is not None or train_backbone):

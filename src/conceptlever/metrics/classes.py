@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.core.concepts import ConceptSet
-from conceptlever.runtime.blocks import BLOCK_ROWS
+from conceptlever.runtime.blocks import BLOCK_ROWS, rows_per_block
 
 BINS = 10
-# Scoring holds a dozen copies of its table, so it takes so many entries at a time.
-BLOCK_ENTRIES = 2**17
+# The copies of its table that scoring holds, counted in float32.
+COPIES = 32
 
 
 def brier(probabilities: Tensor, labels: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ def auroc_aupr(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
     Args:
         truth: N x M; NaN leaves an entry out, and a soft label counts as the nearer answer.
     """
-    width = max(1, BLOCK_ENTRIES // len(scores))
+    width = rows_per_block(len(scores), COPIES)
     blocks = zip(scores.split(width, 1), truth.split(width, 1), strict=True)
     return torch.cat([_block_auroc_aupr(*block, masks) for block in blocks], dim=2)
 
@@ -83,7 +83,7 @@ def class_auroc_aupr(logits: Tensor, labels: Tensor, masks: Tensor) -> Tensor:
         return auroc_aupr(logits[:, at].double() - top + top_log, labels[:, None] == at, masks)
 
     classes = torch.arange(logits.shape[1], device=labels.device)
-    width = max(1, BLOCK_ENTRIES // len(logits))
+    width = rows_per_block(len(logits), COPIES)
     by_class = torch.cat([of_some(at) for at in classes.split(width)], dim=2)
     counts = torch.stack([labels[mask].bincount(minlength=len(classes)) for mask in masks])
     weights = counts * (by_class[0] >= 0)
@@ -97,7 +97,7 @@ def every_row(like: Tensor) -> Tensor:
 
 def masked_sums(values: Callable[..., Tensor], masks: Tensor, *tables: Tensor) -> Tensor:
     """Each mask's sum (G x M) of the `values` (N x M) of the tables' rows, a block at a time."""
-    size = max(1, BLOCK_ENTRIES // tables[0].shape[1])
+    size = rows_per_block(tables[0].shape[1], COPIES)
     blocks = zip(masks.split(size, 1), *(table.split(size) for table in tables), strict=True)
     return reduce(torch.add, (mask.double() @ values(*rows).double() for mask, *rows in blocks))
 

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
-from conceptlever.models.backbones.features import Features
 from conceptlever.models.base import LeverModel
+from conceptlever.models.encoding import Encoder
 from conceptlever.models.spilling import spilled, spilled_state
-from conceptlever.models.state import State, chunk_size, chunks, take
-from conceptlever.runtime.blocks import BLOCK_ROWS
+from conceptlever.models.state import State, floats_per_row, row_blocks, take
+from conceptlever.runtime.blocks import BLOCK_ROWS, rows_per_block
 from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import working_copy
 
@@ -43,9 +43,8 @@ class Evaluation:
                 "The data has no test rows with a class, so there is nothing to audit."
             )
         n, like = len(rows), reference_tensor(model)
-        blocks = Features(model.backbone, data.inputs).blocks(rows)
-        state = spilled_state((model.lift(features) for _, features in blocks), n)
-        logits = spilled((model.decide(take(state, part)) for part in chunks(state)), n)
+        state = Encoder(model, data.inputs).state(rows)
+        logits = spilled((model.decide(take(state, part)) for part in row_blocks(state)), n)
         if not torch.stack(logits.aminmax()).isfinite().all():
             raise LeverError("The model gives NaN or infinite logits. Check its weights.")
         truth = spilled((data.concepts[at].to(like) for at in rows.split(BLOCK_ROWS)), n)
@@ -58,7 +57,7 @@ class Evaluation:
     def subset(self, at: Tensor) -> "Evaluation":
         """The rows that a mask or their positions choose."""
         at = torch.arange(len(self.rows))[at.cpu()]
-        blocks, n = at.split(chunk_size(self.state)), len(at)
+        blocks, n = at.split(rows_per_block(floats_per_row(self.state))), len(at)
         return replace(
             self,
             rows=self.rows[at],

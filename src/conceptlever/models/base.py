@@ -28,6 +28,8 @@ from conceptlever.runtime.processes import by_first
 
 # Each kind of model by its name. A kind enters when its class is defined.
 KINDS: dict[str, type["LeverModel"]] = {}
+# An edited state also holds its edits so far, and the entries that they replaced.
+EDITS, UNEDITED = "edit: so far", "edit: replaced "
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class LeverModel(nn.Module, ABC):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        if "_edit" in vars(cls):  # the name under which `intervene` was released
+            cls.intervene = vars(cls)["_edit"]  # type: ignore[method-assign]
         if "kind" in vars(cls):
             KINDS.setdefault(cls.kind, cls)
 
@@ -109,15 +113,27 @@ class LeverModel(nn.Module, ABC):
         """Concept probabilities, N x K."""
 
     def edit(self, state: State, edits: Tensor) -> State:
-        """A new state whose concepts are set to `edits` (N x K; NaN leaves one alone)."""
+        """A new state whose concepts are set to `edits` (N x K; NaN leaves one alone).
+
+        An edit of an edited state gives the same as both edits at once. Where both set a concept,
+        the later one counts.
+        """
         edits = edits.to(reference_tensor(self))
         if self.concept_set.groups:
             edits = self.concept_set.complete(edits, self.read(state))
-        return self._edit(state, edits)
+        if EDITS in state:
+            edits, state = torch.where(edits.isnan(), state[EDITS], edits), _unedited(state)
+        edited = self.intervene(state, edits)
+        replaced = {UNEDITED + k: old for k, old in state.items() if edited.get(k) is not old}
+        return {**edited, **replaced, EDITS: edits}
 
     @abstractmethod
-    def _edit(self, state: State, edits: Tensor) -> State:
-        """`edit`, for edits in which each group is set wholly or not at all."""
+    def intervene(self, state: State, edits: Tensor) -> State:
+        """The model's own part of `edit`: return a new state, and change no tensor in place.
+
+        The state is always an unedited one, and each categorical concept in `edits` is set in
+        all of its columns or in none.
+        """
 
     @abstractmethod
     def decide(self, state: State) -> Tensor:
@@ -182,7 +198,12 @@ class LeverModel(nn.Module, ABC):
         write_folder(folder, description, self.state_dict(), definition)
 
 
-def check_model(model: object) -> None:
+def _unedited(state: State) -> State:
+    kept = {k: value for k, value in state.items() if k != EDITS and not k.startswith(UNEDITED)}
+    return kept | {k.removeprefix(UNEDITED): v for k, v in state.items() if k.startswith(UNEDITED)}
+
+
+def require_lever(model: object) -> None:
     if not isinstance(model, LeverModel):
         raise LeverError(
             f"A {type(model).__name__} has no lever yet. Give it one with `attach` first."

@@ -53,7 +53,7 @@ class BottleneckModel(LeverModel):
     def read(self, state: State) -> Tensor:
         return state["concepts"]
 
-    def _edit(self, state: State, edits: Tensor) -> State:
+    def intervene(self, state: State, edits: Tensor) -> State:
         return {**state, "concepts": torch.where(edits.isnan(), state["concepts"], edits)}
 
     def decide(self, state: State) -> Tensor:

@@ -50,7 +50,7 @@ class ProbedModel(LeverModel):
     def read(self, state: State) -> Tensor:
         return self.concept_set.activate(self.concept_logits(state))
 
-    def _edit(self, state: State, edits: Tensor) -> State:
+    def intervene(self, state: State, edits: Tensor) -> State:
         start, net = self.probe.standardise(state["z"]), self.probe.net
         strength, groups = self.settings["strength"], self.concept_set.groups
         if isinstance(net, nn.Linear) and self.settings["distance"] == "euclidean":

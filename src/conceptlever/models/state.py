@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-State = dict[str, Tensor]
+from conceptlever.runtime.blocks import rows_per_block
 
-# The number of floats that one chunk of work may hold.
-CHUNK_FLOATS = 2**22
+State = dict[str, Tensor]
 
 
 def length(state: State) -> int:
@@ -23,13 +22,11 @@ def join(states: Sequence[State]) -> State:
     return {key: torch.cat([state[key] for state in states]) for key in states[0]}
 
 
-def chunk_size(state: State, floats_per_row: int = 0) -> int:
-    """How many rows fit in a chunk, if each brings so many further floats."""
-    size = sum(value.shape[1:].numel() for value in state.values()) + floats_per_row
-    return max(1, CHUNK_FLOATS // size)
+def floats_per_row(state: State) -> int:
+    return sum(value.shape[1:].numel() for value in state.values())
 
 
-def chunks(state: State, floats_per_row: int = 0, copies: int = 1) -> list[Tensor]:
-    """Row indices in chunks that are small enough to be held `copies` times."""
+def row_blocks(state: State, further_floats: int = 0, copies: int = 1) -> list[Tensor]:
+    """The rows' indices in blocks, for work that adds floats to each row and copies it."""
     rows = torch.arange(length(state), device=next(iter(state.values())).device)
-    return list(rows.split(max(1, chunk_size(state, floats_per_row) // copies)))
+    return list(rows.split(rows_per_block(floats_per_row(state) + further_floats, copies)))

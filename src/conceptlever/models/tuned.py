@@ -64,7 +64,7 @@ class TunedModel(LeverModel):
             "answers": torch.full_like(readings, torch.nan),
         }
 
-    def _edit(self, state: State, edits: Tensor) -> State:
+    def intervene(self, state: State, edits: Tensor) -> State:
         return {**state, "answers": torch.where(edits.isnan(), state["answers"], edits)}
 
     def decide(self, state: State) -> Tensor:

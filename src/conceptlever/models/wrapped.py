@@ -56,7 +56,7 @@ class WrappedModel(LeverModel):
     def read(self, state: State) -> Tensor:
         return state["concepts"]
 
-    def _edit(self, state: State, edits: Tensor) -> State:
+    def intervene(self, state: State, edits: Tensor) -> State:
         concepts = torch.where(edits.isnan(), state["concepts"], edits)
         if self.settings["takes"] == "probabilities":
             return {**state, "concepts": concepts, "head_input": concepts}

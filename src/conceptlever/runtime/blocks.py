@@ -1,4 +1,26 @@
 """How many rows are worked on at once, so that memory does not grow with the data."""
 
-# Work on all of a data set's rows goes so many at a time, which keeps its copies small.
+import math
+
+import torch
+
+# For tables of labels. It is the same for every model, so that all meet the same random draws.
 BLOCK_ROWS = 4096
+# For arithmetic on states and logits: the floats that one block may hold.
+BLOCK_FLOATS = 2**22
+# For a pass through a network. On a CPU, a small batch's activations stay in its cache.
+PASS_FLOATS = {"cpu": 4 * 3 * 224 * 224, "gpu": 64 * 3 * 224 * 224}
+PASS_ROWS, PASS_TEXTS = 2048, 32
+
+
+def rows_per_block(floats_per_row: int, copies: int = 1) -> int:
+    """How many rows fit in a block, if the work holds so many copies of it."""
+    return max(1, BLOCK_FLOATS // max(1, floats_per_row) // copies)
+
+
+def rows_per_pass(shape: tuple[int, ...], device: torch.device) -> int:
+    """How many inputs of this shape go through a network at once. Text has the shape ()."""
+    if not shape:
+        return PASS_TEXTS
+    floats = PASS_FLOATS["cpu" if device.type == "cpu" else "gpu"]
+    return max(1, min(PASS_ROWS, floats // math.prod(shape)))

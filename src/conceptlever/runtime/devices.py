@@ -1,13 +1,46 @@
 """The device that work runs on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
+from conceptlever.core.errors import LeverError, argument, listed
+
+Device = str | torch.device | None
+
+_chosen: ContextVar[torch.device | None] = ContextVar("device", default=None)
+
 
 def work_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The device of the enclosing `using_device`; by default CUDA where torch finds it."""
+    return _chosen.get() or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def using_device(device: Device) -> Iterator[None]:
+    """Work on this device, for a while. None changes nothing."""
+    token = _chosen.set(_chosen.get() if device is None else checked_device(device))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def checked_device(device: str | torch.device) -> torch.device:
+    try:
+        # Solvers work in float64, which some devices lack. Reading it back rules out "meta".
+        (tried := torch.zeros(1, dtype=torch.float64, device=device)).item()
+    except Exception as error:  # each of torch's backends raises a type of its own
+        choices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+        raise LeverError(
+            f"Cannot work on {argument('device', str(device))}: {str(error).splitlines()[0][:200]} "
+            f"This machine has {listed(choices)}."
+        ) from error
+    return tried.device
 
 
 def reference_tensor(module: nn.Module) -> Tensor:

@@ -10,7 +10,7 @@ from conceptlever.interventions.curves import labelled_evaluation
 from conceptlever.interventions.policies import InterventionPlan, run_interventions
 from conceptlever.methods.tune import tune
 from conceptlever.metrics.intervals import gain_in_share, share_of
-from conceptlever.models.base import LeverModel, check_model
+from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.progress import track
 
@@ -22,7 +22,7 @@ def label_curve(model: LeverModel, data: ConceptData, *, seed: int = 0) -> pd.Da
 
     Where the gain still rises at the last row, labelling more is worth it.
     """
-    check_model(model)
+    require_lever(model)
     pool = data.rows("train", "val")
     pool = pool[any_known(data.concepts)[pool]]
     counts = [len(pool) >> halvings for halvings in range(7, 0, -1)]

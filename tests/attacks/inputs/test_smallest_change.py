@@ -215,7 +215,7 @@ def test_the_callers_mode_changes_nothing(mode):
 def test_batches_change_nothing(monkeypatch):
     net, x, labels = small_network()
     wanted = change_of(net, x, labels).distance
-    monkeypatch.setattr(attack, "batch_rows", lambda *_: 3)
+    monkeypatch.setattr("conceptlever.runtime.blocks.PASS_ROWS", 3)
     assert torch.allclose(change_of(net, x.numpy(), labels.numpy()).distance, wanted, rtol=0.02)
 
 

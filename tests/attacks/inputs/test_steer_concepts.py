@@ -11,10 +11,10 @@ from conceptlever.attacks.repair import (
     change_despite_corrections,
     corrections_to_repair,
     spend_budget,
-    states_of,
 )
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.encoding import Encoder
 
 
 @pytest.fixture
@@ -57,8 +57,8 @@ def test_the_class_changes_and_the_explanation_stays(plain):
     change = steer(plain, "keep", "change")
     before, after = plain.predict(X), plain.predict(change.changed)
     assert after.logits[0].argmax() != before.logits[0].argmax()
-    harden = plain.concept_set.harden
-    assert torch.equal(harden(after.concepts), harden(before.concepts))
+    rounded = plain.concept_set.rounded
+    assert torch.equal(rounded(after.concepts), rounded(before.concepts))
     # With "round" below a half, the sum cannot pass 1.5.
     assert change.status.tolist() == ["solved", "not_found"]
 
@@ -105,7 +105,7 @@ def test_the_corrections_that_repair_are_counted(plain):
     x[:, :2] = torch.tensor([[2.0, 2], [2, -2], [-2, -2], [-2, -2]])
     truth = torch.tensor([1, 1, 0.5, 1 / 3, 1 / 3, 1 / 3]).repeat(4, 1)
     truth[3, 0] = torch.nan
-    counts = corrections_to_repair(plain, states_of(plain, x), torch.ones(4).long(), truth)
+    counts = corrections_to_repair(plain, Encoder(plain, x).state(), torch.ones(4).long(), truth)
     assert counts.tolist() == [0, 1, 2, torch.inf]
 
 

@@ -14,8 +14,8 @@ from conceptlever.attacks.concepts.wrong_answers import fewest_wrong_answers
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.metrics.concepts import concept_quality
-from conceptlever.models.backbones.features import Features
 from conceptlever.models.base import LeverModel
+from conceptlever.models.encoding import Encoder
 from conceptlever.models.state import State, join, take
 
 FIRST_ROWS = 32
@@ -48,7 +48,7 @@ class BackgroundReader:
         self._read = self._ranked = self._kept_floats = 0
         self._ranking = self._failed = False
         self._work: Iterator[None] | None = None
-        self._features: Features | None = None
+        self._encoder: Encoder | None = None
 
     def start(self) -> None:
         self._lane.submit(self._step)
@@ -128,11 +128,11 @@ class BackgroundReader:
             return join([self.states[case.id] for case in batch])
         if len(batch) == 1:  # past the cache, which opens only if the data's first file is sound
             return model.encode(batch[0].input_for(model.schema))
-        if self._features is None:
+        if self._encoder is None:
             schema = model.schema
             inputs = self._cases.inputs.fitted_to(schema.input_shape, schema.input_columns)
-            self._features = Features(model.backbone, inputs)
-        return model.lift(self._features.of(torch.tensor([case.row for case in batch])))
+            self._encoder = Encoder(model, inputs)
+        return self._encoder.state(torch.tensor([case.row for case in batch]))
 
     def _unreliable(self, model: LeverModel, readings: dict[int, Tensor]) -> list[str]:
         if self._data is None or not readings or not model.reads_concepts:

@@ -9,7 +9,7 @@ from torch import Tensor
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.interventions.corrections import logits_after_each
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, chunks, take
+from conceptlever.models.state import State, row_blocks, take
 from conceptlever.runtime.progress import track
 
 RIVALS = 2
@@ -36,7 +36,7 @@ def queues_for(
     concepts, plans = model.concept_set, []
     alone = concepts.answer_edits(logits)
     free = ~locked[concepts.layout(logits.device).answer_concept]
-    parts = chunks(state, concepts.width + logits.shape[1], copies=len(concepts.answers))
+    parts = row_blocks(state, concepts.width + logits.shape[1], copies=len(concepts.answers))
     for rows in track(parts, "Weighing each answer"):
         after = logits_after_each(model, take(state, rows), alone.expand(len(rows), -1, -1))
         effect = ((after - logits[rows, None]) * free[:, None]).transpose(1, 2)

@@ -9,7 +9,7 @@ from torch import Tensor
 from conceptlever.attacks.concepts.access import Access
 from conceptlever.core.errors import unknown_name
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, chunks, take
+from conceptlever.models.state import State, row_blocks, take
 from conceptlever.runtime.isolation import evaluating
 from conceptlever.solvers.flip.checks import checked_problem, with_rules
 from conceptlever.solvers.flip.nonlinear import iterated_flip, one_step_flip
@@ -48,7 +48,7 @@ def concept_distance(
     problem = with_rules(problem, norm, locked, costs, exhaustive)
     if affine is not None or not len(problem):
         return flip_of(problem, method)
-    parts = chunks(state, weight.numel())
+    parts = row_blocks(state, weight.numel())
     return _joined([_linearised(model, take(state, at), problem.rows(at), method) for at in parts])
 
 

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from conceptlever.attacks.inputs.ensemble import climbing_search, gradient_search
 from conceptlever.attacks.inputs.goals import Goal
 from conceptlever.attacks.inputs.preparation import (
-    batch_rows,
     check_budget,
     checked_inputs,
     working_like,
@@ -24,6 +23,7 @@ from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.core.status import Status
 from conceptlever.core.tabular import Tabular
+from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.processes import shared_out
 
@@ -87,7 +87,7 @@ class Threat:
 
     @property
     def batch_rows(self) -> int:
-        return batch_rows(self.x, self.like)
+        return rows_per_pass(self.x.shape[1:], self.like.device)
 
     def batches(self, rows: Tensor) -> tuple[Tensor, ...]:
         return rows.split(self.batch_rows) if len(rows) else ()

@@ -64,8 +64,3 @@ def working_like(net: nn.Module, x: Tensor) -> Tensor:
     """A tensor with the device and type in which the network takes these inputs."""
     weight = reference_tensor(net).detach()
     return weight if weight.numel() else x
-
-
-def batch_rows(x: Tensor, like: Tensor) -> int:
-    """How many inputs go through a network at once, with room for its backward pass."""
-    return max(1, min(2048, 2 ** (23 if like.is_cuda else 20) // x.shape[1:].numel()))

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack
 from conceptlever.attacks.inputs.goals import all_of, leaving, reaching
-from conceptlever.attacks.inputs.preparation import batch_rows, ready_for_attack, working_like
+from conceptlever.attacks.inputs.preparation import ready_for_attack, working_like
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.models.backbones.cutting import as_logits
+from conceptlever.runtime.blocks import rows_per_pass
 
 
 def smallest_input_change(
@@ -65,7 +66,7 @@ def smallest_input_change(
 def logits_of(net: nn.Module, x: Tensor) -> Tensor:
     """The logits of any number of inputs, on the network's device."""
     like = working_like(net, x)
-    parts = x.split(batch_rows(x, like))
+    parts = x.split(rows_per_pass(x.shape[1:], like.device))
     try:
         logits = torch.cat([as_logits(net(part.to(like, copy=True))) for part in parts])
     except RuntimeError as error:

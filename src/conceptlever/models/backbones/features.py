@@ -17,17 +17,12 @@ from conceptlever.data.inputs.images import Images
 from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.state import State, join
 from conceptlever.runtime import processes
+from conceptlever.runtime.blocks import BLOCK_ROWS, rows_per_pass
 from conceptlever.runtime.cache import cache_folder
 from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.files import staged
 from conceptlever.runtime.isolation import evaluating
 from conceptlever.runtime.progress import track
-
-# On a CPU, a small batch's activations stay in the processor's cache.
-BATCH_FLOATS = {"cpu": 4 * 3 * 224 * 224, "gpu": 64 * 3 * 224 * 224}
-BATCH_TEXTS = 32
-# A state can be as large as an image, so fewer go together than of labels.
-FEATURE_ROWS = 1024
 
 
 class Features:
@@ -45,8 +40,8 @@ class Features:
         ((_, features),) = self.blocks(rows, len(rows))
         return features
 
-    def blocks(self, rows: Tensor, size: int = FEATURE_ROWS) -> Iterator[tuple[Tensor, State]]:
-        """So many of the rows at a time, with their features."""
+    def blocks(self, rows: Tensor, size: int = BLOCK_ROWS // 4) -> Iterator[tuple[Tensor, State]]:
+        """So many of the rows at a time, with their features, which can be as large as images."""
 
         def on_cpu(part: Tensor) -> State:
             return {key: value.cpu() for key, value in self._own(part).items()}
@@ -109,9 +104,7 @@ def _fill(store: np.ndarray, backbone: Backbone, inputs: Inputs, rows: Tensor) -
 
 
 def _passes(backbone: Backbone, inputs: Inputs, rows: Tensor) -> Iterator[tuple[Tensor, State]]:
-    floats = BATCH_FLOATS["cpu" if reference_tensor(backbone).is_cpu else "gpu"]
-    size = BATCH_TEXTS if inputs.are_text else min(1024, floats // int(np.prod(inputs.shape)))
-    batches = rows.split(max(1, size))
+    batches = rows.split(rows_per_pass(inputs.shape, reference_tensor(backbone).device))
     # A user's own `Dataset` may be bound to its thread.
     taken = _ahead(inputs, batches) if isinstance(inputs, Images) else map(inputs.take, batches)
     for batch, x in zip(track(batches, "Reading inputs"), taken, strict=True):

@@ -6,8 +6,8 @@ from torch import Tensor
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.tables.edit_table import key_title
 from conceptlever.data.tables.files.writing import csv_text
-from conceptlever.models.backbones.features import Features
 from conceptlever.models.base import LeverModel, Prediction
+from conceptlever.models.encoding import Encoder
 from conceptlever.runtime.isolation import working_copy
 
 
@@ -16,8 +16,8 @@ def predictions_csv(model: LeverModel, inputs: Inputs, edits: Tensor) -> str:
     """For each input: its class, each class's probability, and the concepts after `edits`."""
     model = working_copy(model)
     parts: list[str] = []
-    for rows, features in Features(model.backbone, inputs).blocks(torch.arange(len(inputs))):
-        state = model.edit(model.lift(features), edits[rows])
+    for rows, state in Encoder(model, inputs).blocks():
+        state = model.edit(state, edits[rows])
         names = (model.classes, model.concept_names)
         frame = Prediction(model.decide(state), model.read(state), *names).to_frame()
         lines = [] if parts else [[key_title(model.concept_set), *frame.columns]]

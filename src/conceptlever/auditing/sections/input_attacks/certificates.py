@@ -5,7 +5,6 @@ from scipy import stats
 from torch import Tensor
 
 from conceptlever.attacks.concepts.distance import concept_distance
-from conceptlever.attacks.repair import states_of
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.results import Finding, Section
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
@@ -17,6 +16,7 @@ from conceptlever.certificates.concept_bound import (
 )
 from conceptlever.certificates.smoothing import certify_smoothed
 from conceptlever.metrics.intervals import median_of, share_of
+from conceptlever.models.encoding import Encoder
 
 SAMPLES, ALPHA = 300, 0.001
 SLOPE_ROWS = 16
@@ -79,7 +79,7 @@ def add_concept_bound(section: Section, attacked: Attacked) -> None:
     model, state = attacked.trial.model, attacked.trial.state
     if not len(attacked) or (flip := concept_distance(model, state)) is None:
         return
-    moved = model.read(states_of(model, attacked.change.changed)) - model.read(state)
+    moved = model.read(Encoder(model, attacked.change.changed).state()) - model.read(state)
     relation = section.details["distance_relation"] = {
         "rows": attacked.trial.rows,
         "concept_lower_bound": flip.lower_bound.cpu(),

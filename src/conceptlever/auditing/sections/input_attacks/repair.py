@@ -8,7 +8,6 @@ from conceptlever.attacks.repair import (
     change_despite_corrections,
     corrections_to_repair,
     spend_budget,
-    states_of,
 )
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.results import Finding, Section
@@ -17,6 +16,7 @@ from conceptlever.auditing.sections.input_attacks.plan import EFFORT, side_rows
 from conceptlever.data.dataset import any_known
 from conceptlever.interventions.corrections import random_order, revealed
 from conceptlever.metrics.intervals import median_of, share_of
+from conceptlever.models.encoding import Encoder
 
 SHARES = (0.5, 1.0)
 
@@ -58,7 +58,7 @@ def _add_mending(section: Section, flipped: Attacked) -> str:
     trial, threat = flipped.trial, (flipped.epsilon, flipped.norm, flipped.bounds)
     x = spend_budget(trial.model, flipped.change, trial.labels, *threat)
     counts = corrections_to_repair(
-        trial.model, states_of(trial.model, x), trial.labels, trial.truth
+        trial.model, Encoder(trial.model, x).state(), trial.labels, trial.truth
     )
     mended = counts.isfinite()
     section.figures["repairable_share"] = share_of(mended)
