@@ -27,6 +27,7 @@ from timing import memory
 
 import conceptlever as cl
 from conceptlever.data.inputs.images import ImageArray
+from conceptlever.data.inputs.preprocessing import Preprocessing
 
 T = TypeVar("T")
 
@@ -40,7 +41,9 @@ def made_up(rows: int) -> cl.ConceptData:
     pixels += random.integers(128, size=pixels.shape, dtype=np.uint8)
     concepts = (random.random((CLASSES, CONCEPTS)) < 0.2)[labels]
     data = cl.ConceptData.from_tensors(torch.zeros(rows, 1), labels, concepts)
-    return replace(data, inputs=ImageArray(pixels, tuple(map(str, range(rows))), (8, 8)))
+    return replace(
+        data, inputs=ImageArray(pixels, tuple(map(str, range(rows))), Preprocessing((8, 8)))
+    )
 
 
 def measure(rows: int) -> None:

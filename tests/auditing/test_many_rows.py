@@ -6,6 +6,7 @@ import torch
 import conceptlever as cl
 from conceptlever.auditing.sections import concept_attacks
 from conceptlever.data.inputs.images import ImageArray
+from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.metrics import classes as scores
 from conceptlever.metrics import evaluation
@@ -71,6 +72,6 @@ def test_the_inputs_are_hashed_once_however_many_blocks_are_predicted(monkeypatc
     model = cl.train(cl.ConceptData.from_tensors(x, labels, labels[:, None]), epochs=1)
     pixels, calls = torch.zeros(1100, 2, 2, 3, dtype=torch.uint8).numpy(), []
     monkeypatch.setattr(ImageArray, "fingerprint", lambda _: calls.append(1) or "same")
-    images = ImageArray(pixels, tuple(map(str, range(1100))), (2, 2))
+    images = ImageArray(pixels, tuple(map(str, range(1100))), Preprocessing((2, 2)))
     lines = predictions_csv(model, images, torch.full((1100, 1), torch.nan)).splitlines()
     assert (len(lines), len(calls)) == (1101, 1)

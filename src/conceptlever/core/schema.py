@@ -11,9 +11,11 @@ class Schema:
     """What a model takes and gives.
 
     Attributes:
+        input_shape: The shape of one input; () for text.
+        input_columns: The names of the numeric input columns, if they came from a table.
         options: The arguments that the training data was loaded with, such as the label column.
             Commands read later data the same way, unless told otherwise.
-        split: A digest of how that data's rows were divided; empty if that is not known.
+        split: A hash of which rows of that data were test rows; empty if that is not known.
     """
 
     concepts: ConceptSet
@@ -22,6 +24,10 @@ class Schema:
     input_columns: tuple[str, ...] = ()
     options: dict[str, Any] = field(default_factory=dict, compare=False)
     split: str = field(default="", compare=False)
+
+    @property
+    def takes_text(self) -> bool:
+        return self.input_shape == ()
 
     def to_json(self) -> dict[str, Any]:
         concepts = [asdict(concept) for concept in self.concepts]

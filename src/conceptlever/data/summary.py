@@ -1,5 +1,7 @@
 """How a data set was understood, as JSON and as text."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,10 @@ from conceptlever.core.concepts import YES_NO, Concept
 from conceptlever.core.errors import listed
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
+from conceptlever.data.inputs.numeric_columns import NumericColumn
 from conceptlever.data.splits import SPLITS
+
+MOST_COLUMNS_SHOWN = 20
 
 
 def summarise(data: ConceptData) -> dict[str, Any]:
@@ -22,6 +27,7 @@ def summarise(data: ConceptData) -> dict[str, Any]:
         "rows": len(data),
         "splits": {split: int((data.split == split).sum()) for split in SPLITS},
         "inputs": _inputs(data.inputs),
+        "input_columns": [asdict(column) for column in data.inputs.numeric_columns],
         "classes": dict(zip(data.classes, counts, strict=True)),
         "rows_without_class": unlabelled,
         "concepts": {c.name: _concept(c, columns[list(c.columns)]) for c in data.concept_set},
@@ -36,6 +42,7 @@ def describe(data: ConceptData) -> str:
     lines = [
         f"{summary['name']}: {summary['rows']} rows ({_counts(summary['splits'])})",
         f"Inputs: {_inputs_line(summary['inputs'])}",
+        *_column_lines(data.inputs.numeric_columns),
         "",
         f"Classes ({len(data.classes)})",
         *_aligned({name: str(count) for name, count in summary["classes"].items()}),
@@ -50,7 +57,7 @@ def describe(data: ConceptData) -> str:
 
 def _inputs(inputs: Inputs) -> dict[str, Any]:
     return {
-        "kind": "text" if inputs.are_text else "images" if inputs.are_images else "numbers",
+        "kind": inputs.kind,
         "shape": list(inputs.shape),
         "bounds": None if inputs.are_text else list(inputs.bounds),
         "columns": list(inputs.columns),
@@ -64,6 +71,15 @@ def _inputs_line(inputs: dict[str, Any]) -> str:
     columns = f" ({listed(inputs['columns'])})" if inputs["columns"] else ""
     shape = " x ".join(map(str, inputs["shape"]))
     return f"{inputs['kind']}, {shape}{columns}, from {low:g} to {high:g}"
+
+
+def _column_lines(columns: Sequence[NumericColumn]) -> list[str]:
+    shown = {
+        c.name: f"{c.type:<10}  from {c.low:g} to {c.high:g}, standard deviation {c.scale:.3g}"
+        for c in columns[:MOST_COLUMNS_SHOWN]
+    }
+    more = len(columns) - len(shown)
+    return _aligned(shown) + ([f"  and {more} more"] if more else [])
 
 
 def _concept(concept: Concept, columns: np.ndarray) -> dict[str, Any]:

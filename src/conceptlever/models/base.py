@@ -162,7 +162,7 @@ class LeverModel(nn.Module, ABC):
                 float), or a list with one of those (or None) for each row. Or an N x K tensor of
                 probabilities, in which NaN leaves a concept alone.
         """
-        batch = self._checked(x) if self.schema.input_shape else checked_texts(x)
+        batch = checked_texts(x) if self.schema.takes_text else self._checked(x)
         values = None if edits is None else as_edit_tensor(edits, self.concept_set, len(batch))
         with evaluating(self):
             state = self.encode(batch)

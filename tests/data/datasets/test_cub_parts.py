@@ -8,6 +8,7 @@ from PIL import Image
 import conceptlever as cl
 from conceptlever.data.datasets.cub_parts import cub_part_mask
 from conceptlever.data.inputs.images import ImageFiles
+from conceptlever.data.inputs.preprocessing import Preprocessing
 
 # Each image's width and height, and its beak. The last beak is lost in the crop.
 BIRDS = [((200, 100), (130, 20)), ((90, 180), (20, 110)), ((200, 100), (10, 50))]
@@ -33,7 +34,7 @@ def birds(data, tmp_path):
     for file, lines in tables.items():
         (tmp_path / file).write_text("\n".join(lines))
     paths = tuple(tmp_path / "images" / name for name in names)
-    return replace(data, inputs=ImageFiles(paths, tuple(names), (50, 50)))
+    return replace(data, inputs=ImageFiles(paths, tuple(names), Preprocessing((50, 50))))
 
 
 def test_the_mask_lies_where_the_part_is_in_the_cropped_image(birds):

@@ -12,8 +12,9 @@ def picture_of(case: Case, side: int) -> bytes:
     """The crop that the model sees. It is read afresh at this size, where the source allows."""
     inputs = case.inputs
     if isinstance(inputs, Images):
-        height, width = (max(1, length * side // max(inputs.size)) for length in inputs.size)
-        inputs = inputs.fitted_to((inputs.channels, height, width), ())
+        channels, *size = inputs.shape
+        height, width = (max(1, length * side // max(size)) for length in size)
+        inputs = inputs.fitted_to((channels, height, width), ())
     return png(inputs.take(torch.tensor([case.row]))[0])
 
 

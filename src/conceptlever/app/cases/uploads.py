@@ -12,7 +12,8 @@ from conceptlever.app.schemas import InputKind, Upload
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import Inputs, TensorInputs
-from conceptlever.data.inputs.images import UNREADABLE, Images, decoded
+from conceptlever.data.inputs.images import Images
+from conceptlever.data.inputs.preprocessing import UNREADABLE, Preprocessing
 from conceptlever.data.inputs.text import TextInputs
 
 MOST_BYTES = 20 * 10**6
@@ -24,8 +25,7 @@ FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 @dataclass(frozen=True, eq=False, repr=False)
 class UploadedImage(Images):
     content: bytes
-    size: tuple[int, int]
-    channels: int
+    preprocessing: Preprocessing
     names: tuple[str, ...] = ("upload",)
 
     @property
@@ -36,7 +36,7 @@ class UploadedImage(Images):
     def _read(self, row: int) -> np.ndarray:
         try:
             with Image.open(io.BytesIO(self.content), formats=FORMATS) as image:
-                return decoded(image, self.shape, MOST_PIXELS)
+                return self.preprocessing.decode(image, MOST_PIXELS)
         except Image.UnidentifiedImageError as error:
             raise LeverError("This file is not a JPEG, PNG, TIFF, WebP, BMP or GIF.") from error
         except UNREADABLE as error:
@@ -83,7 +83,7 @@ class UploadForm:
     def inputs(self, content: bytes) -> Inputs:
         shape = self.schema.input_shape
         if self.kind == "image":
-            return UploadedImage(content, (shape[1], shape[2]), shape[0])
+            return UploadedImage(content, Preprocessing.for_shape(shape))
         if self.kind == "text":
             return TextInputs((content.decode(),))
         named = json.loads(content)

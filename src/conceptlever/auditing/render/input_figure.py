@@ -16,6 +16,7 @@ from conceptlever.auditing.sections.input_attacks.gallery import EXAMPLES, likel
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError
 from conceptlever.core.status import Status
+from conceptlever.data.inputs.base import is_image_shape
 
 
 def draw_input_change(
@@ -29,7 +30,7 @@ def draw_input_change(
         models: One model, or several by name. All of them see the same changed image.
         rows: By default the first three that were changed.
     """
-    if change.original.ndim != 4 or change.original.shape[1] not in (1, 3):
+    if not is_image_shape(change.original.shape[1:]):
         raise LeverError(f"Only images can be drawn, not shape {tuple(change.original.shape)}.")
     rows = as_list(
         np.flatnonzero(change.status == Status.SOLVED)[:EXAMPLES] if rows is None else rows

@@ -11,6 +11,7 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.images import ImageArray
+from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.data.splits import settle_split
 
 CREDIT = "Images and classes: CIFAR-10 (A. Krizhevsky, V. Nair and G. Hinton, 2009)."
@@ -39,7 +40,7 @@ def load_cifar(root: Path) -> ConceptData:
     if missing := [name for name in BATCHES if name not in batches]:
         notes.append(f"Batches that are missing: {listed(missing)}.")
     return ConceptData(
-        ImageArray(pixels.transpose(0, 2, 3, 1), tuple(names), (32, 32)),
+        ImageArray(pixels.transpose(0, 2, 3, 1), tuple(names), Preprocessing((32, 32))),
         torch.from_numpy(labels),
         torch.empty(len(labels), 0),
         settle_split(np.repeat([BATCHES[name] for name in batches], sizes), labels),

@@ -32,7 +32,7 @@ def cub_part_mask(
     if not radius > 0:
         raise LeverError(f"The radius must be above 0, not {radius}.")
     places = _places(root, part)
-    height, width = images.size
+    height, width = images.preprocessing.size
     down, across = torch.arange(height)[:, None] + 0.5, torch.arange(width) + 0.5
     mask = torch.zeros(len(rows), 1, height, width, dtype=torch.bool)
     for at, row in enumerate(as_list(rows)):

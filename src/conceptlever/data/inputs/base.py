@@ -1,20 +1,32 @@
-"""A data set's inputs, fetched a batch at a time."""
+"""`Inputs`, which hands out a data set's inputs a batch at a time, and its simplest form."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
+import torch
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError, listed
+from conceptlever.data.inputs.numeric_columns import NumericColumn
 
+InputKind = Literal["images", "text", "numbers"]
+
+PIXEL_BOUNDS = (0.0, 1.0)
+# The shorter side, in pixels.
 SMALLEST_PHOTOGRAPH = 64
 
 
 class Inputs(ABC):
-    """Raw inputs: images as floats in [0, 1], or numbers or text as they came."""
+    """Inputs before any normalisation: images as floats in [0, 1], or numbers or text as given.
 
-    # The names of numeric columns, where the inputs came from a table.
+    Attributes:
+        kind: "images", "text" or "numbers". Ask this, and do not guess it from the shape.
+        columns: The names of the numeric columns, if the inputs came from a table.
+    """
+
+    kind: InputKind
     columns: tuple[str, ...] = ()
 
     @abstractmethod
@@ -22,33 +34,33 @@ class Inputs(ABC):
 
     @abstractmethod
     def take(self, rows: Tensor) -> Tensor:
-        """The inputs of these rows, on the CPU. Where they `are_text`, a list of strings."""
+        """The inputs of these rows, on the CPU. Text comes as a list of strings."""
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """The shape of one input."""
+        """The shape of one input; () for text."""
 
     @property
     @abstractmethod
     def bounds(self) -> tuple[float, float]:
-        """The range that an input can take."""
+        """The least and greatest value that any entry of an input can take."""
 
     @abstractmethod
     def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "Inputs":
-        """The same inputs in the form that a model takes, or an error that says why not."""
+        """The same inputs at a model's image size, or in its order of columns; else an error."""
 
     def name(self, row: int) -> str:
         """What a person would call this row."""
         return f"row {row}"
 
     def fingerprint(self) -> str | None:
-        """A digest that changes when any input does; None where caching is not worth it."""
+        """A hash of all inputs, for cache keys; None if their features are not worth caching."""
         return None
 
     @property
     def are_images(self) -> bool:
-        return len(self.shape) == 3 and self.shape[0] in (1, 3) and self.bounds == (0.0, 1.0)
+        return self.kind == "images"
 
     @property
     def are_photographs(self) -> bool:
@@ -57,12 +69,20 @@ class Inputs(ABC):
 
     @property
     def are_text(self) -> bool:
-        return self.shape == ()
+        return self.kind == "text"
+
+    @cached_property
+    def numeric_columns(self) -> tuple[NumericColumn, ...]:
+        """The type, range and scale of each of `columns`. The first use reads all rows."""
+        if not self.columns:
+            return ()
+        values = self.take(torch.arange(len(self))).numpy()
+        return tuple(map(NumericColumn.from_values, self.columns, values.T))
 
 
 @dataclass(frozen=True, eq=False)
 class TensorInputs(Inputs):
-    """Inputs that lie in memory."""
+    """Images or numbers in one tensor, with a row for each input."""
 
     values: Tensor
     stated_bounds: tuple[float, float] | None = None
@@ -77,6 +97,7 @@ class TensorInputs(Inputs):
                     f"The inputs range from {self.values.min():g} to {self.values.max():g}, "
                     f"which is outside their stated bounds, {low:g} to {high:g}."
                 )
+        object.__setattr__(self, "kind", kind_of_tensors(self))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -88,17 +109,12 @@ class TensorInputs(Inputs):
     def shape(self) -> tuple[int, ...]:
         return tuple(self.values.shape[1:])
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[float, float]:
         if self.stated_bounds is not None:
             return self.stated_bounds
-        low, high = self._extremes
-        return (0.0, 1.0) if self.values.ndim == 4 and low >= 0 and high <= 1 else (low, high)
-
-    @cached_property
-    def _extremes(self) -> tuple[float, float]:
-        """Kept, as every training step asks whether the inputs are photographs."""
-        return float(self.values.min()), float(self.values.max())
+        low, high = float(self.values.min()), float(self.values.max())
+        return PIXEL_BOUNDS if self.values.ndim == 4 and low >= 0 and high <= 1 else (low, high)
 
     def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "TensorInputs":
         if columns and self.columns and columns != self.columns:
@@ -112,15 +128,29 @@ class TensorInputs(Inputs):
         return self
 
 
+def kind_of_tensors(inputs: Inputs) -> InputKind:
+    """A user's tensors count as images if they have an image's shape, and lie in [0, 1]."""
+    images = is_image_shape(inputs.shape) and len(inputs) > 0 and inputs.bounds == PIXEL_BOUNDS
+    return "images" if images else "numbers"
+
+
+def is_image_shape(shape: tuple[int, ...]) -> bool:
+    """Whether one input of this shape can be a grey or a colour image, C x H x W."""
+    return len(shape) == 3 and shape[0] in (1, 3)
+
+
+def describe_shape(shape: tuple[int, ...]) -> str:
+    return f"inputs of shape {shape}" if shape else "text"
+
+
 def check_shape(wanted: tuple[int, ...], found: tuple[int, ...]) -> None:
     if wanted != found:
-        takes, has = (f"inputs of shape {shape}" if shape else "text" for shape in (wanted, found))
-        raise LeverError(f"The model takes {takes}, not {has}.")
+        raise LeverError(f"The model takes {describe_shape(wanted)}, not {describe_shape(found)}.")
 
 
 def check_finite(x: Tensor) -> None:
     """Refuse NaN and infinity, which would give figures that look real and are not."""
-    # The extremes show either, without a mask as large as the inputs.
+    # The minimum or the maximum shows them, without a mask as large as the inputs.
     if x.numel() and not (x.min().isfinite() and x.max().isfinite()):
         row = int((~x.isfinite()).nonzero()[0, 0])
         raise LeverError(f"The input in row {row} holds NaN or infinity. Fill it in or drop it.")

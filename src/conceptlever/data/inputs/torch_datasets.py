@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.utils.data import IterableDataset
 
 from conceptlever.core.errors import LeverError
-from conceptlever.data.inputs.base import Inputs, check_shape
-from conceptlever.data.inputs.images import pixels_of
+from conceptlever.data.inputs.base import Inputs, check_shape, kind_of_tensors
+from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.runtime.progress import track
 
 
@@ -22,6 +22,9 @@ class DatasetInputs(Inputs):
 
     items: Any
     known_bounds: tuple[float, float]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", kind_of_tensors(self))
 
     def __len__(self) -> int:
         return len(self.items)
@@ -51,7 +54,8 @@ def indexable(dataset: Any) -> Any:
 def scan(items: Any) -> tuple[list[str] | Tensor, Tensor, Tensor]:
     """One pass over the items, for their inputs, classes and concept labels.
 
-    Of a numeric input, only the least and greatest value are kept, in as many dimensions.
+    To save memory, each numeric input is reduced to its least and greatest value. They keep the
+    input's number of dimensions, so that `TensorInputs` finds the same bounds for them.
     """
     rows, first = [], None
     for row in track(range(len(items)), "Reading the data set"):
@@ -83,6 +87,6 @@ def scan(items: Any) -> tuple[list[str] | Tensor, Tensor, Tensor]:
 
 def _as_tensor(x: Tensor | np.ndarray | Image.Image) -> Tensor:
     if isinstance(x, Image.Image):
-        return torch.from_numpy(pixels_of(x, (3, x.height, x.width)).copy())
+        return torch.from_numpy(Preprocessing((x.height, x.width)).apply(x).copy())
     tensor = torch.atleast_1d(torch.as_tensor(x).detach().cpu())
     return tensor.float() if tensor.is_floating_point() else tensor

@@ -56,7 +56,7 @@ def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> 
     labels = named["label"] or claim_names(LABEL_NAMES)
     split = claim_names(["split"])
     claim_names([LABELLED_BY])
-    wants_text = like is not None and like.input_shape == ()
+    wants_text = like is not None and like.takes_text
     inputs = inputs or ([] if wants_text else claim(_image_column(sheet, free)))
     inputs = inputs or claim(_text_column(sheet, free, wants_text))
     identifiers = claim([column for column in free if _identifies_rows(sheet, column)])
@@ -91,7 +91,7 @@ def are_text(inputs: Sequence[Column], like: Schema | None) -> bool:
     if len(inputs) > 1 or inputs[0].holds_images:
         return False
     if like is not None:
-        return like.input_shape == ()
+        return like.takes_text
     return inputs[0].holds_prose or 2 * np.isnan(inputs[0].numbers).sum() > len(inputs[0].words)
 
 

@@ -46,6 +46,10 @@ class Blueprint:
         return self.name in ("small", "mlp")
 
     @property
+    def takes_text(self) -> bool:
+        return self.input_shape == ()
+
+    @property
     def takes_channels_last(self) -> bool:
         """Other code may call `view`, which that memory format breaks."""
         return not self.config
@@ -64,19 +68,19 @@ class Blueprint:
         features = self._body(0, pretrained)
         width = self._width(features)
         head = nn.Sequential(Standardise(width), make_head(width, self.classes, self.head))
-        sequence = nn.Sequential if self.input_shape else TextClassifier
+        sequence = TextClassifier if self.takes_text else nn.Sequential
         return sequence(OrderedDict(features=features, head=head))
 
     def _body(self, classes: int, pretrained: bool) -> nn.Module:
         name, shape = self.name, self.input_shape
         if name.startswith(huggingface.HF):
             source = name.removeprefix(huggingface.HF) if pretrained else None
-            network = huggingface.build(self.config, not shape, classes > 0, source)
-            encoder = huggingface.ImageEncoder if shape else SentenceEncoder
+            network = huggingface.build(self.config, self.takes_text, classes > 0, source)
+            encoder = SentenceEncoder if self.takes_text else huggingface.ImageEncoder
             return network if classes else encoder(network)
         if name == LAYERS:
             return plain_layers.build(self.config)
-        if not shape:
+        if self.takes_text:
             raise LeverError(f"The inputs are text, which {name!r} does not take. Use hf:NAME.")
         if name == "mlp":
             return _mlp(shape, MLP_WIDTH, blocks=3)
@@ -91,7 +95,7 @@ class Blueprint:
             return MLP_WIDTH if self.name == "mlp" else SMALL_WIDTH
         if not self.name.startswith(huggingface.HF):
             return getattr(features, "head_hidden_size", features.num_features)
-        if not self.input_shape:
+        if self.takes_text:
             return features.transformer.config.hidden_size
         with torch.no_grad():
             return features.eval()(torch.zeros(1, *self.input_shape)).shape[1]

@@ -8,7 +8,8 @@ from typing import Any
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.datasets.cub import cub_root
-from conceptlever.data.inputs.images import IMAGE_SIZE, Images
+from conceptlever.data.inputs.images import Images
+from conceptlever.data.inputs.preprocessing import IMAGE_SIZE
 from conceptlever.data.load import load_data
 from conceptlever.fitting.loop import epochs_for
 from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, VARIANTS
