@@ -17,6 +17,7 @@ import torch
 
 import conceptlever as cl
 from conceptlever.auditing.key_figures import outcome_of
+from conceptlever.auditing.measurements import Measurements
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.metrics.intervals import mean_of
 from conceptlever.runtime.files import write_text
@@ -44,7 +45,7 @@ def run_seed(data: cl.ConceptData, seed: int, given: argparse.Namespace) -> None
     for method in given.methods:
         if not (path := given.out / f"{method}-{seed}.json").exists():
             model = model_of(method, data, seed, given)
-            outcome = outcome_of(model, data, "test", 2, given.rows, given.effort)
+            outcome = outcome_of(Measurements.of(model, data), 2, given.rows, given.effort)
             write_text(path, json.dumps({k: part.tolist() for k, part in vars(outcome).items()}))
 
 

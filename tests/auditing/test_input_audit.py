@@ -14,10 +14,10 @@ from toys import write_image_table
 
 import conceptlever as cl
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
+from conceptlever.auditing.options import AttackOptions
 from conceptlever.auditing.render.input_figure import draw_input_change
 from conceptlever.auditing.sections import self_checks
 from conceptlever.auditing.sections.input_attacks import plan
-from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
 from conceptlever.auditing.sections.input_attacks.section import audit_inputs
 from conceptlever.auditing.sections.model_checks import audit_model
 from conceptlever.cli import main

@@ -10,7 +10,7 @@ import torch
 from toys import toy_tensors
 
 import conceptlever as cl
-from conceptlever.auditing import key_figures
+from conceptlever.auditing.key_figures import Outcome
 from conceptlever.auditing.sections.policies import _order_findings
 from conceptlever.interventions.policies import SHARES
 from conceptlever.metrics.intervals import Estimate, mean_of
@@ -95,9 +95,7 @@ def test_rows_that_all_agree_give_a_mean_no_interval():
 
 
 @pytest.mark.parametrize(("never", "median"), [(2, 3), (4, None)])
-def test_rows_never_flipped_stay_in_the_key_figures(never, median, monkeypatch):
+def test_rows_never_flipped_stay_in_the_key_figures(never, median):
     right, distances = torch.ones(3) > 0, torch.tensor([1, 2, 3] + [math.inf] * never)
-    outcome = key_figures.Outcome(right, right, distances, distances)
-    monkeypatch.setattr(key_figures, "outcome_of", lambda *_: outcome)
-    figure = key_figures.key_figures(None, None, "val", 2)["input_distance"]
+    figure = Outcome(right, right, distances, distances).key_figures().input_distance_median
     assert (figure.value, figure.n) == (median, 3 + never)

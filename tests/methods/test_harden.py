@@ -80,6 +80,10 @@ def test_each_method_ends_by_showing_before_and_after(method, made, data, capsys
     assert [line.split()[0] for line in shown[2:]] == ["corrected", "concept", "input"]
     assert not torch.equal(hardened.head.weight, model.head.weight)
     assert shown[0].startswith("Validation rows")
+    assert repr(hardened.before_after).splitlines() == shown
+    frame = hardened.before_after.to_frame().set_index("figure")
+    assert frame.loc["accuracy", "model"].tolist() == ["before", "after"]
+    assert frame.loc["accuracy", "value"].tolist() == pytest.approx(expected)
 
 
 def test_validation_rows_that_are_trained_on_are_not_shown_as_held_out(made, data, capsys, caplog):

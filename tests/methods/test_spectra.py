@@ -52,7 +52,7 @@ def test_the_loss_widens_margins_and_the_l1_weight_shrinks_the_head(data):
 
     def figures(settings):
         model = trainer.train(settings, seed=0)
-        return head_figures(model, *trainer.seen(model, "val"))
+        return head_figures(trainer.measure(model, "val"))
 
     plain = figures(Spectra(0))
     assert figures(Spectra(1, "predicted"))["single_nearest"] > 1.05 * plain["single_nearest"]
@@ -106,7 +106,7 @@ def test_unknown_concepts_are_masked_and_mistakes_are_named(data):
         replace(data, concepts=gaps), "small", schedule=replace(SHORT, epochs=20)
     )
     model = trainer.train(Spectra(accuracy_budget=0.02), seed=0)
-    assert head_figures(model, *trainer.seen(model, "test"))["accuracy"] > 0.6
+    assert head_figures(trainer.measure(model, "test"))["accuracy"] > 0.6
     curved = BottleneckModel(data.schema, trainer.training.backbone, head="mlp")
     with pytest.raises(LeverError, match="linear head"):
         fit_spectra(curved, trainer.training, SHORT, Spectra())

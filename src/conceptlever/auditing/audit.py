@@ -10,10 +10,10 @@ from torch import nn
 
 from conceptlever.auditing.contents import GLOSSARY, sections_for
 from conceptlever.auditing.gates import Gate, misses, parse_gates
+from conceptlever.auditing.options import AttackOptions
 from conceptlever.auditing.report import Report
 from conceptlever.auditing.results import SEVERITIES, Section
 from conceptlever.auditing.sections import self_checks
-from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData

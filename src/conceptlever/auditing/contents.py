@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+from conceptlever.auditing.options import AttackOptions
 from conceptlever.auditing.results import Section
 from conceptlever.auditing.sections import concept_attacks, interventions, model_checks
 from conceptlever.auditing.sections.input_attacks import section as inputs
-from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
 from conceptlever.metrics.evaluation import Evaluation
 
 GLOSSARY = interventions.TERMS | concept_attacks.TERMS | inputs.TERMS

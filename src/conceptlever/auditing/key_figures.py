@@ -1,108 +1,143 @@
-"""The four figures by which a defence is judged: two for the expert, and two for the attacker."""
+"""A small audit: the four figures by which a defence is judged.
+
+Two are the expert's (accuracy before and after interventions), and two the attacker's (concept
+distance and input distance). `harden` and the SPECTRA study both use it.
+"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
+import pandas as pd
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.concepts.distance import concept_distance
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
-from conceptlever.core.errors import LeverError
+from conceptlever.auditing.measurements import Measurements
+from conceptlever.auditing.sections.input_attacks.plan import EFFORT, has_continuous_inputs
 from conceptlever.data.dataset import ConceptData
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.metrics.intervals import Estimate, median_of, share_of
-from conceptlever.models.backbones.features import Features
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, take
-from conceptlever.runtime.isolation import isolated, working_copy
+from conceptlever.runtime.isolation import isolated
 
-ATTACKED_ROWS, EFFORT = 48, 60
+ATTACKED_ROWS = 48
+# Each figure's label and number format in print.
+PRINTED = {
+    "accuracy": ("accuracy", ".1%"),
+    "corrected_accuracy": ("corrected accuracy", ".1%"),
+    "concept_distance_median": ("concept distance, median", ".3g"),
+    "input_distance_median": ("input distance, median (upper bound)", ".3g"),
+}
+
+
+@dataclass(frozen=True)
+class KeyFigures:
+    """Each has a `value`, a 95% interval (`low`, `high`) and `n`, under its name in a report.
+
+    Attributes:
+        corrected_accuracy: After an intervention on every labelled concept.
+        concept_distance_median: Over the correct predictions that can be flipped. Its value is
+            None if the model's head does not take concepts.
+        input_distance_median: An upper bound, over a sample of the correct predictions. Its value
+            is None if the attack failed on half of them, or if the inputs are not real numbers.
+    """
+
+    accuracy: Estimate
+    corrected_accuracy: Estimate
+    concept_distance_median: Estimate
+    input_distance_median: Estimate
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Row by row. The distances are of rows that the model gets right; inf if none was found."""
+    """The values for each row, from which the key figures are computed.
+
+    The distances are of correctly classified rows only, and are inf where no flip was found.
+    """
 
     right: Tensor
     right_corrected: Tensor
     concept_distance: Tensor
     input_distance: Tensor
 
+    def key_figures(self) -> KeyFigures:
+        # Rows never flipped stay in as infinite. Without them the median would be no upper bound.
+        in_inputs = median_of(self.input_distance)
+        return KeyFigures(
+            share_of(self.right),
+            share_of(self.right_corrected),
+            median_of(self.concept_distance[self.concept_distance.isfinite()]),
+            Estimate(None, n=in_inputs.n) if in_inputs.value == math.inf else in_inputs,
+        )
+
 
 def outcome_of(
-    model: LeverModel,
-    data: ConceptData,
-    split: str,
+    measurements: Measurements,
     norm: float = 2,
-    attacked: int = ATTACKED_ROWS,
+    attack_rows: int = ATTACKED_ROWS,
     effort: int = EFFORT,
 ) -> Outcome:
-    """The inputs of a random few of the split's rows are attacked, the same for every model."""
-    if not len(rows := data.rows(split)):
-        raise LeverError(f"The data has no {split} rows with a class to measure on.")
+    """The input attack takes the first correct rows of one random order, the same for any model."""
+    evaluation, model = measurements.evaluation, measurements.model
+    inputs, right = evaluation.data.inputs, evaluation.correct.cpu()
+    in_concepts = in_inputs = torch.empty(0)
     with isolated(), torch.no_grad():
-        model, order = working_copy(model), torch.randperm(len(rows))
-        blocks = Features(model.backbone, data.inputs).blocks(rows)
-        parts = (_at_concepts(model, data, *block) for block in blocks)
-        right, corrected, in_concepts = map(torch.cat, zip(*parts, strict=True))
-        labels, in_inputs = data.labels[rows], torch.empty(0)
-        picks = order[right[order]][:attacked]
-        x = data.inputs.take(rows[picks])
-        if len(picks) and not data.inputs.are_text and x.is_floating_point():
-            change = smallest_input_change(
-                model, x, labels[picks], norm, data.inputs.bounds, effort=effort
-            )
+        order = torch.randperm(len(right))
+        corrected = evaluation.map_blocks(
+            lambda block: corrected_logits(model, block.state, block.truth).argmax(1)
+        )
+        flip = measurements.concept_distance(measurements.correct_rows) if right.any() else None
+        if flip is not None:
+            in_concepts = flip.distance.cpu()
+        picks = order[right[order]][:attack_rows]
+        if len(picks) and has_continuous_inputs(evaluation):
+            x, labels = inputs.take(evaluation.rows[picks]), evaluation.labels[picks]
+            change = smallest_input_change(model, x, labels, norm, inputs.bounds, effort=effort)
             in_inputs = change.distance.cpu()
-    return Outcome(right, corrected, in_concepts, in_inputs)
+    return Outcome(right, (corrected == evaluation.labels).cpu(), in_concepts, in_inputs)
 
 
-def _at_concepts(
-    model: LeverModel, data: ConceptData, rows: Tensor, features: State
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The first three parts of an `Outcome`."""
-    state, labels = model.lift(features), data.labels[rows]
-    right = model.decide(state).argmax(1).cpu() == labels
-    corrected = corrected_logits(model, state, data.concepts[rows]).argmax(1).cpu() == labels
-    flip = concept_distance(model, take(state, right)) if right.any() else None
-    return right, corrected, torch.empty(0) if flip is None else flip.distance.cpu()
+def key_figures(model: LeverModel, data: ConceptData, split: str, norm: float) -> KeyFigures:
+    return outcome_of(Measurements.of(model, data, split), norm).key_figures()
 
 
-def key_figures(
-    model: LeverModel, data: ConceptData, split: str, norm: float
-) -> dict[str, Estimate]:
-    outcome = outcome_of(model, data, split, norm)
-    # Rows never flipped stay in as infinite. Without them the median would be no upper bound.
-    in_inputs = median_of(outcome.input_distance)
-    return {
-        "accuracy": share_of(outcome.right),
-        "corrected_accuracy": share_of(outcome.right_corrected),
-        "concept_distance": median_of(
-            outcome.concept_distance[outcome.concept_distance < math.inf]
-        ),
-        "input_distance": Estimate(None, n=in_inputs.n)
-        if in_inputs.value == math.inf
-        else in_inputs,
-    }
+@dataclass(frozen=True, repr=False)
+class BeforeAfter:
+    """A model's key figures before and after `harden`, on the validation rows.
+
+    Attributes:
+        epsilon: The size of the input changes that it was trained against; None for SPECTRA.
+        norm: The norm of `epsilon` and of the input distance.
+        held_out: False if the validation rows were trained on too. `after` is then too good.
+    """
+
+    before: KeyFigures
+    after: KeyFigures
+    epsilon: float | None
+    norm: float
+    held_out: bool
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each figure that has a value. `model` is "before" or "after"."""
+        return pd.DataFrame(
+            {"model": name, "figure": key, **figure}
+            for name, figures in (("before", self.before), ("after", self.after))
+            for key, figure in asdict(figures).items()
+            if figure["value"] is not None
+        )
+
+    def __repr__(self) -> str:
+        title = "Validation rows" if self.held_out else "Rows trained on"
+        title += f", epsilon {self.epsilon:g}" if self.epsilon else ""
+        lines = [[title, "before", "after"]]
+        for key, (label, form) in PRINTED.items():
+            pair = getattr(self.before, key), getattr(self.after, key)
+            lines.append([label, *(_with_interval(figure, form) for figure in pair)])
+        return "\n".join("".join(f"{text:<38}" for text in line).rstrip() for line in lines)
 
 
-def comparison(title: str, **columns: dict[str, Estimate]) -> str:
-    """Key figures side by side, as text, each with its 95% interval and n."""
-    labels = {
-        "accuracy": "accuracy",
-        "corrected_accuracy": "corrected accuracy",
-        "concept_distance": "concept distance, median",
-        "input_distance": "input distance, median (upper bound)",
-    }
-
-    def cell(figure: Estimate, form: str) -> str:
-        if figure.value is None:
-            return "–"
-        reach = "" if figure.low is None else f"{figure.low:{form}} to {figure.high:{form}}, "
-        return f"{figure.value:{form}} ({reach}n = {figure.n})"
-
-    lines = [[title, *columns]]
-    for key, label in labels.items():
-        form = ".1%" if "accuracy" in key else ".3g"
-        lines.append([label, *(cell(figures[key], form) for figures in columns.values())])
-    return "\n".join("".join(f"{text:<38}" for text in line).rstrip() for line in lines)
+def _with_interval(figure: Estimate, form: str) -> str:
+    if figure.value is None:
+        return "–"
+    interval = "" if figure.low is None else f"{figure.low:{form}} to {figure.high:{form}}, "
+    return f"{figure.value:{form}} ({interval}n = {figure.n})"

@@ -33,8 +33,8 @@ def audit(
         norm: That of the input attack: 2 or inf.
     """
     from conceptlever.auditing.gates import parse_gates
+    from conceptlever.auditing.options import AttackOptions
     from conceptlever.auditing.report import check_report_writable
-    from conceptlever.auditing.sections.input_attacks.plan import AttackOptions
 
     # Mistakes in the options show now, before the data is read.
     parse_gates(require or ())

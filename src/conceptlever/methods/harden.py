@@ -5,7 +5,7 @@ import math
 from typing import cast
 
 from conceptlever.attacks.inputs.preparation import check_budget
-from conceptlever.auditing.key_figures import comparison, key_figures
+from conceptlever.auditing.key_figures import BeforeAfter, key_figures
 from conceptlever.core.errors import LeverError, unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
@@ -61,7 +61,8 @@ def harden(
             and corrections. "adversarial" is that on the class alone; "jacobian" penalises the
             concepts' slope in the input; "spectra", or a `Spectra`, is SPECTRA as published.
         norm: 2 or `math.inf`.
-        show: End by printing the key figures before and after, on validation rows.
+        show: End by printing the key figures before and after, on validation rows. They are
+            also kept as the new model's `before_after`, which is otherwise None.
     """
     require_lever(model)
     check_budget(norm, epsilon)
@@ -75,9 +76,9 @@ def harden(
     if not (len(data.rows("train")) and len(data.rows("val"))):
         raise LeverError("Hardening needs both training and validation rows with a class.")
     needs_epsilon = epsilon is None and isinstance(recipe, Defence)
-    before = key_figures(model, data, "val", norm) if show or needs_epsilon else {}
-    if needs_epsilon:
-        epsilon = default_epsilon(model, data.inputs, before["input_distance"].value, norm)
+    before = key_figures(model, data, "val", norm) if show or needs_epsilon else None
+    if before and needs_epsilon:
+        epsilon = default_epsilon(model, data.inputs, before.input_distance_median.value, norm)
     with isolated(seed):
         ours = working_copy(model.untuned)
         training = TrainingSet(data, ours.backbone, frozen=False)
@@ -99,10 +100,12 @@ def harden(
             fit_probe_and_strength(cast(ProbedModel, ours), training)
         ours.recalibrate(lambda: sampled_features(ours, data))
         hardened = ours if model.untuned is model else fit_evidence(ours, training)
-    if show:
-        title = "Validation rows" if held_out else "Rows trained on"
-        title += f", epsilon {epsilon:g}" if epsilon else ""
-        print(comparison(title, before=before, after=key_figures(hardened, data, "val", norm)))
+    before_after = None
+    if before and show:
+        after = key_figures(hardened, data, "val", norm)
+        before_after = BeforeAfter(before, after, epsilon, norm, held_out)
+        print(before_after)
+    hardened.before_after = before_after  # type: ignore[assignment]
     return hardened.to(reference_tensor(model))
 
 

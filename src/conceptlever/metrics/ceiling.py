@@ -1,6 +1,13 @@
-"""The ceiling: what a head can do with a model's representation and all the true concepts."""
+"""The ceiling: the accuracy that a perfect use of interventions could be expected to reach.
 
-from collections.abc import Iterator
+A new head is fitted on the backbone's representation z together with all the true concepts. Its
+accuracy is an estimate, not a bound, because a better head may exist.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,18 +23,53 @@ from conceptlever.models.layers import Standardise, make_head
 from conceptlever.models.spilling import spilled
 
 Scales = tuple[float, float]
+# Takes representations and true concepts, and gives logits.
+CeilingHead = Callable[[Tensor, Tensor], Tensor]
 
 MOST_ROWS = 10_000
-# Scales of the representation and of the concepts. Under one penalty on all weights, a block that
-# is scaled down counts for less. That matters: a network has memorised its training rows.
+# The pairs of factors (for z, for the concepts) to choose from. All weights share one L2 penalty,
+# so an input that is scaled down is used less. z often should be: a network has memorised its
+# training rows, and so z looks better on them than it is on new rows.
 SCALES = ((0.0, 3.0), (0.03, 3.0), (0.1, 1.0), (0.1, 0.3))
 
 
-def ceiling_logits(model: LeverModel, data: ConceptData, rows: Tensor) -> Tensor | None:
-    """The logits, for these rows, of the head that does best on validation rows.
+class _Rows(NamedTuple):
+    z: Tensor
+    concepts: Tensor
+    labels: Tensor
 
-    It is an estimate, not a bound: a better head may exist. None if labelled rows are too few.
+
+@dataclass(frozen=True)
+class _Fit:
+    head: CeilingHead
+    random_state_after: Tensor
+
+
+class CeilingCache:
+    """Keeps fitted heads, so that models with the same backbone need only one fit.
+
+    A fit is found again by a hash of all that it depends on: the rows' tensors and the state of
+    the random generator. So the cache changes no result.
     """
+
+    def __init__(self) -> None:
+        self._fits: dict[bytes, _Fit] = {}
+
+    def head(self, train: _Rows, val: _Rows, classes: int) -> CeilingHead:
+        digest = hashlib.sha256(f"{classes} {train.z.shape} {val.z.shape}".encode())
+        for tensor in (*train, *val, torch.get_rng_state()):
+            digest.update(tensor.cpu().contiguous().numpy().data)
+        if (key := digest.digest()) not in self._fits:
+            self._fits[key] = _Fit(_best_head(train, val, classes), torch.get_rng_state())
+        # What is drawn next must not depend on whether the fit was skipped.
+        torch.set_rng_state(self._fits[key].random_state_after)
+        return self._fits[key].head
+
+
+def ceiling_logits(
+    model: LeverModel, data: ConceptData, rows: Tensor, cache: CeilingCache | None = None
+) -> Tensor | None:
+    """The ceiling's logits for these rows. None if too few rows have concept labels to fit it."""
     labelled = any_known(data.concepts)
     train, val = (at[labelled[at]] for at in (data.rows("train"), data.rows("val")))
     if min(len(train), len(val)) < FEWEST_ROWS:
@@ -36,32 +78,43 @@ def ceiling_logits(model: LeverModel, data: ConceptData, rows: Tensor) -> Tensor
             return None
         val, train = pool[torch.randperm(len(pool))].tensor_split([len(pool) // 4])
     train, val = (at[torch.randperm(len(at))[:MOST_ROWS]] for at in (train, val))
+    features = Features(model.backbone, data.inputs)
 
     def blocks(rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        for at, features in Features(model.backbone, data.inputs).blocks(rows):
-            yield features["z"], data.concept_set.to_answers(data.concepts[at].to(features["z"]))
+        for at, block in features.blocks(rows):
+            yield block["z"], data.concept_set.to_answers(data.concepts[at].to(block["z"]))
 
-    def raw(rows: Tensor) -> tuple[Tensor, Tensor]:
-        z, answers = map(torch.cat, zip(*blocks(rows), strict=True))
-        return z, answers
+    def gathered(rows: Tensor) -> _Rows:
+        z, concepts = map(torch.cat, zip(*blocks(rows), strict=True))
+        return _Rows(z, concepts, data.labels[rows].to(z.device))
 
-    z, answers = fitting = raw(train)
-    judging, standardise, mean = raw(val), Standardise(z.shape[1]).to(z), answers.nanmean(0)
-    standardise.fit(z)
-    fit_labels, val_labels = (data.labels[at].to(z.device) for at in (train, val))
+    find_head = _best_head if cache is None else cache.head
+    head = find_head(gathered(train), gathered(val), len(data.classes))
+    return spilled((head(*block) for block in blocks(rows)), len(rows))
 
-    def joined(z: Tensor, answers: Tensor, scales: Scales) -> Tensor:
-        parts = standardise(z), (answers - mean).nan_to_num()
+
+def _best_head(train: _Rows, val: _Rows, classes: int) -> CeilingHead:
+    """Fit a linear head for each pair of scales, then an MLP for the best pair.
+
+    The one with the lowest Brier score on the validation rows wins.
+    """
+    standardise, mean = Standardise(train.z.shape[1]).to(train.z), train.concepts.nanmean(0)
+    standardise.fit(train.z)
+
+    def head_input(z: Tensor, concepts: Tensor, scales: Scales) -> Tensor:
+        parts = standardise(z), (concepts - mean).nan_to_num()
         return torch.cat([part * s for part, s in zip(parts, scales, strict=True) if s], dim=1)
 
-    def trial(scales: Scales, kind: str) -> tuple[float, nn.Module]:
-        head = _fitted_head(joined(*fitting, scales), fit_labels, len(data.classes), kind)
-        return float(brier(head(joined(*judging, scales)).softmax(1), val_labels).mean()), head
+    def candidate(scales: Scales, kind: str) -> tuple[float, nn.Module]:
+        x = head_input(train.z, train.concepts, scales)
+        head = _fitted_head(x, train.labels, classes, kind)
+        probabilities = head(head_input(val.z, val.concepts, scales)).softmax(1)
+        return float(brier(probabilities, val.labels).mean()), head
 
-    linear = {scales: trial(scales, "linear") for scales in SCALES}
+    linear = {scales: candidate(scales, "linear") for scales in SCALES}
     best = min(linear, key=lambda scales: linear[scales][0])
-    _, head = min(linear[best], trial(best, "mlp"), key=lambda outcome: outcome[0])
-    return spilled((head(joined(*block, best)) for block in blocks(rows)), len(rows))
+    _, head = min(linear[best], candidate(best, "mlp"), key=lambda scored: scored[0])
+    return lambda z, concepts: head(head_input(z, concepts, best))
 
 
 def _fitted_head(x: Tensor, labels: Tensor, classes: int, kind: str) -> nn.Module:

@@ -1,4 +1,4 @@
-"""A model's states and logits for the test rows, from which every measurement starts."""
+"""A model's states and logits on one split of the data. Every metric starts from these."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -19,10 +19,13 @@ from conceptlever.runtime.isolation import working_copy
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A copy of a model, and what it makes of the test rows. Large tensors are memory-mapped.
+    """A copy of a model, and its outputs on N rows. Large tensors are memory-mapped.
 
     Attributes:
-        rows: The test rows' indices in `data`. The tensors below have one entry for each.
+        rows: The rows' indices in `data`. Each tensor below has one entry for each of them.
+        state: What `model.encode` gives, before any intervention.
+        labels: The true classes.
+        truth: The true concepts, N x K, with NaN where a concept has no label.
     """
 
     model: LeverModel
@@ -35,12 +38,13 @@ class Evaluation:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, model: LeverModel, data: ConceptData) -> "Evaluation":
+    def of(cls, model: LeverModel, data: ConceptData, split: str = "test") -> "Evaluation":
+        """Run the model on all rows of the split that have a class."""
         model, data = working_copy(model), data.fitted_to(model.schema)
-        rows = data.rows("test")
+        rows = data.rows(split)
         if not len(rows):
             raise LeverError(
-                "The data has no test rows with a class, so there is nothing to audit."
+                f"The data has no {split} rows with a class, so there is nothing to measure."
             )
         n, like = len(rows), reference_tensor(model)
         state = Encoder(model, data.inputs).state(rows)
@@ -52,10 +56,11 @@ class Evaluation:
 
     @property
     def correct(self) -> Tensor:
+        """For each row, whether the predicted class is the true one."""
         return self.logits.argmax(1) == self.labels
 
     def subset(self, at: Tensor) -> "Evaluation":
-        """The rows that a mask or their positions choose."""
+        """The rows that `at` selects: a mask, or positions in this evaluation."""
         at = torch.arange(len(self.rows))[at.cpu()]
         blocks, n = at.split(rows_per_block(floats_per_row(self.state))), len(at)
         return replace(
@@ -67,17 +72,20 @@ class Evaluation:
             truth=spilled((self.truth[block] for block in blocks), n),
         )
 
+    def sample(self, most: int) -> "Evaluation":
+        """A random subset of at most `most` rows, in their original order."""
+        return self.subset(torch.randperm(len(self.rows))[:most].sort().values)
+
     def blocks(self) -> Iterator["Evaluation"]:
-        """Views of the same rows for every model, so that all meet the same random draws."""
+        """Consecutive blocks of rows.
+
+        The block size does not depend on the model, so all models get the same random draws.
+        """
         for start in range(0, len(self.rows), BLOCK_ROWS):
             at = slice(start, start + BLOCK_ROWS)
             parts = take(self.state, at), self.logits[at], self.labels[at], self.truth[at]
             yield Evaluation(self.model, self.data, self.rows[at], *parts)
 
-    def each(self, work: Callable[["Evaluation"], Tensor]) -> Tensor:
-        """What `work` gives for each row, worked out a block at a time."""
-        return spilled(map(work, self.blocks()), len(self.rows))
-
-    def sample(self, most: int) -> "Evaluation":
-        """At most so many rows, drawn at random, in their order."""
-        return self.subset(torch.randperm(len(self.rows))[:most].sort().values)
+    def map_blocks(self, function: Callable[["Evaluation"], Tensor]) -> Tensor:
+        """Apply `function` to each block, and concatenate the results along the rows."""
+        return spilled(map(function, self.blocks()), len(self.rows))

@@ -67,7 +67,7 @@ def audit_corrections(trial: Evaluation) -> Section:
     section = Section({"accuracy": share_of(trial.correct)})
     section.findings += _accuracy_findings(trial)
     scores.add_class_scores(section, trial)
-    known = trial.each(lambda block: block.model.concept_set.known(block.truth).sum(1))
+    known = trial.map_blocks(lambda block: block.model.concept_set.known(block.truth).sum(1))
     labelled = known > 0
     if not labelled.all():
         section.findings.append(

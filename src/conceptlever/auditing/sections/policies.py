@@ -64,7 +64,7 @@ def add_policies(section: Section, trial: Evaluation, at_random: Tensor) -> Tens
     section.findings += _order_findings(curves, known)
 
     all_asked = InterventionPlan(error_rate=ERROR_RATE, shares=(1.0,))
-    fallible = trial.each(lambda block: right(block, all_asked)[0])
+    fallible = trial.map_blocks(lambda block: right(block, all_asked)[0])
     section.figures["fallible_accuracy"] = share_of(fallible)
     if (gain_in_share(trial.correct, fallible).high or 0) < 0:
         text = (

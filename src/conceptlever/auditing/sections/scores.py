@@ -44,7 +44,7 @@ def add_class_scores(section: Section, trial: Evaluation) -> None:
     logits, labels, masks = trial.logits, trial.labels, jackknife_masks(trial.labels)
     auroc, aupr = class_auroc_aupr(logits, labels, masks)
     curves = Calibration.of_classes(logits, labels, masks)
-    errors = trial.each(lambda block: brier(block.logits.softmax(1), block.labels))
+    errors = trial.map_blocks(lambda block: brier(block.logits.softmax(1), block.labels))
     section.figures |= {
         "auroc": jackknifed(auroc, len(labels)),
         "aupr": jackknifed(aupr, len(labels)),
@@ -66,7 +66,7 @@ def add_concept_quality(section: Section, trial: Evaluation, worth: Tensor) -> N
     section.details["concept_quality"] = entries
     if not trial.model.reads_concepts:
         return
-    readings, truth = trial.each(lambda block: block.model.read(block.state)), trial.truth
+    readings, truth = trial.map_blocks(lambda block: block.model.read(block.state)), trial.truth
     masks = jackknife_masks(truth)
     qualities = concept_qualities(concepts, readings, truth, masks)
     for score in ("accuracy", "auroc", "aupr", "brier"):

@@ -54,7 +54,7 @@ def sweep(
             continue
         began = time.perf_counter()
         model = trainer.train(settings, seed)
-        val, test = (head_figures(model, *trainer.seen(model, split)) for split in ("val", "test"))
+        val, test = (head_figures(trainer.measure(model, split)) for split in ("val", "test"))
         seconds = round(time.perf_counter() - began, 2)
         run = Run(trainer.setup, variant, settings.strength, seed, val, test, seconds)
         write_text(path, json.dumps(asdict(run), indent=1, allow_nan=False))

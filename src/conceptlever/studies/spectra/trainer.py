@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from conceptlever.auditing.measurements import Measurements
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import TensorInputs
@@ -14,10 +15,8 @@ from conceptlever.fitting.loop import Schedule
 from conceptlever.fitting.training_set import RESIDENT_FLOATS, TrainingSet
 from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.backbones.features import Features
 from conceptlever.models.backbones.named import new_backbone
 from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.state import State
 from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.isolation import isolated
 from conceptlever.studies.runs import data_setup
@@ -37,7 +36,6 @@ class SpectraTrainer:
             if not len(data.rows(split)):
                 raise LeverError(f"A sweep needs {split} rows with a class, and there are none.")
         self.data, self.name, self.frozen, self.schedule = data, backbone, frozen, schedule
-        self._features: dict[str, State] = {}
 
     @cached_property
     def setup(self) -> dict[str, Any]:
@@ -61,13 +59,9 @@ class SpectraTrainer:
             fit_spectra(model.requires_grad_(False), training, self.schedule, settings)
         return model
 
-    def seen(self, model: BottleneckModel, split: str) -> tuple[State, Tensor, Tensor]:
-        """The latest model's state for a split's rows, their labels, and their true concepts."""
-        rows, device = self.data.rows(split), work_device()
-        if not self.frozen or split not in self._features:
-            self._features[split] = Features(model.backbone, self.training.data.inputs).of(rows)
-        labels, truth = self.data.labels[rows], self.data.concepts[rows]
-        return model.lift(self._features[split]), labels.to(device), truth.to(device)
+    def measure(self, model: BottleneckModel, split: str) -> Measurements:
+        """Run the model that was trained last on a split's rows."""
+        return Measurements.of(model, self.training.data, split)
 
     @cached_property
     def training(self) -> TrainingSet:

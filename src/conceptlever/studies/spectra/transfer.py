@@ -38,7 +38,9 @@ def study_transfer(
         if (path := folder / f"transfer-{seed}.json").exists():
             continue
         linear, other = (trainer.train(Spectra(0.0), seed) for trainer in (first, second))
-        (state, labels, _), other_state = first.seen(linear, "test"), second.seen(other, "test")[0]
+        evaluation = first.measure(linear, "test").evaluation
+        state, labels = evaluation.state, evaluation.labels
+        other_state = second.measure(other, "test").evaluation.state
         with isolated(seed):
             source, curved = (linear, state), (_with_mlp_head(linear, first), state)
             victims = {
@@ -60,7 +62,8 @@ def _with_mlp_head(linear: BottleneckModel, trainer: SpectraTrainer) -> Bottlene
     """The same concept predictor, under a head that is trained on what it predicts."""
     model = BottleneckModel(linear.schema, linear.backbone, head="mlp").to(work_device())
     model.probe = linear.probe
-    state, labels, _ = trainer.seen(model.requires_grad_(False).eval(), "train")
+    train = trainer.measure(model.requires_grad_(False).eval(), "train").evaluation
+    state, labels = train.state, train.labels
 
     def loss(at: Tensor, epoch: float) -> Tensor:
         return F.cross_entropy(model.decide(take(state, at)), labels[at])

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from conceptlever.attacks.inputs.attack import InputChange
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
+from conceptlever.auditing.options import AttackOptions
 from conceptlever.auditing.sections.input_attacks.plan import (
     EFFORT,
-    AttackOptions,
     side_rows,
     usual_epsilon,
 )

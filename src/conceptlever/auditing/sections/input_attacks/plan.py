@@ -1,12 +1,8 @@
 """How much of an input attack an audit runs. It follows the model's cost, never the clock."""
 
-from dataclasses import dataclass
-
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from conceptlever.attacks.inputs.preparation import check_budget
-from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.metrics.evaluation import Evaluation
 
@@ -21,22 +17,10 @@ STRETCH = 5
 CUDA_SPEED = 1000
 
 
-@dataclass(frozen=True)
-class AttackOptions:
-    """`audit`'s arguments about the input attack. None leaves the choice to the audit."""
-
-    rows: int | None = None
-    epsilon: float | None = None
-    norm: float = 2
-
-    def __post_init__(self) -> None:
-        if self.rows is not None and (not isinstance(self.rows, int) or self.rows < 0):
-            raise LeverError(f"--attack-rows must be a whole number from 0, not {self.rows!r}.")
-        check_budget(self.norm, self.epsilon)
-
-    @property
-    def norm_name(self) -> str:
-        return "L2" if self.norm == 2 else "L∞"
+def has_continuous_inputs(evaluation: Evaluation) -> bool:
+    """Whether the inputs are floating-point numbers, which a gradient attack can change."""
+    inputs = evaluation.data.inputs
+    return not inputs.are_text and inputs.take(evaluation.rows[:1]).is_floating_point()
 
 
 def pass_cost(trial: Evaluation) -> float:

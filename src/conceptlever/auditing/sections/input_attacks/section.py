@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from conceptlever.auditing.glossary import Term
+from conceptlever.auditing.options import AttackOptions
 from conceptlever.auditing.results import Finding, Section
 from conceptlever.auditing.sections.input_attacks import certificates, repair
 from conceptlever.auditing.sections.input_attacks import checks as input_checks
@@ -13,7 +14,6 @@ from conceptlever.auditing.sections.input_attacks.attacked import Attacked
 from conceptlever.auditing.sections.input_attacks.gallery import gallery
 from conceptlever.auditing.sections.input_attacks.plan import (
     EFFORT,
-    AttackOptions,
     affordable_rows,
     pass_cost,
 )

@@ -1,0 +1,92 @@
+"""The measurements of one model that several parts of an audit need. Each is made only once."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conceptlever.attacks.concepts.distance import concept_distance
+from conceptlever.auditing.options import AttackOptions
+from conceptlever.data.dataset import ConceptData
+from conceptlever.metrics.ceiling import CeilingCache, ceiling_logits
+from conceptlever.metrics.class_separation import Separation, separation
+from conceptlever.metrics.evaluation import Evaluation
+from conceptlever.models.base import LeverModel
+from conceptlever.runtime.isolation import isolated
+from conceptlever.solvers.flip.result import Flip
+
+
+class Measurements:
+    """All that a section of an audit is given. If two sections need the same thing, it goes here.
+
+    Attributes:
+        evaluation: The model's states and logits on all rows of the split.
+        options: How the model's inputs are to be attacked.
+    """
+
+    def __init__(
+        self,
+        evaluation: Evaluation,
+        options: AttackOptions | None = None,
+        ceilings: CeilingCache | None = None,
+    ) -> None:
+        self.evaluation, self.model = evaluation, evaluation.model
+        self.options, self._ceilings = options or AttackOptions(), ceilings
+        # The concept distances so far, and each data row's position among them (-1 if absent).
+        self._flips: Flip | None = None
+        self._positions = torch.full((len(evaluation.data),), -1)
+
+    @classmethod
+    def of(cls, model: LeverModel, data: ConceptData, split: str = "test") -> "Measurements":
+        with isolated():
+            return cls(Evaluation.of(model, data, split))
+
+    @cached_property
+    def correct_rows(self) -> Evaluation:
+        """The rows that the model classifies correctly. Only these need an attacker."""
+        return self.evaluation.subset(self.evaluation.correct)
+
+    @cached_property
+    def affine_head(self) -> tuple[Tensor, Tensor] | None:
+        """The weight and bias on all rows, if the logits are affine in the concepts."""
+        return self.model.affine_head(self.evaluation.state)
+
+    @cached_property
+    def class_separation(self) -> Separation | None:
+        """How far apart the classes' weights are. None unless the head is affine."""
+        head = self.affine_head
+        return None if head is None else separation(*head, self.model.concept_set.groups)
+
+    @cached_property
+    def ceiling_logits(self) -> Tensor | None:
+        return ceiling_logits(
+            self.model, self.evaluation.data, self.evaluation.rows, self._ceilings
+        )
+
+    def concept_distance(self, subset: Evaluation) -> Flip | None:
+        """The smallest untargeted flip of each row of `subset`. No row is solved twice.
+
+        None if the model's head does not take concepts.
+        """
+        if self.affine_head is None and not self.model.head_takes_concepts:
+            return None
+        is_new = self._positions[subset.rows] < 0
+        if self._flips is None or is_new.any():
+            new, start = subset.subset(is_new), int(self._positions.max()) + 1
+            flips = concept_distance(self.model, new.state)
+            assert flips is not None
+            self._flips = flips if self._flips is None else _concatenated(self._flips, flips)
+            self._positions[new.rows] = start + torch.arange(len(new.rows))
+        at = self._positions[subset.rows]
+        tensors = {name: part[at] for name, part in _tensors(self._flips).items()}
+        return Flip(**tensors, status=self._flips.status[at.numpy()])
+
+
+def _tensors(flips: Flip) -> dict[str, Tensor]:
+    return {name: part for name, part in vars(flips).items() if name != "status"}
+
+
+def _concatenated(first: Flip, second: Flip) -> Flip:
+    tensors = {k: torch.cat([part, getattr(second, k)]) for k, part in _tensors(first).items()}
+    return Flip(**tensors, status=np.concatenate([first.status, second.status]))
