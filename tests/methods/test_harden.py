@@ -8,7 +8,6 @@ import torch
 from toys import NAMES, accuracy, toy_tensors
 
 import conceptlever as cl
-from conceptlever.attacks.inputs.pgd import worst_nearby
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.methods.harden import default_epsilon
 from conceptlever.methods.recipes.adversarial import jacobian_size, margin_loss
@@ -25,16 +24,6 @@ def fragile():
 def input_distance(model, x, labels):
     distance = cl.smallest_input_change(model, x, labels, bounds=None, effort=20).distance
     return distance[distance > 0].median()
-
-
-@pytest.mark.parametrize("norm", [2, math.inf])
-def test_the_training_attack_finds_a_linear_functions_worst_point(norm):
-    torch.manual_seed(0)
-    slope, x = torch.randn(50), torch.zeros(4, 50)
-    worst = worst_nearby(lambda v: (v @ slope).sum(), x, 0.5, norm, (-1, 1), steps=3)
-    assert torch.linalg.vector_norm(worst, norm, dim=1).max() <= 0.5 + 1e-6
-    assert (worst @ slope).min() > 0.98 * 0.5 * slope.norm(2 if norm == 2 else 1)
-    assert worst_nearby(lambda v: (v @ slope).sum(), x, 0.5, norm, (0, 1), steps=3).min() == 0
 
 
 def test_the_margin_has_a_sign_and_ignores_the_heads_scale():

@@ -1,12 +1,15 @@
 """An expert against an attacker: mending attacked inputs, and attacking the mended model."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from conceptlever.attacks.inputs.attack import Bounds, InputChange, Threat, attack
 from conceptlever.attacks.inputs.goals import leaving
-from conceptlever.attacks.inputs.pgd import deepest
+from conceptlever.attacks.inputs.pgd import pgd
 from conceptlever.attacks.inputs.preparation import ready_for_attack
+from conceptlever.attacks.inputs.search import cosine
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
 from conceptlever.models.encoding import Encoder
@@ -27,14 +30,20 @@ def spend_budget(
 
     The smallest change ends on the boundary, where any correction at all might undo it.
     """
+    step_sizes = [budget * share for share in cosine(1.0, 0.1, STEPS)]
     with ready_for_attack(model) as model:
         threat = Threat.of(model, change.original, norm, bounds)
-        delta, ends = change.delta, []
+
+        def margin(rows: Tensor, inputs: Tensor) -> Tensor:
+            return leaving(model(inputs), labels[rows]).max(1).values
+
+        tensors, attacked = (threat.x, threat.low, threat.high, change.delta), []
         for rows in threat.batches(torch.arange(len(labels))):
-            search = threat.search(lambda x, at: leaving(model(x), labels[at]), rows)
-            start = delta[rows].flatten(1).to(threat.like)
-            ends.append(search.inputs(deepest(search, start, budget, STEPS)))
-        return torch.cat(ends)
+            x, low, high, start = (tensor[rows].to(threat.like) for tensor in tensors)
+            problem = partial(margin, rows), x, budget, norm, (low, high), step_sizes
+            worst = pgd(*problem, start=start, clip_first=True, keep_best=True)
+            attacked.append(worst.clamp(low, high))
+        return torch.cat(attacked)
 
 
 @torch.no_grad()

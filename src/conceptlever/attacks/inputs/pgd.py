@@ -1,50 +1,74 @@
-"""PGD: projected gradient descent (Madry et al., 2018)."""
+"""PGD: projected gradient descent (Madry et al., 2018), the attack with a fixed budget."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.inputs.search import Search, cosine
 
-
-def deepest(search: Search, start: Tensor, budget: float, steps: int) -> Tensor:
-    """Projected gradient ascent (Madry et al., 2018): the change with the largest lead seen."""
-    radius = torch.full_like(search.distance, budget)
-    delta = peak = start
-    peak_lead = torch.full_like(radius, -torch.inf)
-    for rate in cosine(1.0, 0.1, steps):
-        slope = search.slope(delta)
-        peak, peak_lead = delta.where(slope.lead > peak_lead, peak), peak_lead.fmax(slope.lead)
-        delta = search.within(delta + rate * radius * search.steepest(slope.gradient), radius)
-    return peak
-
-
-def worst_nearby(
-    harm: Callable[[Tensor], Tensor],
+def pgd(
+    objective: Callable[[Tensor], Tensor],
     x: Tensor,
     radius: float,
     norm: float,
-    bounds: tuple[float, float],
-    steps: int,
+    bounds: tuple[float, float] | tuple[Tensor, Tensor],
+    step_sizes: Sequence[float],
+    *,
+    start: Tensor | None = None,
+    clip_first: bool = False,
+    keep_best: bool = False,
 ) -> Tensor:
-    """Projected gradient ascent on `harm`, from a random start."""
+    """Maximise `objective` over inputs within `radius` of `x`, and return those inputs.
 
-    def length(change: Tensor) -> Tensor:
-        return change.flatten(1).norm(dim=1).clamp(min=1e-30).view(-1, *[1] * (x.ndim - 1))
+    With g the objective's gradient, each step is δ ← project(δ + step_size · d), where d is
+    sign(g) under L∞ and g / |g| under L2. The projection brings δ into the ball of that radius,
+    and then clips x + δ to the bounds.
 
-    def stepped(delta: Tensor, heading: Tensor, size: float) -> Tensor:
-        if norm == math.inf:
-            delta = (delta + size * heading.sign()).clamp(-radius, radius)
-        else:
-            delta = delta + size * heading / length(heading)
-            delta = delta * (radius / length(delta)).clamp(max=1)
+    Args:
+        start: The first δ. By default it is random, with a quarter of the radius as its norm.
+        clip_first: Clip before projecting onto the ball as well. Under L2, no budget is then
+            spent on entries that the bounds would cut off.
+        keep_best: Return each row's best input among those at which the objective was evaluated,
+            and not the last one. The objective must then give a value for each row.
+    """
+    x = x.detach()
+    per_row = (-1, *[1] * (x.ndim - 1))
+
+    def l2_norm(change: Tensor) -> Tensor:
+        return change.flatten(1).norm(dim=1).clamp(min=1e-30).view(per_row)
+
+    def clip(delta: Tensor) -> Tensor:
         return (x + delta).clamp(*bounds) - x
 
-    x = x.detach()
-    delta = stepped(torch.zeros_like(x), torch.randn_like(x), radius / 4)
-    for _ in range(steps):
-        (gradient,) = torch.autograd.grad(harm(x + delta.requires_grad_()), delta)
-        delta = stepped(delta.detach(), gradient, 1.5 * radius / steps)
-    return x + delta
+    def step(delta: Tensor, gradient: Tensor, size: float) -> Tensor:
+        if norm == math.inf:
+            return clip((delta + size * gradient.sign()).clamp(-radius, radius))
+        delta = delta + size * gradient / l2_norm(gradient)
+        delta = clip(delta) if clip_first else delta
+        return clip(delta * (radius / l2_norm(delta)).clamp(max=1))
+
+    delta = step(torch.zeros_like(x), torch.randn_like(x), radius / 4) if start is None else start
+    best, best_value = delta, x.new_full((len(x),), -math.inf)
+    for size in step_sizes:
+        value, gradient = _value_and_gradient(objective, x + delta)
+        if keep_best:
+            best = delta.where((value > best_value).view(per_row), best)
+            best_value = best_value.fmax(value)
+        delta = step(delta, gradient, size)
+    return x + (best if keep_best else delta)
+
+
+def _value_and_gradient(objective: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+    """The objective, and its gradient with each row rescaled to a largest entry near 1.
+
+    Only the direction is used, and the squares of a saturated model's gradient would underflow.
+    """
+    value = objective(x.requires_grad_().clone())  # the network may work on its input in place
+    if not value.requires_grad:
+        return value, torch.zeros_like(x)
+    (gradient,) = torch.autograd.grad(value.sum(), x, materialize_grads=True)
+    flat = gradient.flatten(1).nan_to_num(0, 0, 0)
+    largest = flat.abs().amax(1, keepdim=True).clamp(min=torch.finfo(flat.dtype).tiny)
+    # Dividing by a power of two adds no rounding error.
+    return value.detach(), (flat / largest.log2().floor().exp2()).view_as(gradient)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.attacks.inputs.pgd import worst_nearby
+from conceptlever.attacks.inputs.pgd import pgd
 from conceptlever.fitting.loop import Schedule, fit_model
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.recipes.standard import CONCEPT_WEIGHT, class_loss, learning_rows
@@ -65,7 +65,8 @@ def fit_robustly(
 
         if defence.steps:
             with evaluating(model):
-                x = worst_nearby(harm, x, radius, norm, bounds, defence.steps)
+                step_sizes = [1.5 * radius / defence.steps] * defence.steps
+                x = pgd(harm, x, radius, norm, bounds, step_sizes)
         state = model.lift(training.run(x.requires_grad_(defence.jacobian > 0)))
         total = class_loss(model, state, labels, truth, corrections) + misread(state, truth)
         if defence.margin and (head := model.affine_head(state)) is not None:
