@@ -12,7 +12,7 @@ from conceptlever.solvers.flip.l2.dual import INFEASIBLE, OPTIMAL, ROUNDING, STA
 from conceptlever.solvers.flip.l2.region import Region, aligned
 from conceptlever.solvers.flip.l2.rows import Batch
 from conceptlever.solvers.flip.l2.targeted import reach_targets
-from conceptlever.solvers.flip.l2.untargeted import leave_anchors
+from conceptlever.solvers.flip.l2.untargeted import flip_to_nearest_rival
 from conceptlever.solvers.flip.problem import FlipProblem
 from conceptlever.solvers.flip.result import Proposal
 
@@ -59,7 +59,9 @@ def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: floa
     def run(rows: np.ndarray) -> None:
         region = Region(aligned(k), aligned(k), columns, starts)
         if problem.target is None:
-            leave_anchors(batch, rows, region, empty_dual(1, k), apart.numpy(), slot.numpy())
+            flip_to_nearest_rival(
+                batch, rows, region, empty_dual(1, k), apart.numpy(), slot.numpy()
+            )
         else:
             reach_targets(batch, rows, region, empty_dual(len(weight), k))
 

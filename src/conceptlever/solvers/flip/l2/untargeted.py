@@ -27,7 +27,7 @@ from conceptlever.solvers.flip.l2.rows import (
 
 
 @kernel
-def leave_anchors(
+def flip_to_nearest_rival(
     batch: Batch, rows: ndarray, region: Region, dual: Dual, apart: ndarray, slot: ndarray
 ) -> None:
     """Make any class lead each row's anchor: the best of the one-constraint problems.

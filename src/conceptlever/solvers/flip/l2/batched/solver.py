@@ -49,7 +49,7 @@ def solve_batched(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion:
     """What `solve_l2` gives, worked out on the problem's own device."""
     if not cushion:  # the last resort for a lead that only a corner of the box gives
         return solve_l2(problem, anchor, logits, cushion)
-    search = _leave_anchors if problem.target is None else _reach_targets
+    search = _flip_to_nearest_rival if problem.target is None else _reach_targets
     proposal = search(_rows(problem, anchor), cushion)
     left = (~proposal.optimal & ~proposal.unreachable).nonzero()[:, 0]
     if len(left):
@@ -98,7 +98,7 @@ def _reach_targets(rows: _Rows, cushion: float) -> Proposal:
     return Proposal(delta.masked_fill_(~settled[:, None], 0), lower_bound, settled, unreachable)
 
 
-def _leave_anchors(rows: _Rows, cushion: float) -> Proposal:
+def _flip_to_nearest_rival(rows: _Rows, cushion: float) -> Proposal:
     anchors, slot = rows.anchor.unique(return_inverse=True)
     apart = distances_from(anchors, rows.problem.weight.double(), rows.problem.groups)[slot]
     floor = torch.zeros_like(apart).scatter_(1, rows.anchor[:, None], math.inf)
