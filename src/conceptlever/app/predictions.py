@@ -21,44 +21,22 @@ from conceptlever.core.errors import LeverError
 from conceptlever.core.status import Status
 from conceptlever.interventions.policies import expected_change
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, take
-from conceptlever.runtime.devices import reference_tensor
+from conceptlever.models.state import State
 
 SUGGESTIONS = 3
 # A smaller change counts as none. A gentle probe gives way only to several answers together.
 LEAST_CHANGE = 1e-4
 
 
-class Corrected(LeverModel):
-    """A model as it stands on one case, after some answers.
-
-    An edit here is made together with those answers, from the case's first state, as the page
-    would make it. For a probed model, one edit on top of another gives something else.
-    """
-
-    def __init__(self, model: LeverModel, state: State, answers: Answers) -> None:
-        super().__init__(model.schema, model.backbone)
-        self.model, self.start = model, state
-        self.given = as_edit_tensor(answers, model.concept_set, 1).to(reference_tensor(model))
-        self.state = state if self.given.isnan().all() else model.edit(state, self.given)
-
-    def lift(self, features: State) -> State:
-        return self.model.lift(features)
-
-    def read(self, state: State) -> Tensor:
-        return self.model.read(state)
-
-    def intervene(self, state: State, edits: Tensor) -> State:
-        start = take(self.start, edits.new_zeros(len(edits), dtype=torch.long))
-        return self.model.edit(start, torch.where(edits.isnan(), self.given, edits))
-
-    def decide(self, state: State) -> Tensor:
-        return self.model.decide(state)
-
-
 def verdict(name: str, model: LeverModel, state: State, answers: Answers) -> Verdict:
-    after = Corrected(model, state, answers).state
+    after = _edited(model, state, answers)
     return Verdict(model=name, before=_opinion(model, state), after=_opinion(model, after))
+
+
+def _edited(model: LeverModel, state: State, answers: Answers) -> State:
+    """The state after the expert's answers. A further edit of it keeps these answers."""
+    edits = as_edit_tensor(answers, model.concept_set, 1)
+    return state if edits.isnan().all() else model.edit(state, edits)
 
 
 def _opinion(model: LeverModel, state: State) -> Opinion:
@@ -75,10 +53,10 @@ def _opinion(model: LeverModel, state: State) -> Opinion:
 
 def suggestions(model: LeverModel, state: State, answers: Answers) -> list[Suggestion]:
     """The open questions that should move the classes most; among equals, the least sure."""
-    now, concepts = Corrected(model, state, answers), model.concept_set
-    expected = expected_change(now, now.state)[0]
+    state, concepts = _edited(model, state, answers), model.concept_set
+    expected = expected_change(model, state)[0]
     changes = expected.where(expected >= LEAST_CHANGE, 0).tolist()
-    sureness = concepts.best_answers(concepts.to_answers(model.read(now.state)))[0][0].tolist()
+    sureness = concepts.best_answers(concepts.to_answers(model.read(state)))[0][0].tolist()
     ranked = sorted(
         zip(changes, sureness, concepts.by_name, strict=True), key=lambda q: (-q[0], q[1])
     )
@@ -91,20 +69,20 @@ def suggestions(model: LeverModel, state: State, answers: Answers) -> list[Sugge
 
 def what_if(model: LeverModel, state: State, answers: Answers, target: str) -> WhatIf:
     """The fewest further answers found that give the class `target`."""
-    now, concepts = Corrected(model, state, answers), model.concept_set
-    found = fewest_wrong_answers(now, now.state, target)
-    were, given = concepts.to_answers(torch.cat([model.read(now.state), found.edits])).tolist()
+    state, concepts = _edited(model, state, answers), model.concept_set
+    found = fewest_wrong_answers(model, state, target)
+    were, given = concepts.to_answers(torch.cat([model.read(state), found.edits])).tolist()
     settings = [
         Setting(concept=concept, value=value, was=was)
         for (concept, value), was, chosen in zip(concepts.answers, were, given, strict=True)
         if chosen == 1 and answers.get(concept) != value
     ]
-    after = model.decide(now.edit(now.state, found.edits)).softmax(1)
+    after = model.decide(model.edit(state, found.edits)).softmax(1)
     return WhatIf(
         status=found.status[0].item(),
         answers=sorted(settings, key=lambda setting: setting.was),
         probability=float(after[0, class_index(model, target)]),
-        nudge=_nudge(model, now.state, target),
+        nudge=_nudge(model, state, target),
     )
 
 
