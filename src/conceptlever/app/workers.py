@@ -10,7 +10,9 @@ from typing import TypeVar
 
 import torch
 
+from conceptlever.core.errors import spelling
 from conceptlever.models.base import LeverModel
+from conceptlever.runtime.devices import using_device, work_device
 
 T = TypeVar("T")
 Models = Mapping[str, LeverModel]
@@ -33,6 +35,9 @@ class Worker:
     def __init__(self, models: Models, threads: int = 1) -> None:
         self._models = {name: _twin(model) for name, model in models.items()}
         self._thread = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
+        # A thread inherits no context variables, so jobs are handed these two. They are not handed
+        # the progress bars, which belong to the command's own work.
+        self._device, self._spelling = work_device(), spelling.get()
         self._stop, self._closed = threading.Event(), False
         for model in self._models.values():
             model.backbone.register_forward_pre_hook(lambda *_: self.check())
@@ -41,7 +46,9 @@ class Worker:
         @torch.no_grad()
         def work() -> T:
             self._stop = stop or threading.Event()
-            return job(self._models)
+            spelling.set(self._spelling)
+            with using_device(self._device):
+                return job(self._models)
 
         return self._thread.submit(work)
 

@@ -35,7 +35,7 @@ from conceptlever.runtime.progress import showing_progress
 app = App(
     name="conceptlever",
     help="Give a classifier a lever made of human concepts, and audit it.",
-    help_format="plaintext",
+    help_format="markdown",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )

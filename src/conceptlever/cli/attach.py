@@ -1,6 +1,7 @@
 """`conceptlever attach`."""
 
 import conceptlever as cl
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import (
     Mean,
     Std,
@@ -13,6 +14,7 @@ from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOpti
 from conceptlever.cli.shared.output import Out, write_model
 
 
+@with_device_flag
 def attach(
     data: Data,
     *,

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import conceptlever as cl
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_models
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite, Seed
 
 
+@with_device_flag
 def audit(
     *models: Path,
     data: Data,

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.options import (
     Overwrite,
     Seed,
@@ -9,6 +10,7 @@ from conceptlever.cli.shared.options import (
 )
 
 
+@with_device_flag
 def audit_head(
     head: Path,
     activations: Path,

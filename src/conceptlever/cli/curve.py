@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Literal
 
 import conceptlever as cl
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_model
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Seed
 from conceptlever.core.errors import LeverError
 
 
+@with_device_flag
 def curve(
     model: Path,
     *,

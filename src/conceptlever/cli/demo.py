@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import conceptlever as cl
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.options import Overwrite, Seed
 
 NAMES = ("black-box", "tuned", "bottleneck", "hardened")
@@ -11,6 +12,7 @@ EPSILON = 0.7
 EPOCHS, HARDENING_EPOCHS, ATTACKED_ROWS = 18, 8, 100
 
 
+@with_device_flag
 def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = False) -> None:
     """Train, tune and harden models on handwritten digits, and audit them. Downloads nothing.
 

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 import conceptlever as cl
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_model
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite, Seed
 from conceptlever.cli.shared.output import Out, write_model
 from conceptlever.cli.shared.spectra import DEFAULT_SPECTRA_OPTIONS, SpectraOptions
 
 
+@with_device_flag
 def harden(
     model: Path,
     *,

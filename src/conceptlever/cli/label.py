@@ -5,9 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite
 
 
+@with_device_flag
 def label(
     data: Annotated[Data, Parameter(help="A table, a data set's folder, or a folder of images.")],
     *,

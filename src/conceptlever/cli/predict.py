@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_model
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite
 from conceptlever.core.errors import LeverError
@@ -12,6 +13,7 @@ from conceptlever.runtime.files import refuse_existing, write_text
 from conceptlever.runtime.processes import is_first
 
 
+@with_device_flag
 def predict(
     model: Path,
     data: Annotated[Data, Parameter(help="Data as for training, or images, or a folder of them.")],

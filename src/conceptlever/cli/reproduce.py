@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, DataOptions
 from conceptlever.core.errors import LeverError
 from conceptlever.studies.spectra.paper import ACCURACY_BUDGET
@@ -19,6 +20,7 @@ reproduce = App(name="reproduce", help="Run a paper's experiments.")
 
 
 @reproduce.command
+@with_device_flag
 def intervenability(
     data: str = "bottleneck",
     *,
@@ -47,6 +49,7 @@ def intervenability(
 
 
 @reproduce.command
+@with_device_flag
 def spectra(
     data: str = "digits",
     *,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 import conceptlever as cl
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_models
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions
 from conceptlever.core.errors import LeverError
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from conceptlever.data.inputs.base import Inputs
 
 
+@with_device_flag
 def serve(
     *models: Path,
     data: Annotated[Data, Parameter(help="Data as for training, or images, or a folder of them.")],

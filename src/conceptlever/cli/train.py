@@ -5,11 +5,13 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import conceptlever as cl
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite, Seed
 from conceptlever.cli.shared.output import Out, write_model
 from conceptlever.cli.shared.spectra import DEFAULT_SPECTRA_OPTIONS, SpectraOptions
 
 
+@with_device_flag
 def train(
     data: Data,
     *,

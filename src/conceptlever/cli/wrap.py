@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import (
     Mean,
     Std,
@@ -22,6 +23,7 @@ from conceptlever.cli.shared.output import Out, write_model
 from conceptlever.core.errors import LeverError
 
 
+@with_device_flag
 def wrap(
     data: Data,
     *,
