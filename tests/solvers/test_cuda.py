@@ -78,7 +78,7 @@ def test_a_few_flips_in_each_norm_and_method(options, target):
 def test_many_flips_in_several_chunks(target, monkeypatch):
     inputs = test_flip.head(15, 312, 3000, torch.float32)
     expected = smallest_flip(*inputs, target)
-    monkeypatch.setattr(flip_module, "_chunk_entries", lambda device: 1400 * (15 + 312))
+    monkeypatch.setattr(flip_module, "_rows_per_chunk", lambda entries, device: 1400)
     found = smallest_flip(*(t.cuda() for t in inputs), target)
     assert found.status.tolist() == expected.status.tolist()
     assert_near(found.distance, expected.distance)

@@ -12,6 +12,7 @@ from torch import Tensor
 from conceptlever.core.arguments import as_list, as_tensor
 from conceptlever.core.concepts import YES_NO, Concept, ConceptSet
 from conceptlever.core.errors import LeverError, unknown_name
+from conceptlever.core.groups import SUM_NOISE, sums_to_one
 
 Edits = Mapping[str, Any] | Tensor | np.ndarray
 
@@ -33,22 +34,21 @@ def as_edit_tensor(edits: Edits, concepts: ConceptSet, rows: int) -> Tensor:
             f"Edits must have a row for each input and a column for each concept value, "
             f"{rows} x {concepts.width}, but their shape is {tuple(tensor.shape)}."
         )
-    check_probabilities(tensor, concepts)
-    return tensor
+    return checked_probabilities(tensor, concepts)
 
 
 def from_given_columns(values: Tensor, concepts: ConceptSet) -> Tensor:
     """Check values that are laid out as `concepts.given_columns`, and drop the spare columns."""
     given = ConceptSet.from_columns(concepts.given_columns)
-    check_probabilities(values, given)
+    values = checked_probabilities(values, given)
     kept = [concepts.given_columns.index(name) for name in concepts.column_names]
     whole = given.complete(values, values.new_ones(1, given.width))
     # Larger groups are completed later, from a model's readings.
     return values[:, kept].where(concepts.layout(values.device).grouped, whole[:, kept])
 
 
-def check_probabilities(values: Tensor, concepts: ConceptSet) -> None:
-    """Refuse values outside [0, 1], and groups that cannot sum to 1."""
+def checked_probabilities(values: Tensor, concepts: ConceptSet) -> Tensor:
+    """Refuse values outside [0, 1], and groups far from a sum of 1. Rescale those near it."""
     outside = (values < 0) | (values > 1)
     if outside.any():
         row, column = outside.nonzero()[0].tolist()
@@ -59,13 +59,18 @@ def check_probabilities(values: Tensor, concepts: ConceptSet) -> None:
     for concept in (c for c in concepts if c.is_group):
         part = values[:, concept.columns].float()
         total = part.nansum(1)
-        wrong = (total > 1.01) | (~part.isnan().any(1) & (total < 0.99))
-        if wrong.any():
+        # In a partly set group, the unset values make up for a sum below 1.
+        must_be_one = ~part.isnan().any(1) | (total > 1)
+        if (wrong := must_be_one & ~sums_to_one(total)).any():
             row = int(wrong.nonzero()[0])
             raise LeverError(
                 f"The values of {concept.name!r} exclude each other and must sum to 1, "
                 f"but in row {row} they sum to {total[row].item():g}."
             )
+        if (inexact := must_be_one & ((total - 1).abs() > SUM_NOISE)).any():
+            values = values.clone()
+            values[:, concept.columns] /= total.detach().where(inexact, 1)[:, None]
+    return values
 
 
 def _from_names(edits: Mapping[str, Any], concepts: ConceptSet, rows: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from conceptlever.core.arguments import as_list, as_tensor
 from conceptlever.core.concepts import Concept, ConceptSet
-from conceptlever.core.edits import Edits, as_edit_tensor, check_probabilities, from_given_columns
+from conceptlever.core.edits import Edits, as_edit_tensor, checked_probabilities, from_given_columns
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import Inputs, TensorInputs
@@ -98,7 +98,7 @@ class ConceptData:
         concept_set = ConceptSet.from_columns([str(name) for name in concept_names]).compact()
         if concept_set.given_columns:
             values = from_given_columns(values, concept_set)
-        check_probabilities(values, concept_set)
+        values = checked_probabilities(values, concept_set)
         classes, names = _checked_classes(classes, class_names)
         return cls(
             inputs,

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from conceptlever.core.arguments import as_list
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.groups import sums_to_one
 from conceptlever.data.dataset import ConceptData
 from conceptlever.models.backbones import plain_layers
 from conceptlever.models.backbones.architectures import LAYERS, PAIR, Blueprint
@@ -158,7 +159,7 @@ def _check_form(z: Tensor, names: ConceptSet, settings: dict[str, str]) -> None:
         )
     groups = [concept for concept in names if concept.is_group]
     if within:
-        for concept in (c for c in groups if (z[:, c.columns].sum(1) - 1).abs().max() > 0.02):
+        for concept in (c for c in groups if not sums_to_one(z[:, c.columns].sum(1)).all()):
             raise LeverError(
                 f"The probabilities of the values of {concept.name!r} do not sum to 1. If the "
                 "model treats them as independent, give each a yes/no column in the data."

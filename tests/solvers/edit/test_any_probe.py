@@ -11,7 +11,8 @@ from scipy.optimize import minimize
 from torch import nn
 
 from conceptlever.core.errors import LeverError
-from conceptlever.solvers.edit import lbfgs, span
+from conceptlever.runtime import blocks
+from conceptlever.solvers.edit import lbfgs
 from conceptlever.solvers.edit.any_probe import edit_through
 from conceptlever.solvers.edit.linear_probe import edit_representation
 
@@ -145,7 +146,7 @@ def test_modes_and_the_probe_is_left_as_found(mode):
 def test_batching_does_not_matter(distance, monkeypatch):
     z, probe, values = problem(nn.Softplus())
     whole = edit_through(z, probe, values, 30.0, distance=distance)
-    monkeypatch.setattr(span, "CPU_BLOCK", 1)
+    monkeypatch.setitem(blocks.SOLVER_FLOATS, "cpu", 1)
     single = edit_through(z, probe, values, 30.0, distance=distance)
     torch.testing.assert_close(single.z, whole.z, atol=1e-5, rtol=0)
 

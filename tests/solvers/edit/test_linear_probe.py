@@ -9,7 +9,8 @@ from scipy.optimize import minimize
 from scipy.special import expit, logsumexp, softmax
 
 from conceptlever.core.errors import LeverError
-from conceptlever.solvers.edit import newton, span
+from conceptlever.runtime import blocks
+from conceptlever.solvers.edit import newton
 from conceptlever.solvers.edit.linear_probe import edit_representation
 
 NAN = math.nan
@@ -151,7 +152,7 @@ def test_the_kink(strength, status):
 def test_batching_does_not_matter(shape, monkeypatch):
     z, weight, bias, values = problem(*shape, groups=GROUPS)
     whole = edit_representation(z, weight, bias, values, groups=GROUPS)
-    monkeypatch.setattr(span, "CPU_BLOCK", 1)
+    monkeypatch.setitem(blocks.SOLVER_FLOATS, "cpu", 1)
     single = edit_representation(z.flip(0), weight, bias, values.flip(0), groups=GROUPS)
     torch.testing.assert_close(single.z.flip(0), whole.z, atol=1e-6, rtol=0)
     assert single.status[::-1].tolist() == whole.status.tolist()

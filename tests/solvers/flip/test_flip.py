@@ -170,7 +170,7 @@ def test_chunks_and_threads_do_not_change_the_result(target, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     whole = smallest_flip(weight, bias, concepts, target)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(flip_module, "CHUNK_ENTRIES", 18 * 240)
+    monkeypatch.setattr("conceptlever.runtime.blocks.BLOCK_FLOATS", 18 * 240)
     assert_same(smallest_flip(weight, bias, concepts, target), whole)
 
 

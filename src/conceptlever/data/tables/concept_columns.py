@@ -9,6 +9,7 @@ import numpy as np
 
 from conceptlever.core.concepts import YES_NO, ConceptSet
 from conceptlever.core.errors import listed
+from conceptlever.core.groups import sums_to_one
 from conceptlever.core.schema import Schema
 from conceptlever.data.limits import MOST_CELLS, MOST_CONCEPTS, check_limit
 from conceptlever.data.tables.coding import BLANK, MINUS_ONE, Coded, check_choice, code_concept
@@ -63,9 +64,8 @@ def _grouped(coded: dict[str, Coded], theirs: dict[str, Any]) -> dict[str, Coded
         parts = {name: coded[name] for name in names}
         if len(names) > 1 and stem not in coded:
             labels = np.hstack([part.labels for part in parts.values()])
-            # Probabilities in a table are often rounded to two places.
             total = labels.sum(1, keepdims=True)
-            if ((np.abs(total[:, 0] - 1) <= 0.025) | np.isnan(labels).all(1)).all():
+            if (sums_to_one(total[:, 0]) | np.isnan(labels).all(1)).all():
                 values = tuple(name.partition("=")[2] for name in names)
                 labels = (labels / total)[:, int(len(names) == 2) :]
                 parts = {stem: Coded(values, labels, "A column for each value, scaled to sum to 1")}

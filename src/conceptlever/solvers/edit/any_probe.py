@@ -9,13 +9,13 @@ from torch.autograd.function import once_differentiable
 from torch.func import functional_call
 
 from conceptlever.core.errors import LeverError, unknown_name
+from conceptlever.runtime.blocks import rows_per_solve
 from conceptlever.runtime.isolation import evaluating
 from conceptlever.solvers.edit import checks
 from conceptlever.solvers.edit.conjugate_gradients import conjugate_gradients
 from conceptlever.solvers.edit.lbfgs import descend
 from conceptlever.solvers.edit.linear_probe import Edit, statuses
 from conceptlever.solvers.edit.loss import EditLoss
-from conceptlever.solvers.edit.span import block_rows
 
 DISTANCES = ("euclidean", "cosine")
 
@@ -61,7 +61,7 @@ def edit_through(
     state = {**dict(probe.named_parameters()), **dict(probe.named_buffers())}
     problem = _Problem(probe, list(state), float(strength), group, distance == "cosine")
 
-    size = block_rows(8 * z.shape[1], z.device)
+    size = rows_per_solve(8 * z.shape[1], z.device)
     blocks = [
         _edit_block(problem, rows, checks.completed(wanted, group, i * size), list(state.values()))
         for i, (rows, wanted) in enumerate(zip(z.split(size), values.split(size), strict=True))

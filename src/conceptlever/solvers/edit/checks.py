@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError
+from conceptlever.core.groups import sums_to_one
 
 Groups = Sequence[Sequence[int]]
 
@@ -68,7 +69,6 @@ def group_numbers(groups: Groups | None, concepts: int, device: torch.device) ->
 
 def completed(values: Tensor, group: Tensor | None, first_row: int = 0) -> Tensor:
     """Check the values, and put 0 for the NaN of each group in which one value is 1."""
-    rounding = torch.finfo(values.dtype).eps if values.is_floating_point() else 0.0
     values = values.to(torch.promote_types(values.dtype, torch.float32))
     known = values.detach().nan_to_num()
     low, high = torch.aminmax(known) if known.numel() else (0, 0)
@@ -94,8 +94,7 @@ def completed(values: Tensor, group: Tensor | None, first_row: int = 0) -> Tenso
         wrong = partial & ((ones != 1) | (blanks != members - 1))
         _refuse(wrong, values, group, first_row, "must be set whole, or by a single 1")
         values = values.masked_fill(blank & partial[:, group], 0.0)
-    wrong = used & ((total - 1).abs() > max(1e-4, 2 * rounding))
-    _refuse(wrong, values, group, first_row, "must sum to 1")
+    _refuse(used & ~sums_to_one(total), values, group, first_row, "must sum to 1")
     return values
 
 

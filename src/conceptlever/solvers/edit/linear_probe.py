@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from conceptlever.core.status import Status
+from conceptlever.runtime.blocks import rows_per_solve
 from conceptlever.solvers.edit import checks
 from conceptlever.solvers.edit.conjugate_gradients import dot
 from conceptlever.solvers.edit.loss import EditLoss
 from conceptlever.solvers.edit.newton import minimise
-from conceptlever.solvers.edit.span import Span, block_rows, spans
+from conceptlever.solvers.edit.span import Span, spans
 from conceptlever.solvers.edit.system import System
 
 
@@ -60,7 +61,8 @@ def edit_representation(
         values: N x K probabilities to move towards. NaN leaves a concept out of the sum.
         strength: the distance that one nat of cross-entropy is worth.
         groups: lists of columns that are the exclusive values of one concept, read by a softmax.
-            A row leaves a group all NaN, sets it whole to a sum of 1, or gives a single 1.
+            A row leaves a group all NaN, sets it whole to a sum of 1, or gives a single 1. A sum
+            within 0.025 of 1 is rescaled to 1.
 
     Raises:
         LeverError: for shapes that do not fit, numbers that are not finite, values that are not
@@ -146,13 +148,15 @@ class _LinearEdit(torch.autograd.Function):
                 to_weight += to_logits.T @ (z[rows] + shift) - pull.T @ v
             if to_values is not None:
                 given = ~values[rows].isnan()
-                to_values[rows] = (span.unpack(loss.strength * reading) * given).to(values.dtype)
+                sums = loss.group_sums(span.pack(values[rows]).double().nan_to_num())
+                to_slots = loss.strength * reading / sums
+                to_values[rows] = (span.unpack(to_slots) * given).to(values.dtype)
         return to_z, to_weight, to_bias, to_values, None, None, None
 
 
 def _set_entries(values: Tensor, group: Tensor | None) -> Tensor:
     """Check the values, and mark those that enter the loss."""
-    size = block_rows(4 * values.shape[1], values.device)
+    size = rows_per_solve(4 * values.shape[1], values.device)
     blocks = enumerate(values.split(size))
     return torch.cat([~checks.completed(block, group, i * size).isnan() for i, block in blocks])
 

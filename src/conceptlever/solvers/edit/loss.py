@@ -1,6 +1,6 @@
 """The cross-entropy between a probe's logits and the values that were set, with derivatives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -59,9 +59,15 @@ class EditLoss:
             return cls(values, strengths)
         group, slots = group.expand_as(values), int(group.max()) + 1
         # The derivatives below assume that a group sums to exactly 1, which rounded values miss.
-        total = _over_group(values.detach(), group, slots)
-        values = values / torch.where((group > 0) & (total > 0), total, 1.0)
-        return cls(values, strengths, group, slots)
+        loss = cls(values, strengths, group, slots)
+        return replace(loss, values=values / loss.group_sums(values.detach()))
+
+    def group_sums(self, values: Tensor) -> Tensor | float:
+        """What `of` divides these values by: their group's sum, or 1 outside a set group."""
+        if self.group is None:
+            return 1.0
+        total = _over_group(values, self.group, self.slots)
+        return torch.where((self.group > 0) & (total > 0), total, 1.0)
 
     def __getitem__(self, rows: Tensor) -> "EditLoss":
         group = None if self.group is None else self.group[rows]

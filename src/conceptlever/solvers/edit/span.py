@@ -11,17 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from conceptlever.runtime.blocks import rows_per_solve
+
 # Up to this many concepts in a row, factorising its own matrix beats iterating on the shared one.
 NARROW = 40
 # A gathered row of W costs about as much as this many rows of a dense matrix product.
 GATHER_COST = 24
-# Numbers in one work array: few enough for a CPU's cache, and enough to fill an accelerator.
-CPU_BLOCK, ACCELERATOR_BLOCK = 2**20, 2**24
-
-
-def block_rows(width: int, device: torch.device) -> int:
-    """How many rows of this many numbers to work on at once."""
-    return max(1, (CPU_BLOCK if device.type == "cpu" else ACCELERATOR_BLOCK) // max(width, 1))
 
 
 @dataclass(frozen=True)
@@ -95,15 +90,15 @@ class Span:
 def spans(weight: Tensor, is_set: Tensor) -> Iterator[tuple[Tensor, Span]]:
     """Blocks of the rows that set anything, with their spans. Like counts share a block."""
     gram = weight @ weight.T
-    blocks = is_set.split(block_rows(len(weight), weight.device))
+    blocks = is_set.split(rows_per_solve(len(weight), weight.device))
     counts = torch.cat([block.sum(1, dtype=torch.int32) for block in blocks])
     order = counts.argsort(stable=True)
     start, wide = int((counts == 0).sum()), int((counts <= NARROW).sum())
     if start < wide:
         size = max(int(counts[order[wide - 1]]) ** 2, *weight.shape)
-        for rows in order[start:wide].split(block_rows(size, weight.device)):
+        for rows in order[start:wide].split(rows_per_solve(size, weight.device)):
             yield rows, Span.gathered(weight, gram, is_set.index_select(0, rows), counts[rows])
     if wide < len(order):
         # Conjugate gradients keep many arrays alive, which must fit the cache together.
-        for rows in order[wide:].split(block_rows(8 * max(weight.shape), weight.device)):
+        for rows in order[wide:].split(rows_per_solve(8 * max(weight.shape), weight.device)):
             yield rows, Span(weight, is_set[rows].to(weight.dtype), None, gram)

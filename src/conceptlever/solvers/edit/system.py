@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from conceptlever.runtime.blocks import rows_per_solve
 from conceptlever.solvers.edit.conjugate_gradients import conjugate_gradients, dot
 from conceptlever.solvers.edit.loss import Curvature
-from conceptlever.solvers.edit.span import Span, block_rows
+from conceptlever.solvers.edit.span import Span
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class System:
             return self._factorise(self.span.gram, right)
         solution, met = self._iterate(right, tolerance)
         if not met.all():
-            size = block_rows(self.span.gram.numel(), right.device)
+            size = rows_per_solve(self.span.gram.numel(), right.device)
             for rows in (~met).nonzero()[:, 0].split(size):
                 used = self.span.used[rows]
                 own = self.span.gram * used[:, :, None] * used[:, None, :]

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError
-from conceptlever.solvers.flip.problem import GROUP_SUM_TOLERANCE, FlipProblem
+from conceptlever.core.groups import sums_to_one
+from conceptlever.solvers.flip.problem import FlipProblem
 
 
 def checked_problem(
@@ -163,7 +164,7 @@ def _groups(groups: Sequence[Sequence[int]], concepts: Tensor) -> tuple[tuple[in
                 raise LeverError(f"groups overlap: column {column} is named twice.")
             seen.add(column)
         total = concepts[:, columns].sum(dim=1)
-        wrong = ((total - 1).abs() > GROUP_SUM_TOLERANCE).nonzero()
+        wrong = (~sums_to_one(total)).nonzero()
         if len(wrong):
             row = int(wrong[0])
             raise LeverError(

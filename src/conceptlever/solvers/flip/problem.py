@@ -7,8 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-# Wide enough for probabilities that were stored with four decimals, or came from a float32 softmax.
-GROUP_SUM_TOLERANCE = 1e-3
+from conceptlever.core.groups import SUM_NOISE
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,11 @@ class FlipProblem:
         return weighted.norm(self.norm or 1, dim=1)
 
     def in_range(self, concepts: Tensor) -> Tensor:
-        """Which rows are within the bounds, with groups that sum to 1."""
+        """Which rows of these changed concepts are within the bounds, and keep each group's sum."""
         inside = ((concepts >= self.lower) & (concepts <= self.upper)).all(dim=1)
         for group in self.groups:
-            inside &= (concepts[:, group].sum(dim=1) - 1).abs() <= GROUP_SUM_TOLERANCE
+            drift = concepts[:, group].sum(dim=1) - self.concepts[:, group].sum(dim=1)
+            inside &= drift.abs() <= SUM_NOISE
         return inside
 
     def reduced(self) -> tuple[Self, Tensor]:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from conceptlever.core.status import Status
+from conceptlever.runtime.blocks import rows_per_block
 from conceptlever.solvers.flip.checks import checked_problem, with_rules
 from conceptlever.solvers.flip.closed_forms import printed_flip
 from conceptlever.solvers.flip.l2.batched.solver import solve_batched
@@ -20,7 +21,6 @@ from conceptlever.solvers.flip.result import Flip, Proposal
 # Takes a problem, each row's class to reach or leave, its logits, and a cushion against rounding.
 Solver = Callable[[FlipProblem, Tensor, Tensor, float], Proposal]
 
-CHUNK_ENTRIES = 2**22  # a chunk's concepts and logits together
 # On a GPU every chunk costs thousands of launches, so it is as large as the memory allows. An
 # entry takes about 200 bytes while it is solved, and up to 600 where many classes compete.
 GPU_BYTES_PER_ENTRY = 1024
@@ -58,7 +58,7 @@ def smallest_flip(
         margin: The lead, in logits, over all other classes, or with no target over the predicted
             one. With 0 a tie counts. None asks only that the argmax changes in spite of rounding.
         bounds: The range in which every concept stays. None lifts it.
-        groups: Lists of columns that sum to 1, before the change and after it.
+        groups: Lists of columns that sum to 1, to within 0.025. The change keeps each sum.
         norm: 2, 1, `math.inf`, or 0, which counts the concepts changed. A group counts once.
         method: "exact"; or "single" or "pinv", the closed forms of Sridhar's SPECTRA paper. Those
             ignore bounds and groups, and may miss: see `reached` and `in_range` in the result.
@@ -81,7 +81,7 @@ def flip_of(problem: FlipProblem, method: str = "exact") -> Flip:
         return printed_flip(problem, method)
     n, concepts = len(problem), problem.concepts
     flip = Flip.none(concepts)
-    size = max(1, _chunk_entries(concepts.device) // sum(problem.weight.shape))
+    size = _rows_per_chunk(sum(problem.weight.shape), concepts.device)
     with torch.autocast(concepts.device.type, enabled=False):
         for start in range(0, n, size):
             rows = torch.arange(start, min(start + size, n), device=concepts.device)
@@ -89,10 +89,12 @@ def flip_of(problem: FlipProblem, method: str = "exact") -> Flip:
     return flip
 
 
-def _chunk_entries(device: torch.device) -> int:
+def _rows_per_chunk(entries_per_row: int, device: torch.device) -> int:
+    """A row's entries are its concepts and its logits."""
     if device.type != "cuda":
-        return CHUNK_ENTRIES
-    return int(torch.cuda.get_device_properties(device).total_memory) // GPU_BYTES_PER_ENTRY
+        return rows_per_block(entries_per_row)
+    memory = int(torch.cuda.get_device_properties(device).total_memory)
+    return max(1, memory // GPU_BYTES_PER_ENTRY // entries_per_row)
 
 
 def _settle(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> None:
