@@ -41,7 +41,7 @@ def test_the_json_is_strict_and_a_black_box_has_no_concept_distance(made, data, 
     assert probed["concept_distance_median"] is None
     assert probed["flippable_share"] > 0.5
     assert probed["wrong_answers_median"] >= 1
-    with pytest.raises(cl.LeverError, match="--overwrite"):
+    with pytest.raises(cl.LeverError, match="overwrite=True"):
         cl.audit(made("cbm"), data).save(tmp_path)
 
 

@@ -22,7 +22,12 @@ tokenizers = pytest.importorskip("tokenizers")
 
 PHRASES = ["red", "a red bird", "blue sky", "sky", "=bird"]
 WORDS = ["<pad>", "<unk>", "not", "a", "red", "blue", "bird", "sky", "<end>"]
-IMAGES, SIDE, TOKENS = 40, 8, 8
+IMAGES, SIDE, TOKENS, BATCH = 40, 8, 8, 16
+
+
+@pytest.fixture(autouse=True)
+def several_batches(monkeypatch):
+    monkeypatch.setattr("conceptlever.runtime.blocks.PASS_ROWS", BATCH)
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +170,7 @@ def test_a_killed_run_goes_on_to_the_same_result(tiny, photos, tmp_path, monkeyp
     child.join(120)
     assert (child.exitcode, out.exists()) == (-signal.SIGKILL, False)
     label(photos, PHRASES, out, model=tiny())
-    assert seen == [IMAGES - 2 * encoding.IMAGES_AT_ONCE]
+    assert seen == [IMAGES - 2 * BATCH]
     monkeypatch.setenv("CONCEPTLEVER_CACHE", str(tmp_path / "empty"))
     label(photos, PHRASES, tmp_path / "whole.csv", model=tiny())
     assert out.read_bytes() == (tmp_path / "whole.csv").read_bytes()
@@ -244,3 +249,10 @@ def test_two_processes_write_the_table_of_one(tiny, photos, tmp_path, monkeypatc
     assert [process.exitcode for process in processes] == [0, 0]
     assert (tmp_path / "0.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
     assert not (tmp_path / "1.csv").exists()
+
+
+def test_the_model_runs_on_the_device_that_is_named(tiny, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert label(photos, PHRASES, tmp_path / "a.csv", model=tiny(), device="cpu").rows == IMAGES
+    with pytest.raises(cl.LeverError, match="Cannot work on device='abacus'"):
+        label(photos, PHRASES, tmp_path / "b.csv", model=tiny(), device="abacus")

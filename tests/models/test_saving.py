@@ -22,7 +22,7 @@ def rewrite(folder, change):
 
 
 def test_a_model_is_replaced_only_when_asked(made, folder):
-    with pytest.raises(cl.LeverError, match="--overwrite"):
+    with pytest.raises(cl.LeverError, match="overwrite=True"):
         made("blackbox").save(folder)
     assert cl.load(folder).kind == "bottleneck"
     made("blackbox").save(folder, overwrite=True)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from conceptlever.core.concepts import ConceptSet
-from conceptlever.core.errors import LeverError, listed, unknown_name
+from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.core.schema import Schema
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.images import IMAGE_SUFFIXES, ImageFiles, images_in, paths_in
@@ -101,7 +101,9 @@ def from_listing(
         concept_set, by_class, remarks = _class_concepts(classes.tolist(), options, like)
     else:
         concept_set, by_class = ConceptSet(()), np.empty((len(classes), 0), dtype=np.float32)
-        remarks = ["There are no concepts. Give --class-table, or use `conceptlever label`."]
+        remarks = [
+            f"There are no concepts. Give {argument('class_table')}, or use `conceptlever label`."
+        ]
     return ConceptData(
         ImageFiles(
             tuple(image.path.absolute() for image in images),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
@@ -117,7 +117,7 @@ def _load(
     given = _given(arguments)
     classes, size = given.pop("classes", None), given.pop("image_size", None)
     if size is not None and not 1 <= size <= LARGEST_SIDE:
-        raise LeverError(f"{_flag('image_size')} must be from 1 to {LARGEST_SIDE}, not {size}.")
+        raise LeverError(f"{argument('image_size')} must be from 1 to {LARGEST_SIDE}, not {size}.")
     reader, paths = _reader(source, given)
     saved = {k: v for k, v in like.options.items() if k in reader.options} if like else {}
     if classless and reader is TABLES:
@@ -128,7 +128,7 @@ def _load(
     data = replace(data, options={k: v for k, v in (saved | given).items() if k != "class_table"})
     if size is not None:
         if not isinstance(data.inputs, Images):
-            raise LeverError(f"{_flag('image_size')} applies only to image files.")
+            raise LeverError(f"{argument('image_size')} applies only to image files.")
         data = replace(data, inputs=data.inputs.fitted_to((3, size, size), ()))
     return data if classes is None else _in_order(data, classes)
 
@@ -139,7 +139,7 @@ def _reader(source: Source, given: Options) -> tuple[Reader, list[Path]]:
     except OSError as error:
         raise LeverError(f"Cannot read {error.filename}: {error.strerror}.") from error
     for option in (name for name in given if name not in (*reader.options, *COMMON_OPTIONS)):
-        raise LeverError(f"{_flag(option)} does not apply to {reader.what}.")
+        raise LeverError(f"{argument(option)} does not apply to {reader.what}.")
     return reader, paths
 
 
@@ -152,14 +152,10 @@ def _given(arguments: Options) -> Options:
     return {option: value for option, value in given.items() if value != []}
 
 
-def _flag(option: str) -> str:
-    return f"--{option.replace('_', '-')} (in Python, {option}=)"
-
-
 def _in_order(data: ConceptData, classes: list[str]) -> ConceptData:
     named = {name.casefold() for name in classes}
     if len(named) < len(classes):
-        raise LeverError(f"{_flag('classes')} names a class twice: {listed(classes)}.")
+        raise LeverError(f"{argument('classes')} names a class twice: {listed(classes)}.")
     if unnamed := [name for name in data.classes if name.casefold() not in named]:
-        raise LeverError(f"{_flag('classes')} lacks {listed(unnamed)}, which the data has.")
+        raise LeverError(f"{argument('classes')} lacks {listed(unnamed)}, which the data has.")
     return data.fitted_to(replace(data.schema, classes=tuple(classes)))

@@ -14,6 +14,7 @@ from torch import Tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.data.inputs.images import Images
 from conceptlever.models.backbones.text import EXTRA
+from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.cache import cache_folder
 from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.files import staged
@@ -22,8 +23,6 @@ from conceptlever.runtime.progress import track
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
 KINDS = ("clip", "siglip")
-IMAGES_AT_ONCE = 16
-PHRASES_AT_ONCE = 64
 
 
 class Encoder:
@@ -46,7 +45,8 @@ class Encoder:
             model = AutoModel.from_pretrained(name, trust_remote_code=False)
         except Exception as error:  # transformers and the hub have many kinds of error
             raise LeverError(f"Cannot load the model {name!r}: {error}") from error
-        self._model = model.to(work_device(), torch.float32).eval()
+        self._device = work_device()
+        self._model = model.to(self._device, torch.float32).eval()
         self._tokenizer, pixels = processor.tokenizer, processor.image_processor
         self._statistics = torch.tensor([pixels.image_mean, pixels.image_std])[..., None, None]
         self._most_tokens = model.config.text_config.max_position_embeddings
@@ -61,15 +61,15 @@ class Encoder:
     def phrases(self, phrases: Sequence[str]) -> Tensor:
         # SigLIP reads the last token, and was trained with every text padded to full length.
         padding = "max_length" if self._model.config.model_type == "siglip" else "longest"
-        parts = []
-        for start in track(range(0, len(phrases), PHRASES_AT_ONCE), "Reading phrases"):
+        parts, size = [], rows_per_pass((), self._device)
+        for start in track(range(0, len(phrases), size), "Reading phrases"):
             tokens = self._tokenizer(
-                list(phrases[start : start + PHRASES_AT_ONCE]),
+                list(phrases[start : start + size]),
                 padding=padding,
                 max_length=self._most_tokens if padding == "max_length" else None,
                 return_tensors="pt",
             )
-            parts.append(_unit(self._model.get_text_features(**tokens.to(work_device()))))
+            parts.append(_unit(self._model.get_text_features(**tokens.to(self._device))))
         return torch.cat(parts)
 
     def images(self, images: Images) -> Tensor:
@@ -80,7 +80,7 @@ class Encoder:
         def embed(rows: Tensor) -> Tensor:
             return self._batch((images.take(rows) - mean) / deviation)
 
-        batches = torch.arange(len(images)).split(IMAGES_AT_ONCE)
+        batches = torch.arange(len(images)).split(rows_per_pass(images.shape, self._device))
         return torch.cat(shared_out(embed, batches, "Reading images"))
 
     @torch.no_grad()
@@ -90,7 +90,7 @@ class Encoder:
         try:
             return torch.from_numpy(np.load(path))
         except (OSError, ValueError, EOFError):
-            embedded = _unit(self._model.get_image_features(pixel_values=pixels.to(work_device())))
+            embedded = _unit(self._model.get_image_features(pixel_values=pixels.to(self._device)))
         if self._caching:
             try:
                 with staged(path) as new:

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from conceptlever.core.errors import LeverError, listed, unknown_name
+from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import ImageFiles
@@ -22,6 +22,7 @@ from conceptlever.data.tables.roles import LABELLED_BY
 from conceptlever.labelling.encoder import DEFAULT_MODEL, Encoder
 from conceptlever.labelling.phrases import PATH, Phrases, read_phrases
 from conceptlever.labelling.rules import RULES
+from conceptlever.runtime.devices import Device, using_device
 from conceptlever.runtime.files import refuse_existing, staged, write_text
 from conceptlever.runtime.processes import by_first, together
 from conceptlever.runtime.progress import track
@@ -67,8 +68,10 @@ def label(
         rule: "relative", yes where a phrase fits an image much better than it fits the training
             images; or "negation", yes where it fits at least as well as "not" and the phrase.
         sample: Label only so many rows, drawn at random.
-        options: Arguments of `load_data`.
+        options: Arguments of `load_data`; and `device`, where the model runs, such as "cpu" or
+            "cuda:1". By default that is a GPU if there is one.
     """
+    device: Device = options.pop("device", None)
     out, wording = Path(out).expanduser(), read_phrases(phrases)
     if rule not in RULES:
         raise unknown_name("rule", rule, RULES)
@@ -87,10 +90,11 @@ def label(
     if rule == "relative" and compared.sum() < 2:
         raise LeverError(
             "The relative rule compares each image with those that are not test rows, and needs "
-            "two or more of those. Give more, or use --rule negation (in Python, rule=)."
+            f"two or more of those. Give more, or use {argument('rule', 'negation')}."
         )
 
-    encoder = Encoder(model)
+    with using_device(device):
+        encoder = Encoder(model)
     # Before the slow part, so that a phrase that is too long shows at once.
     encoder.check_lengths([f"not {phrase}" for phrase in wording])
     files = _files(inputs, rows, out)
@@ -106,7 +110,9 @@ def label(
     shares = dict(zip(wording, present.double().mean(0).tolist(), strict=True))
     notes = []
     if "label" not in columns:
-        notes.append("No classes were found. Name their column with --label, or add one.")
+        notes.append(
+            f"No classes were found. Add a column of them, or name it with {argument('label')}."
+        )
     if rule == "relative" and compared.sum() < FEW_COMPARED:
         notes.append(f"Only {compared.sum()} images were compared, too few to trust the labels.")
     return Labelled(out, len(rows), shares, tuple(notes))
@@ -117,7 +123,7 @@ def drawn(count: int, sample: int | None) -> Tensor:
     if sample is None:
         return torch.arange(count)
     if sample < 1:
-        raise LeverError(f"--sample (in Python, sample=) must be at least 1, not {sample}.")
+        raise LeverError(f"{argument('sample')} must be at least 1, not {sample}.")
     return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:sample]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.runtime.processes import is_first
 
 
@@ -16,8 +16,8 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if taken and not overwrite and is_first():
         raise LeverError(
-            f"{path} exists already. Choose another place, or replace it with --overwrite "
-            "(in Python, overwrite=True)."
+            f"{path} exists already. Choose another place, or replace it with "
+            f"{argument('overwrite', True)}."
         )
     parent = next((folder for folder in path.resolve().parents if folder.exists()), path)
     if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):

@@ -59,7 +59,7 @@ def test_uncertain_and_blank_have_separate_stated_rules(chexpert, options, expec
     assert (data.classes, data.labels[:2].tolist()) == (("no finding", "finding"), [1, 0])
     assert len(data.concept_set) == 13
     rules = {"minus_one": "unknown", "blank": "no"} | options
-    stated = "(-1) is read as {minus_one} (--minus-one). A blank is read as {blank}".format(**rules)
+    stated = "as {minus_one} (minus_one='{minus_one}'). A blank is read as {blank}".format(**rules)
     assert stated in " ".join(data.notes)
     shown(load_like(chexpert, data.schema), 0, expected)
 

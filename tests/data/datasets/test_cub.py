@@ -85,5 +85,5 @@ def test_a_partial_download_loses_rows_but_no_concepts(cub):
 def test_options_that_do_not_fit_are_refused(cub):
     with pytest.raises(LeverError, match="from 2 to 3, not 4"):
         load_data(cub, species=4)
-    with pytest.raises(LeverError, match=r"--split-by .*split_by=.* does not apply to CUB"):
+    with pytest.raises(LeverError, match=r"split_by= does not apply to CUB"):
         load_data(cub, split_by="nest")

@@ -92,7 +92,7 @@ def test_a_workbook_with_several_sheets_needs_one_named(tmp_path):
         FRAME.head(3).to_excel(book, sheet_name="old", index=False)
         FRAME.to_excel(book, sheet_name="new", index=False)
         pd.Series(["Counted in May"]).to_excel(book, sheet_name="read me", index=False)
-    with pytest.raises(LeverError, match=r"'old', 'new'\. .*--sheet"):
+    with pytest.raises(LeverError, match=r"'old', 'new'\. .*sheet="):
         load_data(path)
     with pytest.raises(LeverError, match="Nearest: 'new'"):
         load_data(path, sheet="news")

@@ -90,25 +90,25 @@ def test_numbers_are_read_as_their_column_spells_them(table, cells, expected):
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [
-        ({"c": "0|1|-1|1"}, {}, r"'c' has '-1' in row 4 .*--minus-one .*minus_one="),
+        ({"c": "0|1|-1|1"}, {}, r"'c' has '-1' in row 4 .*minus_one="),
         ({"c": "0|1|7|1"}, {}, "'c' is a yes/no concept, but has '7' in row 4"),
         ({"c": "0|1|about 1|1"}, {}, "'c' is a yes/no concept, but has 'about 1' in row 4"),
         ({"label": "a|#REF!|a"}, {}, "'#REF!' in row 3 .* failed formula"),
         ({"c": "0.5|1.2|0.1"}, {"inputs": "x"}, "'c' has '1.2' in row 3"),
-        ({"c": "|".join(f"p{i // 2}" for i in range(120))}, {}, "60 different .*--split-by"),
+        ({"c": "|".join(f"p{i // 2}" for i in range(120))}, {}, "60 different .*split_by="),
         ({"x": "1,234|2,345|17"}, {}, "'1,234' in row 2 .* decimals or for thousands"),
         ({"x": "1.5|2.5|3.5x"}, {}, "'x' should hold plain numbers, but has '3.5x' in row 4"),
         ({"x": "1.5||3.5"}, {}, "blank or NA in row 3"),
-        ({"x": "0|1|1"}, {}, "--inputs"),
-        ({"label": None, "kind": "a|b|a"}, {}, r"--label \(in Python, label=\).*'kind'"),
+        ({"x": "0|1|1"}, {}, "inputs="),
+        ({"label": None, "kind": "a|b|a"}, {}, r"label=.*'kind'"),
         ({"colour": "a|b|a"}, {"ignore": "color"}, "Nearest: 'colour'"),
-        ({"c": "a|b|a"}, {"label": "c", "ignore": "c"}, "both --label .* and --ignore"),
+        ({"c": "a|b|a"}, {"label": "c", "ignore": "c"}, "both label= and ignore="),
         ({"split": "train|tset|test"}, {}, "'tset' in row 3"),
         ({"p": "ann|bo|Ann", "split": "train|train|test"}, {"split_by": "p"}, "'Ann' .* two"),
         ({"c": "0|1"}, {"minus_one": "maybe"}, "'maybe'"),
         ({"c": "0|1"}, {"classes": ["a", "c"]}, "lacks 'b'"),
-        ({"c": "0|1"}, {"species": 3}, "--species .* does not apply to a table"),
-        ({"c": "0|1"}, {"image_size": 32}, "--image-size .* only to image files"),
+        ({"c": "0|1"}, {"species": 3}, "species= does not apply to a table"),
+        ({"c": "0|1"}, {"image_size": 32}, "image_size= applies only to image files"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_cause(table, columns, options, message):
@@ -237,7 +237,7 @@ def test_sentences_beside_measurements_are_remarks_unless_named(table):
     path = table(remark="seen by me|to be checked|a bad scan", c="1|0|1")
     assert load_data(path).inputs.columns == ("x",)
     assert load_data(path, inputs="remark", ignore="x").inputs.texts[2] == "a bad scan"
-    with pytest.raises(LeverError, match=r"Several columns hold text.*--inputs"):
+    with pytest.raises(LeverError, match=r"Several columns hold text.*inputs="):
         load_data(table(x=REVIEWS, reply=REVIEWS))
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from conceptlever.core.concepts import ConceptSet
-from conceptlever.core.errors import LeverError, listed, unknown_name
+from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.splits import refuse_shared, settle_split
@@ -38,8 +38,7 @@ def cebab_root(folder: Path) -> Path | None:
 
 def load_cebab(root: Path, training_set: str | None = None) -> ConceptData:
     if training_set not in (None, *TRAINING_SETS):
-        what = "value of --training-set (in Python, training_set=):"
-        raise unknown_name(what, training_set, TRAINING_SETS)
+        raise unknown_name(f"value ({argument('training_set')})", training_set, TRAINING_SETS)
     present = [name for name in TRAINING_SETS if (root / f"train_{name}.json").is_file()]
     if training_set not in (None, *present):
         raise LeverError(f"{root} has no train_{training_set}.json.")

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from conceptlever.core.concepts import YES_NO, ConceptSet
-from conceptlever.core.errors import LeverError, unknown_name
+from conceptlever.core.errors import LeverError, argument, unknown_name
 from conceptlever.data.dataset import UNLABELLED, ConceptData
 from conceptlever.data.datasets.downloads import without_missing_images
 from conceptlever.data.inputs.images import ImageFiles, is_file
@@ -147,7 +147,8 @@ def _data(
     uncertain = "drops its row" if minus_one == "drop" else f"is read as {minus_one}"
     rules = [
         f"The classes are from {target!r}. No patient is in two splits.",
-        f"An uncertain label (-1) {uncertain} (--minus-one). A blank is read as {blank} (--blank).",
+        f"An uncertain label (-1) {uncertain} ({argument('minus_one', minus_one)}). "
+        f"A blank is read as {blank} ({argument('blank', blank)}).",
     ]
     if silent.any():
         rules.append(f"Rows with no label at all, so without class or concepts: {silent.sum()}.")
@@ -173,7 +174,9 @@ def _chosen(
         notes.append(f"Left out {uncertain.sum()} of {len(rows)} rows for an uncertain label.")
         rows = rows[~uncertain]
     if rows.empty:
-        raise LeverError("Every row has an uncertain label, so --minus-one drop leaves none.")
+        raise LeverError(
+            f"Every row has an uncertain label, so {argument('minus_one', 'drop')} leaves none."
+        )
     if one_per_patient:
         missing = [not is_file(root / file) for file in rows["file"]]
         ordered = rows.assign(missing=missing).sort_values(["missing", "file"])

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from conceptlever.core.concepts import YES_NO, ConceptSet
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.images import ImageFiles, is_file
 from conceptlever.data.splits import settle_split
@@ -34,9 +34,7 @@ def load_cub(folder: Path, species: int | None = None, class_level: bool = False
     root = (cub_root(folder) or folder).resolve()
     classes = _by_id(root / "classes.txt")
     if species is not None and not 2 <= species <= len(classes):
-        raise LeverError(
-            f"--species (in Python, species=) must be from 2 to {len(classes)}, not {species}."
-        )
+        raise LeverError(f"{argument('species')} must be from 2 to {len(classes)}, not {species}.")
     classes = classes.iloc[:species]
     rows = _rows(root)
     rows = rows[rows["species"].isin(classes.index)]

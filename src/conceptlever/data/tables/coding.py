@@ -7,14 +7,13 @@ import numpy as np
 
 from conceptlever.core.concepts import YES_NO, Concept
 from conceptlever.core.edits import TRUTH_WORDS
-from conceptlever.core.errors import LeverError, listed, unknown_name
+from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.data.limits import MOST_CELLS, MOST_CONCEPTS, check_limit
 from conceptlever.data.tables.columns import MOST_STEPS, MOST_VALUES, Column, folded
 
 MINUS_ONE = {"unknown": np.nan, "no": 0.0, "yes": 1.0}
 BLANK = {"unknown": np.nan, "no": 0.0}
 MERGED = "Values that differ only in case, spacing or a full stop count as one"
-LEAVE_OUT = "leave the column out with --ignore (in Python, ignore=)"
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,7 @@ class Coded:
 
 def check_choice(option: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
-        what = f"value of --{option.replace('_', '-')} (in Python, {option}=):"
-        raise unknown_name(what, value, choices)
+        raise unknown_name(f"value ({argument(option)})", value, choices)
 
 
 def looks_yes_no(column: Column) -> bool:
@@ -66,7 +64,8 @@ def code_concept(
         column.require_numbers()
         raise LeverError(
             f"Column {column.name!r} has {column.cell(_beyond(column.numbers))}, so it holds "
-            f"neither probabilities nor a rating. Mend the cell, or {LEAVE_OUT}."
+            f"neither probabilities nor a rating. Correct the cell, or leave the column out "
+            f"with {argument('ignore')}."
         )
     return _categorical(column, named)
 
@@ -74,7 +73,7 @@ def code_concept(
 def _not_yes_no(column: Column, stray: np.ndarray) -> LeverError:
     return LeverError(
         f"Column {column.name!r} is a yes/no concept, but has {column.cell(stray)}. Make that 0, 1 "
-        "or blank. If the column is a rating, name it in --concepts (in Python, concepts=)."
+        f"or blank. If the column is a rating, name it in {argument('concepts')}."
     )
 
 
@@ -106,8 +105,7 @@ def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None, blank: s
         if minus_one is None and (np.abs(numbers) < 1).any():
             raise LeverError(
                 f"Column {column.name!r} has {column.cell(negative)}, beside values from 0 to 1. "
-                "Say what -1 means with --minus-one (in Python, minus_one=): "
-                f"{listed(MINUS_ONE)}."
+                f"Say what -1 means with {argument('minus_one')}, one of {listed(MINUS_ONE)}."
             )
         numbers = np.where(negative, MINUS_ONE[minus_one or "no"], numbers)
         remark = f"-1 is read as {minus_one or 'no'}"
@@ -132,8 +130,9 @@ def _categorical(column: Column, named: bool) -> Coded:
     if not named and (len(values) > most or column.is_measurement):
         raise LeverError(
             f"Column {column.name!r} has {len(values)} different values, too many for a concept. "
-            f"If it names the patient or the like, pass it to --split-by (split_by=); if it is a "
-            f"concept after all, name it in --concepts (concepts=); else {LEAVE_OUT}."
+            f"If it identifies a patient or the like, pass it to {argument('split_by')}. If it is "
+            f"a concept after all, name it in {argument('concepts')}. Otherwise leave the column "
+            f"out with {argument('ignore')}."
         )
     check_limit(f"Column {column.name!r}", len(values), "values", MOST_CONCEPTS)
     check_limit(f"Column {column.name!r}", len(values) * len(index), "concept labels", MOST_CELLS)

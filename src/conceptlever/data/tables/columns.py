@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.inputs.images import IMAGE_SUFFIXES
 from conceptlever.data.tables.files.strings import Strings
 
@@ -143,7 +143,7 @@ class Column:
             raise LeverError(
                 f"Column {self.name!r} should hold plain numbers, but has "
                 f"{self.cell(np.isnan(self.numbers))}. Mend the cell, or leave the column out "
-                "with --ignore (in Python, ignore=)."
+                f"with {argument('ignore')}."
             )
 
     def as_numbers(self) -> np.ndarray:

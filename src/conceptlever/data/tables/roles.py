@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.images import is_file
 from conceptlever.data.tables.coding import looks_yes_no
@@ -66,7 +66,7 @@ def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> 
         inputs = claim([column for column in numeric if not looks_yes_no(column)])
         notes.append(
             "The inputs are the columns of numbers that are neither yes/no nor probabilities: "
-            f"{_names(inputs)}. To choose others, use --inputs (in Python, inputs=)."
+            f"{_names(inputs)}. To choose others, use {argument('inputs')}."
         )
     elif inputs[0].holds_images:
         notes.append(f"The inputs are the images in column {inputs[0].name!r}.")
@@ -75,7 +75,7 @@ def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> 
     if not inputs:
         raise LeverError(
             f"{sheet.paths[0]} has no column of image paths, text or measurements. Name its "
-            "input columns with --inputs (in Python, inputs=). "
+            f"input columns with {argument('inputs')}. "
             f"It has {_names([*sheet.columns.values()])}."
         )
     if "concepts" not in options:
@@ -111,7 +111,7 @@ def _named(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> dict[s
         named[option] = list(dict.fromkeys(sheet[n] for n in names if n in sheet or not saved))
     uses = Counter(c for option in named if option != "split_by" for c in named[option])
     for column in (column for column, count in uses.items() if count > 1):
-        both = [f"--{option} ({option}=)" for option in named if column in named[option]]
+        both = [argument(option) for option in named if column in named[option]]
         raise LeverError(f"Column {column.name!r} is named in both {both[0]} and {both[1]}.")
     return named
 
@@ -126,8 +126,7 @@ def _image_column(sheet: Sheet, columns: list[Column]) -> list[Column]:
     found = [column for column, paths in samples.items() if any(map(is_file, paths))]
     if any(samples[column] != samples[found[0]] for column in found):
         raise LeverError(
-            f"Several columns hold images: {_names(found)}. Choose one with --inputs (in Python, "
-            "inputs=)."
+            f"Several columns hold images: {_names(found)}. Choose one with {argument('inputs')}."
         )
     # Where no file exists, the fullest path makes the most useful message.
     return (found or sorted(samples, key=lambda column: -len(column.words[0])))[:1]
@@ -144,8 +143,7 @@ def _text_column(sheet: Sheet, columns: list[Column], wanted: bool) -> list[Colu
         return []
     if len(prose) > 1:
         raise LeverError(
-            f"Several columns hold text: {_names(prose)}. Choose the inputs with --inputs (in "
-            "Python, inputs=)."
+            f"Several columns hold text: {_names(prose)}. Choose one with {argument('inputs')}."
         )
     return prose
 

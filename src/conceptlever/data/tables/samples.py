@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs, TensorInputs
@@ -73,8 +73,8 @@ def _labels(
     if len(roles.labels) != 1:
         names = listed((c.name for c in roles.labels or sheet.columns.values()), 20)
         raise LeverError(
-            f"Which column of {sheet.paths[0]} holds the class? Name it with --label (in Python, "
-            f"label=). Choose from: {names}."
+            f"Which column of {sheet.paths[0]} holds the class? Name it with {argument('label')}. "
+            f"Choose from: {names}."
         )
     column = roles.labels[0]
     classes, labels = column.as_categories()
@@ -83,7 +83,7 @@ def _labels(
     if column.is_measurement and not column.is_whole and len(classes) > MOST_STEPS:
         raise LeverError(
             f"Column {column.name!r} holds measurements, not classes. Name the column of classes "
-            "with --label (in Python, label=)."
+            f"with {argument('label')}."
         )
     notes = [f"The classes are in column {column.name!r}."]
     if len(classes) < len(column.words) and not column.is_numeric:
@@ -173,7 +173,7 @@ def _given_split(sheet: Sheet, column: Column | None) -> tuple[np.ndarray | None
         if not all(splits):
             raise LeverError(
                 f"Column {column.name!r} has {column.cell(splits == '')}, but must say "
-                f"{listed(SPLITS)}. To do without it, use --ignore (in Python, ignore=)."
+                f"{listed(SPLITS)}. To do without it, use {argument('ignore')}."
             )
         return splits[column.codes], f"The splits are those of column {column.name!r}."
     if all(by_file):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineWorkbook
 
-from conceptlever.core.errors import LeverError, listed, unknown_name
+from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.data.limits import MOST_BYTES, MOST_SHEET_CELLS, check_limit, check_table_size
 from conceptlever.data.tables.files.strings import Strings
 
@@ -40,7 +40,7 @@ def read_workbook(path: Path, sheet: str | None) -> Grid:
     if sheet is None and len(filled) > 1:
         raise LeverError(
             f"{path} has several sheets: {listed(filled)}. Keep only one, or, where it is the "
-            "data, choose one with --sheet (in Python, sheet=)."
+            f"data, choose one with {argument('sheet')}."
         )
     if not filled:
         return []
