@@ -43,11 +43,13 @@ def serve(tmp_path):
     """Starts an app for one model, or a dict of them. All share one store."""
     with ExitStack() as stack:
 
-        def start(models, data, **door):
+        def start(models, data, **rules):
             models = models if isinstance(models, dict) else {"model": models}
-            desk = stack.enter_context(closing(Workspace(models, data, tmp_path / "store.sqlite")))
+            workspace = stack.enter_context(
+                closing(Workspace(models, data, tmp_path / "store.sqlite"))
+            )
             return stack.enter_context(
-                Client(make_app(desk, AccessRules(**door)), "http://localhost")
+                Client(make_app(workspace, AccessRules(**rules)), "http://localhost")
             )
 
         yield start

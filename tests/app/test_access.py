@@ -39,7 +39,7 @@ def test_a_token_opens_by_header_or_by_link(serve, made, few):
 
 
 def test_large_bodies_are_refused_whether_or_not_they_say_so(client, monkeypatch):
-    monkeypatch.setattr(access, "MOST_BODY_BYTES", 100)
+    monkeypatch.setattr(access, "MAX_BODY_BYTES", 100)
     body, headers = b'{"title": "%s"}' % (b"x" * 100), {"content-type": "application/json"}
     for content in (body, iter([body[:60], body[60:]])):
         assert client.post("/api/cases", content=content, headers=headers).status_code == 413
@@ -60,7 +60,9 @@ def test_only_the_pages_own_files_are_served(client):
         (["--token", "short"], "16 or more"),
     ],
 )
-def test_the_command_refuses_an_open_door(options, cause, capsys, monkeypatch):
+def test_the_command_refuses_to_serve_others_without_a_good_token(
+    options, cause, capsys, monkeypatch
+):
     monkeypatch.delenv("CONCEPTLEVER_TOKEN", raising=False)
     assert main(["serve", "model", "--data", "digits", *options]) == 2
     assert cause in capsys.readouterr().err

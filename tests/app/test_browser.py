@@ -58,10 +58,12 @@ def visit(page, tmp_path):
     with ExitStack() as stack:
 
         def start(models, data):
-            desk = stack.enter_context(closing(Workspace(models, data, tmp_path / "store.sqlite")))
+            workspace = stack.enter_context(
+                closing(Workspace(models, data, tmp_path / "store.sqlite"))
+            )
             listener = stack.enter_context(server.listen("127.0.0.1", 0))
             running = uvicorn.Server(
-                uvicorn.Config(server.make_app(desk, AccessRules()), log_config=None)
+                uvicorn.Config(server.make_app(workspace, AccessRules()), log_config=None)
             )
             thread = threading.Thread(target=running.run, args=([listener],))
             thread.start()

@@ -93,7 +93,7 @@ def test_bad_images_are_refused(serve, squares, monkeypatch):
     assert "not a JPEG" in upload(client, b"<svg/>").json()["detail"]
     assert "Cannot read" in upload(client, content[:100]).json()["detail"]
     assert "has no image" in client.post("/api/cases", json={"text": "a"}).json()["detail"]
-    monkeypatch.setattr(uploads, "MOST_PIXELS", 255)
+    monkeypatch.setattr(uploads, "MAX_PIXELS", 255)
     assert "256 pixels" in upload(client, content).json()["detail"]
     assert client.cases(show="uploaded") == []
 
@@ -152,7 +152,7 @@ def test_a_concept_called_input_is_exported_and_read_back(serve, tmp_path):
 def test_the_background_reading_hashes_the_weights_once(serve, squares, monkeypatch):
     hashed, key = [], features._key
     monkeypatch.setattr(features, "_key", lambda *given: hashed.append(1) or key(*given))
-    monkeypatch.setattr(background_reader, "ROWS_AT_ONCE", 8)
+    monkeypatch.setattr(background_reader, "ROWS_PER_STEP", 8)
     client = serve(cl.load(squares[0]), cl.load_data(squares[1], image_size=8))
     assert len(client.cases()) == 60
     assert len(hashed) == 1

@@ -19,8 +19,8 @@ def inputs(data, row=None):
     return data.inputs.take(torch.arange(len(data)) if row is None else torch.tensor([row]))
 
 
-def chances(opinion):
-    return torch.tensor([opinion["classes"][name] for name in CLASSES])
+def chances(output):
+    return torch.tensor([output["classes"][name] for name in CLASSES])
 
 
 @pytest.mark.parametrize("kind", ["cbm", "attached", "tuned", "finetune-a"])
@@ -57,9 +57,9 @@ def test_models_with_other_concepts_are_refused(serve, made, few, odd):
         serve({"a": made("cbm"), "b": odd[0]}, few)
 
 
-@pytest.mark.parametrize("kept", [0, background_reader.KEPT_FLOATS])
+@pytest.mark.parametrize("kept", [0, background_reader.MAX_KEPT_FLOATS])
 def test_filters(serve, made, few, monkeypatch, kept):
-    monkeypatch.setattr(background_reader, "KEPT_FLOATS", kept)
+    monkeypatch.setattr(background_reader, "MAX_KEPT_FLOATS", kept)
     model = made("cbm")
     client = serve(model, few)
     sure, predicted = model(inputs(few)).softmax(1).max(1)

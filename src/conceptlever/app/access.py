@@ -1,4 +1,4 @@
-"""Decides which requests are let in, and how large they may be."""
+"""Access control: checks each request's host name, origin, token and size."""
 
 import ipaddress
 import re
@@ -10,12 +10,13 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from conceptlever.app.cases.uploads import MOST_BYTES
-from conceptlever.core.errors import LeverError
+from conceptlever.app.cases.uploads import MAX_UPLOAD_BYTES
+from conceptlever.core.errors import LeverError, argument
 
-# An image in base64, and a little JSON around it.
-MOST_BODY_BYTES = MOST_BYTES * 4 // 3 + 10_000
-TOO_LARGE = f"The upload is larger than {MOST_BYTES // 10**6} MB."
+# Room for the largest image in base64, and for a little JSON around it.
+MAX_BODY_BYTES = MAX_UPLOAD_BYTES * 4 // 3 + 10_000
+TOO_LARGE = f"The upload is larger than {MAX_UPLOAD_BYTES // 10**6} MB."
+# A Host header. Its groups are an IPv6 address, or else a name or IPv4 address; and the port.
 HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::(\d+))?")
 HEADERS = {
     "Content-Security-Policy": (
@@ -23,18 +24,19 @@ HEADERS = {
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    # Cases may be patients, and the computer may be shared.
+    # Cases may be patient data, which must not stay in the cache of a shared computer.
     "Cache-Control": "no-store",
 }
 
 
 @dataclass(frozen=True)
 class AccessRules:
-    """Who may come in.
+    """Which requests the server answers.
 
     Attributes:
         host: The address to listen on.
-        names: Further names that the `Host` header may give.
+        token: A secret that every request must carry. Required if other computers can connect.
+        names: Further host names by which the server may be reached.
     """
 
     host: str = "127.0.0.1"
@@ -45,69 +47,78 @@ class AccessRules:
         if self.token is None and (self.names or not _is_loopback(self.host)):
             raise LeverError(
                 f"Other computers could reach the page at {(*self.names, self.host)[0]!r}, so it "
-                "needs a token. Give one with --token, or in CONCEPTLEVER_TOKEN."
+                f"needs a token. Give one with {argument('token')}, or in CONCEPTLEVER_TOKEN."
             )
         if self.token is not None and not re.fullmatch(r"[\w.~-]{16,}", self.token, re.ASCII):
             raise LeverError("The token must be 16 or more letters, digits or dashes.")
 
-    def knows(self, name: str) -> bool:
+    def allows_host(self, name: str) -> bool:
         if _is_loopback(name) or name in (n.lower() for n in (self.host, *self.names)):
             return True
-        # Another site can point a name of its own at this server, but not a bare address.
+        # Bare addresses are safe: DNS rebinding needs a name that the other site controls.
         return not _is_loopback(self.host) and _address(name) is not None
 
-    def opens_to(self, token: str) -> bool:
+    def accepts_token(self, token: str) -> bool:
         return self.token is None or secrets.compare_digest(token.encode(), self.token.encode())
 
 
-class Guard:
-    """ASGI middleware."""
+class AccessMiddleware:
+    """ASGI middleware that enforces the rules and the size limit, and adds `HEADERS`."""
 
-    def __init__(self, app: ASGIApp, door: AccessRules) -> None:
-        self._app, self._door = app, door
+    def __init__(self, app: ASGIApp, rules: AccessRules) -> None:
+        self._app, self._rules = app, rules
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         received = 0
 
-        async def counting() -> Message:
+        async def receive_within_limit() -> Message:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            if received > MOST_BODY_BYTES:
+            if received > MAX_BODY_BYTES:
                 raise HTTPException(413, TOO_LARGE)
             return message
 
-        async def with_headers(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(HEADERS)
             await send(message)
 
-        app = self._turn_away(Request(scope)) or self._app
-        return await app(scope, counting, with_headers)
+        app = self._intercept(Request(scope)) or self._app
+        return await app(scope, receive_within_limit, send_with_headers)
 
-    def _turn_away(self, request: Request) -> Response | None:
-        door, headers, path = self._door, request.headers, request.scope["path"]
+    def _intercept(self, request: Request) -> Response | None:
+        """A refusal, or the redirect that stores a link's token. None lets the request in."""
+        rules, headers, path = self._rules, request.headers, request.scope["path"]
         host = HOST.fullmatch(headers.get("host", "").lower())
-        if host is None or not door.knows(host[1] or host[2]):
-            return _refusal(403, "The page is not served under this name. See --allow-host.")
+        if host is None or not rules.allows_host(host[1] or host[2]):
+            hint = f"To allow it, start the server with {argument('allow_host')}."
+            return _refusal(403, f"The page is not served under this host name. {hint}")
         origins = (None, f"http://{host[0]}", f"https://{host[0]}")
-        # An image on another site comes with no Origin. A link to the page itself is welcome.
+        # A site that embeds one of our images sends no Origin, so Sec-Fetch-Site is checked too.
+        # Other sites may link to the page itself.
         embedded = path != "/" and headers.get("sec-fetch-site") in ("cross-site", "same-site")
         if headers.get("origin") not in origins or embedded:
             return _refusal(403, "Requests from other sites are refused.")
-        # Browsers share cookies between the ports of a host.
+        # Browsers share cookies between the ports of a host, so the cookie's name has the port.
         cookie = f"conceptlever-{host[3] or ''}"
-        if door.token and path == "/" and door.opens_to(request.query_params.get("token", "")):
+        if (
+            rules.token
+            and path == "/"
+            and rules.accepts_token(request.query_params.get("token", ""))
+        ):
             response = RedirectResponse("./", 303)
-            response.set_cookie(cookie, door.token, httponly=True, samesite="lax")
+            response.set_cookie(cookie, rules.token, httponly=True, samesite="lax")
             return response
         bearer = headers.get("authorization", "").removeprefix("Bearer ")
-        if not (door.opens_to(bearer) or door.opens_to(request.cookies.get(cookie, ""))):
+        if not (
+            rules.accepts_token(bearer) or rules.accepts_token(request.cookies.get(cookie, ""))
+        ):
             return _refusal(401, "This needs a token. Open the link that the server printed.")
         length = headers.get("content-length", "")
-        if length.isdecimal() and int(length) > MOST_BODY_BYTES:
+        if length.isdecimal() and int(length) > MAX_BODY_BYTES:
             return _refusal(413, TOO_LARGE)
         return None
 

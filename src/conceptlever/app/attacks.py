@@ -1,4 +1,4 @@
-"""Attacks one case, and asks every model about the result."""
+"""Finds an adversarial example for one case, and shows what every model predicts for it."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch import Tensor
 from conceptlever.app.cases.cases import Case, Cases
 from conceptlever.app.cases.pictures import heat_map
 from conceptlever.app.predictions import largest_moves
-from conceptlever.app.schemas import Attack, Outcome
+from conceptlever.app.schemas import Attack, AttackOutcome
 from conceptlever.app.workers import Models
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
 from conceptlever.auditing.render.pictures import data_url
@@ -16,12 +16,12 @@ from conceptlever.core.status import Status
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.models.base import LeverModel
 
-# Fewer passes than an audit takes, since someone is waiting.
+# The attack's budget of network passes. It is below an audit's, since someone is waiting.
 EFFORT = 100
 
 
 def attack(models: Models, name: str, cases: Cases, case: Case) -> Attack:
-    """The smallest change found that alters the class which model `name` gives, uncorrected."""
+    """The smallest L2 change found that changes model `name`'s class. Answers play no part."""
     if cases.kind == "text":
         raise LeverError("Only images and numbers can be attacked, not text.")
     model = models[name]
@@ -40,7 +40,7 @@ def attack(models: Models, name: str, cases: Cases, case: Case) -> Attack:
         outcomes=[
             _outcome(other_name, other, pair, model.schema)
             for other_name, other in models.items()
-            # Scaled to another size, the change would no longer be the one that was found.
+            # Models of another input size are left out: resizing would alter the perturbation.
             if other.schema.input_shape == model.schema.input_shape
         ],
     )
@@ -53,15 +53,17 @@ def attack(models: Models, name: str, cases: Cases, case: Case) -> Attack:
     return result
 
 
-def _outcome(name: str, model: LeverModel, pair: Tensor, source: Schema) -> Outcome:
+def _outcome(name: str, model: LeverModel, pair: Tensor, source: Schema) -> AttackOutcome:
+    """What a model predicts for `pair`: the original input and the adversarial one."""
     inputs = TensorInputs(pair, columns=source.input_columns)
     pair = inputs.fitted_to(model.schema.input_shape, model.schema.input_columns).values
-    # One at a time, as the attack checked it: a batch may round the other way at the border.
-    chances, classes = torch.cat([model(x[None]) for x in pair]).double().softmax(1).max(1)
-    return Outcome(
+    # One input at a time, as the attack verified it. The adversarial example lies on the decision
+    # boundary, where the rounding in a batch of two could give the other class.
+    probabilities, classes = torch.cat([model(x[None]) for x in pair]).double().softmax(1).max(1)
+    return AttackOutcome(
         model=name,
         before=model.classes[classes[0]],
-        before_probability=float(chances[0]),
+        before_probability=float(probabilities[0]),
         after=model.classes[classes[1]],
-        after_probability=float(chances[1]),
+        after_probability=float(probabilities[1]),
     )

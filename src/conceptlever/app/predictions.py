@@ -1,14 +1,14 @@
-"""What a model makes of one case and its answers, and what it advises."""
+"""For one case and its answers: the prediction, the concepts to check next, and what-if."""
 
 import torch
 from torch import Tensor
 
 from conceptlever.app.schemas import (
     Answers,
+    ModelOutput,
     Move,
     Nudge,
-    Opinion,
-    Setting,
+    ProposedAnswer,
     Suggestion,
     Verdict,
     WhatIf,
@@ -24,13 +24,16 @@ from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
 
 SUGGESTIONS = 3
-# A smaller change counts as none. A gentle probe gives way only to several answers together.
-LEAST_CHANGE = 1e-4
+# A smaller expected change counts as none. With some probes, no single answer moves the class.
+NEGLIGIBLE_CHANGE = 1e-4
 
 
 def verdict(name: str, model: LeverModel, state: State, answers: Answers) -> Verdict:
+    """The model's output before and after the intervention that the answers make."""
     after = _edited(model, state, answers)
-    return Verdict(model=name, before=_opinion(model, state), after=_opinion(model, after))
+    return Verdict(
+        model=name, before=_model_output(model, state), after=_model_output(model, after)
+    )
 
 
 def _edited(model: LeverModel, state: State, answers: Answers) -> State:
@@ -39,12 +42,12 @@ def _edited(model: LeverModel, state: State, answers: Answers) -> State:
     return state if edits.isnan().all() else model.edit(state, edits)
 
 
-def _opinion(model: LeverModel, state: State) -> Opinion:
+def _model_output(model: LeverModel, state: State) -> ModelOutput:
     logits, concepts = model.decide(state)[0], model.concept_set
     if logits.isnan().any():
         raise LeverError("The model gives no answer for this input: its logits are NaN.")
     readings = iter(concepts.to_answers(model.read(state))[0].tolist())
-    return Opinion(
+    return ModelOutput(
         prediction=model.classes[int(logits.argmax())],
         classes=dict(zip(model.classes, logits.softmax(0).tolist(), strict=True)),
         concepts={c.name: {value: next(readings) for value in c.values} for c in concepts},
@@ -52,13 +55,16 @@ def _opinion(model: LeverModel, state: State) -> Opinion:
 
 
 def suggestions(model: LeverModel, state: State, answers: Answers) -> list[Suggestion]:
-    """The open questions that should move the classes most; among equals, the least sure."""
+    """The unanswered concepts that the "expected-change" intervention policy would ask first.
+
+    Ties go to the concept of which the model is least sure.
+    """
     state, concepts = _edited(model, state, answers), model.concept_set
     expected = expected_change(model, state)[0]
-    changes = expected.where(expected >= LEAST_CHANGE, 0).tolist()
-    sureness = concepts.best_answers(concepts.to_answers(model.read(state)))[0][0].tolist()
+    changes = expected.where(expected >= NEGLIGIBLE_CHANGE, 0).tolist()
+    confidence = concepts.best_answers(concepts.to_answers(model.read(state)))[0][0].tolist()
     ranked = sorted(
-        zip(changes, sureness, concepts.by_name, strict=True), key=lambda q: (-q[0], q[1])
+        zip(changes, confidence, concepts.by_name, strict=True), key=lambda q: (-q[0], q[1])
     )
     return [
         Suggestion(concept=name, expected_change=change)
@@ -71,22 +77,23 @@ def what_if(model: LeverModel, state: State, answers: Answers, target: str) -> W
     """The fewest further answers found that give the class `target`."""
     state, concepts = _edited(model, state, answers), model.concept_set
     found = fewest_wrong_answers(model, state, target)
-    were, given = concepts.to_answers(torch.cat([model.read(state), found.edits])).tolist()
-    settings = [
-        Setting(concept=concept, value=value, was=was)
-        for (concept, value), was, chosen in zip(concepts.answers, were, given, strict=True)
+    current, given = concepts.to_answers(torch.cat([model.read(state), found.edits])).tolist()
+    proposed = [
+        ProposedAnswer(concept=concept, value=value, was=was)
+        for (concept, value), was, chosen in zip(concepts.answers, current, given, strict=True)
         if chosen == 1 and answers.get(concept) != value
     ]
     after = model.decide(model.edit(state, found.edits)).softmax(1)
     return WhatIf(
         status=found.status[0].item(),
-        answers=sorted(settings, key=lambda setting: setting.was),
+        answers=sorted(proposed, key=lambda answer: answer.was),
         probability=float(after[0, class_index(model, target)]),
         nudge=_nudge(model, state, target),
     )
 
 
 def _nudge(model: LeverModel, state: State, target: str) -> Nudge | None:
+    """The smallest change of the concept probabilities that gives `target`, if there is one."""
     flip = concept_distance(model, state, target)
     if flip is None or flip.status[0] != Status.SOLVED:
         return None
@@ -96,6 +103,6 @@ def _nudge(model: LeverModel, state: State, target: str) -> Nudge | None:
 
 
 def largest_moves(names: list[str], before: Tensor, after: Tensor) -> list[Move]:
-    """All that differ, the largest first."""
+    """The entries that differ between two vectors, the largest difference first."""
     moves = moves_between(before, after)
     return [Move(name=names[k], before=old, after=new) for k, old, new in moves]

@@ -1,4 +1,4 @@
-"""What the API takes and gives. The docstrings here become its OpenAPI description."""
+"""The API's requests and replies. The docstrings here become its OpenAPI description."""
 
 from typing import Literal
 
@@ -21,18 +21,21 @@ class Problem(Message):
 class ConceptInfo(Message):
     name: str
     family: str
+    """The part of the name before `::`, by which the page groups concepts."""
     values: list[str]
 
 
 class ModelInfo(Message):
     name: str
     reads_concepts: bool
-    """False if the model only takes concepts, and reads none from the input."""
+    """False if the model accepts answers, but predicts no concepts from the input."""
     unreliable: list[str] | None
-    """Concepts read little better than by a coin on validation rows; null until that is known."""
+    """Concepts predicted little better than chance on validation rows; null until it is known."""
 
 
 class About(Message):
+    """What the server serves. Its classes and concepts are the same for all models."""
+
     data: str
     notes: list[str]
     warnings: list[str]
@@ -56,12 +59,15 @@ class CaseInfo(Message):
 
 
 class CaseLine(CaseInfo):
+    """A case as one line of the list."""
+
     prediction: str | None
     """Before any correction; null until the model has read the case."""
     probability: float | None
     flip_answers: int | None
     """The fewest answers found that change the prediction; null if none, or not yet tried."""
     answers: int
+    """How many concepts have a saved answer."""
 
 
 class Progress(Message):
@@ -81,7 +87,9 @@ class CaseList(Message):
     problem: str | None
 
 
-class Opinion(Message):
+class ModelOutput(Message):
+    """The predicted class, and the probability of each class and concept."""
+
     prediction: str
     classes: dict[str, float]
     concepts: dict[str, dict[str, float]]
@@ -89,13 +97,16 @@ class Opinion(Message):
 
 
 class Verdict(Message):
+    """One model's output for a case, before and after the saved answers are applied."""
+
     model: str
-    before: Opinion
-    after: Opinion
-    """With the answers applied."""
+    before: ModelOutput
+    after: ModelOutput
 
 
-class Standing(Message):
+class CaseAnswers(Message):
+    """A case's saved answers, and each model's output."""
+
     answers: Answers
     can_undo: bool
     verdicts: list[Verdict]
@@ -107,7 +118,7 @@ class CaseDetail(CaseInfo):
 
 class Change(Message):
     answers: Answers = {}
-    """Concepts to set. Null records "can't tell": the model keeps its own reading."""
+    """Concepts to set. Null records "can't tell": the model keeps its own prediction."""
     clear: list[str] = []
     """Concepts whose answers are taken back. Concepts not named stay as they are."""
 
@@ -129,35 +140,44 @@ class Suggestion(Message):
     """The total variation by which the answer is expected to move the class probabilities."""
 
 
-class Setting(Message):
+class ProposedAnswer(Message):
     concept: str
     value: str
     was: float
+    """The probability that the model gives this value now."""
 
 
 class Move(Message):
+    """A concept probability or an input number that changes."""
+
     name: str
     before: float
     after: float
 
 
 class Nudge(Message):
+    """The smallest change of the concept probabilities that gives the wanted class."""
+
     distance: float
-    """L2, in concept probabilities."""
+    """The L2 norm of the change."""
     moves: list[Move]
 
 
 class WhatIf(Message):
+    """The further answers that would give a wanted class."""
+
     status: Literal["solved", "already", "not_found"]
-    answers: list[Setting]
+    answers: list[ProposedAnswer]
     """The shortest list found. It was checked, but a shorter one may exist."""
     probability: float
-    """Of the wanted class, after those answers."""
+    """The probability of the wanted class after those answers."""
     nudge: Nudge | None
-    """For a model whose head takes concepts, the least change of their probabilities."""
+    """Only for a model whose head takes concept probabilities, such as a bottleneck."""
 
 
-class Outcome(Message):
+class AttackOutcome(Message):
+    """One model's class for the original input, and for the adversarial one."""
+
     model: str
     before: str
     before_probability: float
@@ -166,12 +186,14 @@ class Outcome(Message):
 
 
 class Attack(Message):
+    """An adversarial example for a case, if the search found one."""
+
     status: Literal["solved", "not_found"]
     distance: float | None = None
-    """L2, in the inputs' units. An upper bound."""
+    """The L2 norm of the change, in the inputs' units. A smaller change may exist."""
     largest: float | None = None
     """The largest change of one pixel or number."""
-    outcomes: list[Outcome] = []
+    outcomes: list[AttackOutcome] = []
     pictures: dict[Literal["original", "changed", "heat"], str] = {}
     """PNG data URLs."""
     moves: list[Move] = []

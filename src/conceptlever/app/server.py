@@ -1,7 +1,8 @@
-"""Puts the API, the static files and the guard together, and listens."""
+"""Builds the web app from the API, the static files and the access rules, and serves it."""
 
 import contextlib
 import socket
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,42 +11,42 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from conceptlever.app.access import AccessRules, Guard
+from conceptlever.app.access import AccessMiddleware, AccessRules
 from conceptlever.app.cases.cases import NoSuchCaseError
 from conceptlever.app.routes import router
 from conceptlever.app.store import StoreError
 from conceptlever.app.workspace import Workspace
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 
 STATIC = Path(__file__).parent / "static"
-# Stated here, since the system's own table can be wrong, and browsers then refuse a module.
+# The system's table of MIME types can be wrong, and browsers then refuse to load a script module.
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+# Every other mistake in a request gets the status 422.
 STATUSES: dict[type, int] = {NoSuchCaseError: 404, StoreError: 503}
 
 
-def make_app(desk: Workspace, door: AccessRules) -> FastAPI:
+def make_app(workspace: Workspace, rules: AccessRules) -> FastAPI:
     # FastAPI's pages for browsing the API would load their scripts from another site.
     app = FastAPI(
         title="conceptlever", version=version("conceptlever"), docs_url=None, redoc_url=None
     )
-    app.state.desk, app.state.is_stopping = desk, lambda: False
+    app.state.workspace, app.state.is_stopping = workspace, lambda: False
     app.include_router(router)
-    app.add_middleware(Guard, door=door)
-    app.add_exception_handler(LeverError, _explain)
-    app.add_exception_handler(RequestValidationError, _explain)
-    files = {path.name: path for path in STATIC.iterdir() if path.suffix in MEDIA_TYPES}
-
-    @app.get("/", include_in_schema=False)
-    @app.get("/{name}", include_in_schema=False)
-    def static(name: str = "index.html") -> Response:
-        if name not in files:
-            return JSONResponse({"detail": "Not Found"}, 404)
-        return Response(files[name].read_bytes(), media_type=MEDIA_TYPES[files[name].suffix])
-
+    app.add_middleware(AccessMiddleware, rules=rules)
+    app.add_exception_handler(LeverError, _error_response)
+    app.add_exception_handler(RequestValidationError, _error_response)
+    # Each file has a route of its own, so a request cannot name any other file.
+    app.add_route("/", partial(_static_file, STATIC / "index.html"))
+    for path in (path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES):
+        app.add_route(f"/{path.relative_to(STATIC).as_posix()}", partial(_static_file, path))
     return app
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+def _static_file(path: Path, request: Request) -> Response:
+    return Response(path.read_bytes(), media_type=MEDIA_TYPES[path.suffix])
+
+
+async def _error_response(request: Request, error: Exception) -> Response:
     detail = str(error)
     status = STATUSES.get(type(error), 422)
     if isinstance(error, RequestValidationError):
@@ -56,25 +57,26 @@ async def _explain(request: Request, error: Exception) -> Response:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Take the port. A browser that comes before `run` waits its turn."""
+    """Bind the port. A browser that connects before `run` starts is kept waiting, not refused."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise LeverError(
             f"Cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}. "
-            "Choose another --port or --host."
+            f"Choose another {argument('port')} or {argument('host')}."
         ) from error
-    # Without this, each reply on an open connection waits 40 ms for an acknowledgement.
+    # With Nagle's algorithm on, each reply on an open connection waits 40 ms for a delayed ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
-def link(listener: socket.socket, door: AccessRules) -> str:
+def link(listener: socket.socket, rules: AccessRules) -> str:
+    """The URL to open in a browser, with the token if there is one."""
     address, port = listener.getsockname()[:2]
-    host = (*door.names, "localhost" if address in ("0.0.0.0", "::") else door.host)[0]
+    host = (*rules.names, "localhost" if address in ("0.0.0.0", "::") else rules.host)[0]
     host = f"[{host}]" if ":" in host else host
-    return f"http://{host}:{port}/" + (f"?token={door.token}" if door.token else "")
+    return f"http://{host}:{port}/" + (f"?token={rules.token}" if rules.token else "")
 
 
 def run(app: FastAPI, listener: socket.socket) -> None:

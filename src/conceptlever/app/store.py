@@ -1,8 +1,9 @@
 """Corrections and uploads in one SQLite file.
 
-Corrections are a log. A case's answer for a concept is the last entry that names it, so people
-who edit different concepts never meet, and to undo is to drop one's own last step. Nothing is
-held in memory, so several servers can share the file.
+Corrections are a log of steps. A step is one author's change to one case, and has an entry for each
+concept that it sets or clears. A concept's answer is its latest entry, so people who edit different
+concepts never overwrite each other. Undo deletes the author's last step. Nothing is held in
+memory, so several servers can share the file.
 """
 
 import sqlite3
@@ -32,7 +33,7 @@ TABLES = (
     f"PRAGMA user_version = {VERSION}",
 )
 LOG = "SELECT input, digest, concept, value, cleared FROM steps JOIN entries USING (step)"
-OWN_LAST = "SELECT max(step) FROM steps WHERE input = ? AND digest = ? AND author = ?"
+AUTHORS_LAST_STEP = "SELECT max(step) FROM steps WHERE input = ? AND digest = ? AND author = ?"
 
 
 class Key(NamedTuple):
@@ -49,9 +50,9 @@ class StoreError(LeverError):
 class Store:
     def __init__(self, path: Path) -> None:
         self.path, self._lock = path, threading.Lock()
-        with self._explaining():
+        with self._as_store_error():
             self._db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
-            # Not WAL: after a kill, the one file holds everything, and can be copied alone.
+            # No write-ahead log, so that even after a crash this one file holds everything.
             self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")
         with self._writing() as db:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
@@ -82,10 +83,10 @@ class Store:
 
     def undo(self, key: Key, author: str) -> None:
         with self._writing() as db:
-            db.execute(f"DELETE FROM steps WHERE step = ({OWN_LAST})", (*key, author))
+            db.execute(f"DELETE FROM steps WHERE step = ({AUTHORS_LAST_STEP})", (*key, author))
 
     def can_undo(self, key: Key, author: str) -> bool:
-        return self._rows(OWN_LAST, *key, author) != [(None,)]
+        return self._rows(AUTHORS_LAST_STEP, *key, author) != [(None,)]
 
     def answers(self, key: Key) -> Answers:
         rows = self._rows(f"{LOG} WHERE input = ? AND digest = ? ORDER BY step", *key)
@@ -100,7 +101,7 @@ class Store:
             db.execute("INSERT OR IGNORE INTO uploads VALUES (?, ?, ?, ?)", row)
 
     def uploads(self, form: str) -> dict[str, str]:
-        """The titles of the uploads of one form by their digests, the newest first."""
+        """Each upload's title by its digest, the newest first. `form` is an `UploadForm.name`."""
         query = "SELECT digest, title FROM uploads WHERE form = ? ORDER BY rowid DESC"
         return dict(self._rows(query, form))
 
@@ -108,17 +109,17 @@ class Store:
         return self._rows("SELECT content FROM uploads WHERE digest = ?", digest)[0][0]
 
     def _rows(self, query: str, *arguments: object) -> list[Any]:
-        with self._lock, self._explaining():
+        with self._lock, self._as_store_error():
             return self._db.execute(query, arguments).fetchall()
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explaining(), self._db:
+        with self._lock, self._as_store_error(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield self._db
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _as_store_error(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
@@ -126,6 +127,7 @@ class Store:
 
 
 def _replayed(log: list[Any]) -> dict[Key, Answers]:
+    """The answers that stand once the log's entries have been applied in order."""
     cases: dict[Key, Answers] = defaultdict(dict)
     for name, digest, concept, value, cleared in log:
         answers = cases[Key(name, digest)]

@@ -1,4 +1,4 @@
-"""Threads that each have the models to themselves, so that slow work never holds up an edit."""
+"""Worker threads with their own copies of the models, so that slow work never delays an edit."""
 
 import asyncio
 import copy
@@ -18,29 +18,30 @@ T = TypeVar("T")
 Models = Mapping[str, LeverModel]
 
 
-class Stopped(BaseException):
-    """Ends work that nobody waits for. No Exception, so that no handler on the way takes it."""
+class JobCancelled(BaseException):
+    """Ends a job that nobody awaits. It is a BaseException, so `except Exception` lets it pass."""
 
 
 class Worker:
-    """Runs one job at a time. A job is a function of the lane's own copies of the models.
+    """A thread that runs one job at a time. A job is a function that takes the models by name.
 
-    The copies share their weights, which nothing changes. What they cannot share are modules: a
-    lane ends its jobs through a hook on the backbone, which would end another lane's too.
+    Workers share the weights, which nothing changes, but each has its own modules. A job is
+    cancelled through a forward hook on the backbone, which on a shared module would also cancel
+    other workers' jobs.
 
     Args:
-        threads: For torch to use within a job.
+        threads: How many threads torch may use within a job.
     """
 
     def __init__(self, models: Models, threads: int = 1) -> None:
-        self._models = {name: _twin(model) for name, model in models.items()}
+        self._models = {name: _copy_sharing_weights(model) for name, model in models.items()}
         self._thread = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
         # A thread inherits no context variables, so jobs are handed these two. They are not handed
         # the progress bars, which belong to the command's own work.
         self._device, self._spelling = work_device(), spelling.get()
         self._stop, self._closed = threading.Event(), False
         for model in self._models.values():
-            model.backbone.register_forward_pre_hook(lambda *_: self.check())
+            model.backbone.register_forward_pre_hook(lambda *_: self._raise_if_cancelled())
 
     def submit(self, job: Callable[[Models], T], stop: threading.Event | None = None) -> Future[T]:
         @torch.no_grad()
@@ -53,28 +54,27 @@ class Worker:
         return self._thread.submit(work)
 
     async def run(self, job: Callable[[Models], T]) -> T:
-        """If this is cancelled, the job never starts, or ends at its next pass of a backbone."""
+        """Await a job. If cancelled, the job never starts, or ends at its next forward pass."""
         stop = threading.Event()
         try:
             return await asyncio.wrap_future(self.submit(job, stop))
         finally:
             stop.set()
 
-    def check(self) -> None:
-        """End the running job here, if it is no longer wanted."""
+    def _raise_if_cancelled(self) -> None:
         if self._closed or self._stop.is_set():
-            raise Stopped
+            raise JobCancelled
 
     def close(self) -> None:
         self._closed = True
         self._thread.shutdown(cancel_futures=True)
 
 
-def _twin(model: LeverModel) -> LeverModel:
+def _copy_sharing_weights(model: LeverModel) -> LeverModel:
     return copy.deepcopy(model, {id(t): t for t in chain(model.parameters(), model.buffers())})
 
 
 def _use_threads(count: int) -> None:
-    # A thread takes on the process's count when it first uses torch, so that has to come first.
+    # A thread's first use of torch resets its count to the process's. So use torch before setting.
     torch.get_num_threads()
     torch.set_num_threads(count)

@@ -1,4 +1,4 @@
-"""All that one server holds: the models, the cases, the corrections, and who works on what."""
+"""All that one server holds: the models, the cases, the corrections and the worker threads."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,10 +9,10 @@ import torch
 
 from conceptlever.app.cases.background_reader import BackgroundReader
 from conceptlever.app.cases.cases import Case, Cases
-from conceptlever.app.cases.uploads import MOST_BYTES
+from conceptlever.app.cases.uploads import MAX_UPLOAD_BYTES
 from conceptlever.app.corrections import Corrections
 from conceptlever.app.predictions import verdict
-from conceptlever.app.schemas import About, Answers, ConceptInfo, ModelInfo, Standing, Verdict
+from conceptlever.app.schemas import About, Answers, CaseAnswers, ConceptInfo, ModelInfo, Verdict
 from conceptlever.app.store import Store
 from conceptlever.app.workers import Models, Worker
 from conceptlever.core.errors import LeverError, listed, unknown_name
@@ -24,49 +24,60 @@ from conceptlever.runtime.isolation import working_copy
 
 T = TypeVar("T")
 
+# How many cases' states are cached, beyond those that the background readers keep.
 RECENT_CASES = 64
 
 
 class Workspace:
-    """Starts reading the cases at once, in the background. Close it when done.
+    """What the routes work on. It starts reading the cases in the background; close it when done.
 
     Args:
-        data: Inputs alone, if they have no labels.
-        corrections: The SQLite file, which is made if it does not exist.
+        data: The cases: labelled data, or inputs alone.
+        corrections: The SQLite file, which is created if it does not exist.
     """
 
     def __init__(self, models: Models, data: ConceptData | Inputs, corrections: Path) -> None:
-        _check_alike(models)
+        _check_same_concepts_and_classes(models)
         self._models = {name: working_copy(model) for name, model in models.items()}
         self.schema = schema = next(iter(models.values())).schema
         self._data = data.fitted_to(schema) if isinstance(data, ConceptData) else None
         self.store = Store(corrections)
         self.cases = Cases(self._data or data, schema, self.store)
-        for model in models.values():
+        for model in models.values():  # raises if a model cannot take these inputs
             self.cases.inputs.fitted_to(model.schema.input_shape, model.schema.input_columns)
         self.corrections = Corrections(self.store, self.cases, schema.concepts)
         self.warnings = self.corrections.check()
-        # Long jobs leave a core to the edits.
+        # Each kind of job has its own worker. The slow kinds leave one core free for the edits.
         spare = max(1, torch.get_num_threads() - 1)
-        self._editing, self._opening, self.advising = (Worker(self._models) for _ in range(3))
-        self.attacking, self._surveying = (Worker(self._models, spare) for _ in range(2))
-        self._surveys = {
-            n: BackgroundReader(n, self._surveying, self.cases, self._data) for n in models
+        self._edit_worker = Worker(self._models)
+        self._encode_worker = Worker(self._models)
+        self._advice_worker = Worker(self._models)
+        self.attack_worker = Worker(self._models, spare)
+        self._background_worker = Worker(self._models, spare)
+        self._readers = {
+            name: BackgroundReader(name, self._background_worker, self.cases, self._data)
+            for name in models
         }
-        self._recent: dict[str, dict[str, State]] = {}
-        for survey in self._surveys.values():
-            survey.start()
+        self._recent_states: dict[str, dict[str, State]] = {}
+        for reader in self._readers.values():
+            reader.start()
 
     def close(self) -> None:
-        for lane in (self._surveying, self.attacking, self.advising, self._opening, self._editing):
-            lane.close()
+        for worker in (
+            self._background_worker,
+            self.attack_worker,
+            self._advice_worker,
+            self._encode_worker,
+            self._edit_worker,
+        ):
+            worker.close()
         self.store.close()
 
-    def survey(self, model: str | None) -> BackgroundReader:
-        """By default the first model's."""
-        if model is not None and model not in self._surveys:
-            raise unknown_name("model", model, self._surveys)
-        return self._surveys[next(iter(self._surveys)) if model is None else model]
+    def reader(self, model: str | None) -> BackgroundReader:
+        """The background reader of the model with this name; by default the first model's."""
+        if model is not None and model not in self._readers:
+            raise unknown_name("model", model, self._readers)
+        return self._readers[next(iter(self._readers)) if model is None else model]
 
     def about(self) -> About:
         return About(
@@ -82,62 +93,67 @@ class Workspace:
                 for concept in self.schema.concepts
             ],
             models=[
-                ModelInfo(name=n, reads_concepts=m.reads_concepts, unreliable=s.unreliable)
-                for (n, m), s in zip(self._models.items(), self._surveys.values(), strict=True)
+                ModelInfo(
+                    name=name,
+                    reads_concepts=model.reads_concepts,
+                    unreliable=self._readers[name].unreliable,
+                )
+                for name, model in self._models.items()
             ],
-            upload_bytes=MOST_BYTES,
+            upload_bytes=MAX_UPLOAD_BYTES,
         )
 
-    async def standing(
+    async def answers(
         self, case: Case, author: str, change: Callable[[], None] = lambda: None
-    ) -> Standing:
-        """Make a change to the store, and then ask every model about the case."""
+    ) -> CaseAnswers:
+        """Apply `change` to the store; then give the case's answers and every model's output."""
 
-        def consult_store() -> tuple[Answers, bool]:
+        def change_and_read() -> tuple[Answers, bool]:
             change()
-            return self.corrections.of(case), self.store.can_undo(case.key, author)
+            return self.corrections.for_case(case), self.store.can_undo(case.key, author)
 
-        def consult(models: Models) -> list[Verdict]:
+        def predict(models: Models) -> list[Verdict]:
             return [verdict(name, model, states[name], answers) for name, model in models.items()]
 
-        # First, so that nothing is saved for a case that cannot be read.
+        # Encoding comes first, so that nothing is saved for a case that cannot be read.
         states = await self._states(case)
-        answers, can_undo = await asyncio.to_thread(consult_store)
-        verdicts = await self._editing.run(consult)
-        return Standing(answers=answers, can_undo=can_undo, verdicts=verdicts)
+        answers, can_undo = await asyncio.to_thread(change_and_read)
+        verdicts = await self._edit_worker.run(predict)
+        return CaseAnswers(answers=answers, can_undo=can_undo, verdicts=verdicts)
 
-    async def advice(
+    async def advise(
         self, case: Case, model: str | None, ask: Callable[[LeverModel, State, Answers], T]
     ) -> T:
-        name = self.survey(model).name
+        """Run `ask` on one model, with its state for the case and the saved answers."""
+        name = self.reader(model).name
         state = (await self._states(case))[name]
-        answers = await asyncio.to_thread(self.corrections.of, case)
-        return await self.advising.run(lambda models: ask(models[name], state, answers))
+        answers = await asyncio.to_thread(self.corrections.for_case, case)
+        return await self._advice_worker.run(lambda models: ask(models[name], state, answers))
 
     async def _states(self, case: Case) -> dict[str, State]:
-        """From the surveys, or else by a pass of the backbones, which is kept for a while."""
+        """Each model's state for a case: from the background readers, or else encoded now."""
 
         def encode(models: Models) -> dict[str, State]:
             return {name: m.encode(case.input_for(m.schema)) for name, m in models.items()}
 
-        if all(case.id in survey.states for survey in self._surveys.values()):
-            return {name: survey.states[case.id] for name, survey in self._surveys.items()}
-        states = self._recent.pop(case.id, None) or await self._opening.run(encode)
-        self._recent[case.id] = states
-        if len(self._recent) > RECENT_CASES:
-            del self._recent[next(iter(self._recent))]
+        if all(case.id in reader.states for reader in self._readers.values()):
+            return {name: reader.states[case.id] for name, reader in self._readers.items()}
+        states = self._recent_states.pop(case.id, None) or await self._encode_worker.run(encode)
+        self._recent_states[case.id] = states
+        if len(self._recent_states) > RECENT_CASES:
+            del self._recent_states[next(iter(self._recent_states))]
         return states
 
 
-def _check_alike(models: Models) -> None:
-    """One list of answers has to serve them all. The order may differ."""
+def _check_same_concepts_and_classes(models: Models) -> None:
+    """All models get the same answers, so their names must agree. The order may differ."""
 
-    def words(model: LeverModel) -> set[str]:
+    def names(model: LeverModel) -> set[str]:
         return {*(f"{c}={v}" for c, v in model.concept_set.answers), *model.classes}
 
     (first, model), *others = models.items()
     for name, other in others:
-        if differing := sorted(words(model) ^ words(other)):
+        if differing := sorted(names(model) ^ names(other)):
             raise LeverError(
                 f"The models {first!r} and {name!r} cannot share a page, as their concepts or "
                 f"classes differ: {listed(differing)}."

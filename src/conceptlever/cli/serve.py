@@ -52,19 +52,19 @@ def serve(
     from conceptlever.app.access import AccessRules
     from conceptlever.app.workspace import Workspace
 
-    door = AccessRules(host, token, tuple(allow_host or ()))
+    rules = AccessRules(host, token, tuple(allow_host or ()))
     with server.listen(host, port) as listener:
         loaded = load_models(models, network)
         _say("Reading the data")
         cases = _cases(data, options, next(iter(loaded.values())))
         stem = re.sub(r"[^\w.-]+", "-", Path(data[0]).resolve().stem)
         corrections = corrections or Path(f"{stem}-corrections.sqlite")
-        with closing(Workspace(loaded, cases, corrections)) as desk:
-            for warning in desk.warnings:
+        with closing(Workspace(loaded, cases, corrections)) as workspace:
+            for warning in workspace.warnings:
                 _say(f"warning: {warning}")
             _say(f"Corrections are saved in {corrections.resolve()}. Stop with Ctrl+C.")
-            print(server.link(listener, door), flush=True)
-            server.run(server.make_app(desk, door), listener)
+            print(server.link(listener, rules), flush=True)
+            server.run(server.make_app(workspace, rules), listener)
 
 
 def _cases(

@@ -1,1 +1,1 @@
-"""The cases on the page: their list, uploads and pictures."""
+"""The cases on the page: the data's rows and the uploads, their list, and their pictures."""

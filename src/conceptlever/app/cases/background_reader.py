@@ -1,4 +1,4 @@
-"""One model's pass over all the cases, which runs in the background while the page is in use."""
+"""Runs one model over all the cases in the background, so that they can be filtered and sorted."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -17,116 +17,124 @@ from conceptlever.metrics.concepts import concept_quality
 from conceptlever.models.base import LeverModel
 from conceptlever.models.encoding import Encoder
 from conceptlever.models.state import State, join, take
+from conceptlever.runtime.blocks import BLOCK_ROWS
 
-FIRST_ROWS = 32
-ROWS_AT_ONCE = 256
-RANKED_AT_ONCE = 32
-# States beyond so many floats are not kept, but computed again when they are needed.
-KEPT_FLOATS = 2**27
+# The work is done in short steps, so that the lists fill up while someone watches. The first step
+# reads one screenful. The search for flips is far slower, and takes a screenful at every step.
+SCREENFUL, ROWS_PER_STEP = 32, BLOCK_ROWS // 16
+# Once the kept states hold this many floats, further ones are computed again when needed.
+MAX_KEPT_FLOATS = 2**27
 
 
-class Reading(NamedTuple):
+class TopClass(NamedTuple):
+    """The class that a model predicts before any correction, and its probability."""
+
     prediction: str
     probability: float
 
 
 class BackgroundReader:
-    """Only the lane's thread writes here. Others read what there is so far. All go by case id.
+    """One model's results so far. Only the worker's thread writes them; any thread may read them.
 
     Attributes:
-        flips: The fewest answers found that change the class; inf where none were.
-        unreliable: The concepts that the model reads badly, once the validation rows are read.
+        predicted: The predicted class, by case id.
+        flip_answers: The fewest answers found that change the class, by case id; inf if none do.
+        states: The model's state, by case id, for as many cases as memory allows.
+        unreliable: The concepts that the model predicts badly on validation rows, once known.
+        problem: The last error, for the page to show.
     """
 
-    def __init__(self, name: str, lane: Worker, cases: Cases, data: ConceptData | None) -> None:
-        self.name, self._lane, self._cases, self._data = name, lane, cases, data
-        self.readings: dict[str, Reading] = {}
-        self.flips: dict[str, float] = {}
+    def __init__(self, name: str, worker: Worker, cases: Cases, data: ConceptData | None) -> None:
+        self.name, self._worker, self._cases, self._data = name, worker, cases, data
+        self.predicted: dict[str, TopClass] = {}
+        self.flip_answers: dict[str, float] = {}
         self.states: dict[str, State] = {}
         self.unreliable: list[str] | None = None
         self.problem: str | None = None
-        self._read = self._ranked = self._kept_floats = 0
+        self._rows_read = self._rows_ranked = self._kept_floats = 0
         self._ranking = self._failed = False
-        self._work: Iterator[None] | None = None
+        self._steps: Iterator[None] | None = None
         self._encoder: Encoder | None = None
 
     def start(self) -> None:
-        self._lane.submit(self._step)
+        self._worker.submit(self._step)
 
     def rank(self) -> None:
-        """Go on to count the answers that flip each case. It is costly, so it waits to be asked."""
+        """Also count the answers that flip each case. This is costly, so it is done on request."""
         if not self._ranking:
             self._ranking = True
             self.start()
 
     def progress(self, ranking: bool) -> Progress | None:
+        """None if no work is left. The search for flips counts as work only with `ranking`."""
         total = len(self._cases.rows)
         if self._failed:
             return None
-        if self._read < total or self.unreliable is None:
-            return Progress(task="reading", done=self._read, total=total)
-        if ranking and self._ranked < total:
-            return Progress(task="ranking", done=self._ranked, total=total)
+        if self._rows_read < total or self.unreliable is None:
+            return Progress(task="reading", done=self._rows_read, total=total)
+        if ranking and self._rows_ranked < total:
+            return Progress(task="ranking", done=self._rows_ranked, total=total)
         return None
 
     def _step(self, models: Models) -> None:
-        """Do one batch and queue up again, so that the surveys of several models take turns."""
+        """Do one step and submit the next, so that the readers of several models take turns."""
         if self.progress(self._ranking) is None:
             return
-        self._work = self._work or self._all_work(models[self.name])
+        self._steps = self._steps or self._all_steps(models[self.name])
         try:
-            next(self._work)
-        except Exception as error:  # nobody waits for this thread, so nobody else would tell
+            next(self._steps)
+        except Exception as error:  # nobody awaits this job, so the error would go unseen
             logging.getLogger(__name__).exception("Reading the cases failed")
             self.problem, self._failed = f"Reading the cases failed: {error}", True
         self.start()
 
-    def _all_work(self, model: LeverModel) -> Iterator[None]:
-        """The first screenful, the validation rows and the rest; then the ranking."""
+    def _all_steps(self, model: LeverModel) -> Iterator[None]:
+        """Read the first screenful, the validation rows and the rest; then search for flips."""
         rows = self._cases.rows
-        first, rest = rows[:FIRST_ROWS], rows[FIRST_ROWS:]
+        first, rest = rows[:SCREENFUL], rows[SCREENFUL:]
         readings: dict[int, Tensor] = {}
-        for batch in [first, *_batches([c for c in rest if c.split == "val"], ROWS_AT_ONCE)]:
+        for batch in [first, *_batches([c for c in rest if c.split == "val"], ROWS_PER_STEP)]:
             readings |= self._read_batch(model, batch)
             yield
         self.unreliable = self._unreliable(model, readings)
         yield
-        for batch in _batches([c for c in rest if c.split != "val"], ROWS_AT_ONCE):
+        for batch in _batches([c for c in rest if c.split != "val"], ROWS_PER_STEP):
             self._read_batch(model, batch)
             yield
-        for batch in _batches(rows, RANKED_AT_ONCE):
-            if readable := [case for case in batch if case.id in self.readings]:
+        for batch in _batches(rows, SCREENFUL):
+            if readable := [case for case in batch if case.id in self.predicted]:
                 counts = fewest_wrong_answers(model, self._state(model, readable)).count.tolist()
-                self.flips.update(zip((case.id for case in readable), counts, strict=True))
-            self._ranked += len(batch)
+                self.flip_answers.update(zip((case.id for case in readable), counts, strict=True))
+            self._rows_ranked += len(batch)
             yield
 
     def _read_batch(self, model: LeverModel, batch: Sequence[Case]) -> dict[int, Tensor]:
-        """Note what the model says. Returns the concepts that it reads in validation rows."""
+        """Record the predicted classes. Returns the predicted concepts of the validation rows."""
         try:
             state = self._state(model, batch)
         except LeverError as error:
-            # One damaged file must not cost the others their place in the lists.
+            # Try the cases one by one, so that a damaged file spoils only its own case.
             if len(batch) > 1:
                 return {k: v for case in batch for k, v in self._read_batch(model, [case]).items()}
-            self.problem, self._read = str(error), self._read + 1
+            self.problem, self._rows_read = str(error), self._rows_read + 1
             return {}
-        chances, classes = model.decide(state).double().softmax(1).max(1)
+        probabilities, classes = model.decide(state).double().softmax(1).max(1)
         self._kept_floats += sum(value.numel() for value in state.values())
         for i, (case, k, p) in enumerate(
-            zip(batch, classes.tolist(), chances.tolist(), strict=True)
+            zip(batch, classes.tolist(), probabilities.tolist(), strict=True)
         ):
-            self.readings[case.id] = Reading(model.classes[k], p)
-            if self._kept_floats <= KEPT_FLOATS:
+            self.predicted[case.id] = TopClass(model.classes[k], p)
+            if self._kept_floats <= MAX_KEPT_FLOATS:
                 self.states[case.id] = take(state, slice(i, i + 1))
-        self._read += len(batch)
+        self._rows_read += len(batch)
         concepts = zip(batch, model.read(state).cpu(), strict=True)
         return {case.row: reading for case, reading in concepts if case.split == "val"}
 
     def _state(self, model: LeverModel, batch: Sequence[Case]) -> State:
         if all(case.id in self.states for case in batch):
             return join([self.states[case.id] for case in batch])
-        if len(batch) == 1:  # past the cache, which opens only if the data's first file is sound
+        # A single case bypasses the feature cache, which cannot open if the first file is damaged.
+        if len(batch) == 1:
             return model.encode(batch[0].input_for(model.schema))
         if self._encoder is None:
             schema = model.schema

@@ -17,7 +17,7 @@ from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import ImageArray, ImageFiles
 
-UPLOAD = "upload-"
+UPLOAD_PREFIX = "upload-"
 
 
 class NoSuchCaseError(LeverError):
@@ -26,11 +26,13 @@ class NoSuchCaseError(LeverError):
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One input.
+    """One input: a row of the data, or an upload.
 
     Attributes:
-        id: Stands for the case in URLs. It follows the name, and so outlives a change of order.
-        name: What tables of corrections call it.
+        id: Identifies the case in URLs. It is a digest of the name, so the rows' order may change.
+        name: Identifies the case in tables of corrections.
+        title: What the page shows.
+        inputs: The inputs of which this case is the row `row`.
     """
 
     id: str
@@ -43,10 +45,11 @@ class Case:
 
     @property
     def uploaded(self) -> bool:
-        return self.id.startswith(UPLOAD)
+        return self.id.startswith(UPLOAD_PREFIX)
 
     @cached_property
     def key(self) -> Key:
+        """What the store files its answers under. An upload's name is its digest already."""
         return Key(self.name, "" if self.uploaded else _digest(_content(self.inputs, self.row)))
 
     @property
@@ -68,7 +71,7 @@ class Case:
 
 
 class Cases:
-    """Rows that share a name are one case, as they are in a table of corrections."""
+    """All the cases. Rows that share a name are one case, as in a table of corrections."""
 
     def __init__(self, data: ConceptData | Inputs, schema: Schema, store: Store) -> None:
         inputs = data.inputs if isinstance(data, ConceptData) else data
@@ -95,20 +98,20 @@ class Cases:
             return self._by_id[case_id]
         if (title := self.upload_titles().get(case_id)) is None:
             raise NoSuchCaseError("There is no such case.")
-        content = self._store.content(case_id.removeprefix(UPLOAD))
+        content = self._store.content(case_id.removeprefix(UPLOAD_PREFIX))
         return Case(case_id, case_id, title, self.form.inputs(content))
 
     def upload_titles(self) -> dict[str, str]:
-        """By id, the newest first."""
+        """Each upload's title by its case id, the newest first."""
         uploads = self._store.uploads(self.form.name)
-        return {UPLOAD + digest: title for digest, title in uploads.items()}
+        return {UPLOAD_PREFIX + digest: title for digest, title in uploads.items()}
 
     def add(self, upload: Upload) -> Case:
-        """The same input, sent twice, is one case."""
+        """Store an upload. The same input sent twice gives the same case."""
         content = self.form.content(upload)
         digest, title = _digest(content), upload.title.strip() or "Added case"
         self._store.add_upload(digest, title, self.form.name, content)
-        return self.find(UPLOAD + digest)
+        return self.find(UPLOAD_PREFIX + digest)
 
 
 def _digest(content: bytes) -> str:
@@ -116,7 +119,7 @@ def _digest(content: bytes) -> str:
 
 
 def _content(inputs: Inputs, row: int) -> bytes:
-    """The input as its source holds it, whatever size or order of columns a model takes."""
+    """The input's bytes, which do not depend on a model's image size or order of columns."""
     if isinstance(inputs, ImageFiles):
         try:
             return inputs.paths[row].read_bytes()

@@ -1,29 +1,33 @@
-"""Chooses and orders the cases for the list."""
+"""Filters, searches and sorts the cases for the page's list."""
 
 import math
 
 from conceptlever.app.cases.background_reader import BackgroundReader
 from conceptlever.app.cases.cases import Case, Cases
-from conceptlever.app.corrections import Corrections, sets_any
+from conceptlever.app.corrections import Corrections, has_correction
 from conceptlever.app.schemas import Answers, CaseInfo, CaseLine, CaseList, Show
 
-# A prediction with a lower probability counts as unsure.
-SURE = 0.8
+# The list "unsure" has the cases whose predicted class has a probability below this.
+UNSURE_BELOW = 0.8
 
 
 def list_cases(
     cases: Cases,
     corrections: Corrections,
-    survey: BackgroundReader,
+    reader: BackgroundReader,
     show: Show,
     search: str,
     page: slice,
 ) -> CaseList:
-    """Uploads come first. The survey does not read them, so only three of the lists have them."""
+    """One page of the list, with uploads first.
+
+    The background reader skips uploads, so they appear only under all, uploaded and corrected.
+    """
     if show == "flippable":
-        survey.rank()
-    # Asked first, so that a list never passes for finished if the survey ended while it was made.
-    progress = survey.progress(ranking=show == "flippable")
+        reader.rank()
+    # Read before the results. Otherwise a reader that ends meanwhile would make a partial list look
+    # complete.
+    progress = reader.progress(ranking=show == "flippable")
     answers, titles, words = corrections.by_case(), cases.upload_titles(), search.casefold().split()
     uploads = [
         case_id
@@ -31,26 +35,28 @@ def list_cases(
         if show in ("all", "uploaded") or (show == "corrected" and case_id in answers)
         if _matches(title, words)
     ]
-    rows = _chosen(cases.rows, survey, show, answers)
+    rows = _filtered(cases.rows, reader, show, answers)
     if words:
         rows = [case for case in rows if _matches(_searchable(case), words)]
     found: list[Case | str] = [*uploads, *rows]
     shown = [cases.find(case) if isinstance(case, str) else case for case in found[page]]
     return CaseList(
-        cases=[_line(case.info, survey, answers.get(case.name, {})) for case in shown],
+        cases=[_line(case.info, reader, answers.get(case.name, {})) for case in shown],
         total=len(found),
-        corrected=sum(sets_any(given) for name, given in answers.items() if name not in titles),
+        corrected=sum(
+            has_correction(given) for name, given in answers.items() if name not in titles
+        ),
         uploads=len(titles),
         progress=progress,
-        problem=survey.problem,
+        problem=reader.problem,
     )
 
 
-def _chosen(
-    rows: list[Case], survey: BackgroundReader, show: Show, answers: dict[str, Answers]
+def _filtered(
+    rows: list[Case], reader: BackgroundReader, show: Show, answers: dict[str, Answers]
 ) -> list[Case]:
-    readings, flips = survey.readings, survey.flips
-    read = (case for case in rows if case.id in readings)
+    predicted, flips = reader.predicted, reader.flip_answers
+    read = (case for case in rows if case.id in predicted)
     match show:
         case "all":
             return rows
@@ -59,13 +65,17 @@ def _chosen(
         case "corrected":
             return [case for case in rows if case.name in answers]
         case "wrong":
-            return [case for case in read if case.label not in (None, readings[case.id].prediction)]
+            return [
+                case for case in read if case.label not in (None, predicted[case.id].prediction)
+            ]
         case "unsure":
-            unsure = (case for case in read if readings[case.id].probability < SURE)
-            return sorted(unsure, key=lambda case: readings[case.id].probability)
+            unsure = (case for case in read if predicted[case.id].probability < UNSURE_BELOW)
+            return sorted(unsure, key=lambda case: predicted[case.id].probability)
         case "flippable":
             flipped = (case for case in read if flips.get(case.id, math.inf) < math.inf)
-            return sorted(flipped, key=lambda case: (flips[case.id], readings[case.id].probability))
+            return sorted(
+                flipped, key=lambda case: (flips[case.id], predicted[case.id].probability)
+            )
 
 
 def _searchable(case: Case) -> str:
@@ -77,12 +87,12 @@ def _matches(text: str, words: list[str]) -> bool:
     return all(word in text.casefold() for word in words)
 
 
-def _line(info: CaseInfo, survey: BackgroundReader, answers: Answers) -> CaseLine:
-    reading, flip = survey.readings.get(info.id), survey.flips.get(info.id, math.inf)
+def _line(info: CaseInfo, reader: BackgroundReader, answers: Answers) -> CaseLine:
+    top, flip = reader.predicted.get(info.id), reader.flip_answers.get(info.id, math.inf)
     return CaseLine(
         **info.model_dump(),
-        prediction=reading.prediction if reading else None,
-        probability=reading.probability if reading else None,
+        prediction=top.prediction if top else None,
+        probability=top.probability if top else None,
         flip_answers=int(flip) if flip < math.inf else None,
         answers=len(answers),
     )

@@ -1,4 +1,4 @@
-"""Cases and attacks as PNG files."""
+"""Pictures of cases, and of what an attack changed."""
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from conceptlever.data.inputs.images import Images
 
 
 def picture_of(case: Case, side: int) -> bytes:
-    """The crop that the model sees. It is read afresh at this size, where the source allows."""
+    """A PNG of the crop that the model sees, decoded again at this size if the source allows."""
     inputs = case.inputs
     if isinstance(inputs, Images):
         channels, *size = inputs.shape
@@ -19,6 +19,6 @@ def picture_of(case: Case, side: int) -> bytes:
 
 
 def heat_map(before: Tensor, after: Tensor) -> Tensor:
-    """Black where no pixel moved, and palest where one moved most."""
-    # The root keeps a few hot pixels from leaving all others black.
+    """An image that is black where no pixel changed, and brightest where the change is largest."""
+    # Without the square root, a few large changes would leave all other pixels black.
     return coloured(heat_of(before, after).sqrt())

@@ -1,4 +1,4 @@
-"""Inputs that people send: checked, kept as bytes, and read as the data's own are."""
+"""Uploaded inputs. They are checked, stored as bytes, and preprocessed like the data's own."""
 
 import io
 import json
@@ -16,9 +16,9 @@ from conceptlever.data.inputs.images import Images
 from conceptlever.data.inputs.preprocessing import UNREADABLE, Preprocessing
 from conceptlever.data.inputs.text import TextInputs
 
-MOST_BYTES = 20 * 10**6
-MOST_PIXELS = 50 * 10**6
-# Pillow hands some other formats to outside programs.
+MAX_UPLOAD_BYTES = 20 * 10**6
+MAX_PIXELS = 50 * 10**6
+# Only these are opened, since Pillow runs external programs for some other formats.
 FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
 
@@ -36,7 +36,7 @@ class UploadedImage(Images):
     def _read(self, row: int) -> np.ndarray:
         try:
             with Image.open(io.BytesIO(self.content), formats=FORMATS) as image:
-                return self.preprocessing.decode(image, MOST_PIXELS)
+                return self.preprocessing.decode(image, MAX_PIXELS)
         except Image.UnidentifiedImageError as error:
             raise LeverError("This file is not a JPEG, PNG, TIFF, WebP, BMP or GIF.") from error
         except UNREADABLE as error:
@@ -59,14 +59,14 @@ class UploadForm:
 
     @property
     def name(self) -> str:
-        """Equal for all models that can read the same uploads."""
+        """Stored with each upload. Models that can read the same uploads have the same name."""
         return json.dumps([self.kind, *sorted(self.columns)])
 
     def content(self, upload: Upload) -> bytes:
-        """The bytes to store, which are known to be readable."""
+        """The bytes to store. An upload that the model could not read is refused."""
         if self.kind == "image" and upload.image:
-            if len(upload.image) > MOST_BYTES:
-                raise LeverError(f"The image is larger than {MOST_BYTES // 10**6} MB.")
+            if len(upload.image) > MAX_UPLOAD_BYTES:
+                raise LeverError(f"The image is larger than {MAX_UPLOAD_BYTES // 10**6} MB.")
             content = upload.image
         elif self.kind == "text" and upload.text and upload.text.strip():
             content = upload.text.strip().encode()
@@ -81,6 +81,7 @@ class UploadForm:
         return content
 
     def inputs(self, content: bytes) -> Inputs:
+        """Stored bytes as inputs with a single row."""
         shape = self.schema.input_shape
         if self.kind == "image":
             return UploadedImage(content, Preprocessing.for_shape(shape))
