@@ -25,7 +25,7 @@ FLAGS = [
     "--disable-sync",
 ]
 ANOTHER_FAILURE = """async () => {
-    const { complain } = await import(new URL("dom.js", document.querySelector("script[src]").src));
+    const { complain } = await import(new URL("shared/dom.js", document.querySelector("script[src]").src));
     complain(new Error("No suggestions"));
 }"""
 expect.set_options(timeout=20_000)

@@ -1,8 +1,8 @@
 // The keyboard: arrows within the lists, and a few single keys.
 
-import { step } from "./cases.js";
-import { byId } from "./dom.js";
-import { undo } from "./session.js";
+import { step } from "./cases/list.js";
+import { byId } from "./shared/dom.js";
+import { undo } from "./concepts/answers.js";
 
 const SHORTCUTS = new Map([
   ["/", () => byId("concept-search").select()],

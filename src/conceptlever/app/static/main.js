@@ -1,18 +1,18 @@
 // Starts the page.
 
-import * as advice from "./advice.js";
-import { ask } from "./api.js";
-import * as attack from "./attack.js";
-import * as cases from "./cases.js";
-import * as concepts from "./concepts.js";
-import { byId, complain, el, fill, setText } from "./dom.js";
-import * as input from "./input.js";
+import * as advice from "./model/advice.js";
+import { ask } from "./shared/api.js";
+import * as attack from "./model/attack.js";
+import * as cases from "./cases/list.js";
+import * as concepts from "./concepts/list.js";
+import { byId, complain, el, fill, setText } from "./shared/dom.js";
+import * as input from "./cases/input.js";
 import * as keys from "./keys.js";
-import * as prediction from "./prediction.js";
-import * as session from "./session.js";
-import { state, tell } from "./state.js";
-import * as upload from "./upload.js";
-import { modelTitle } from "./words.js";
+import * as prediction from "./model/prediction.js";
+import * as session from "./concepts/answers.js";
+import { state, tell } from "./shared/state.js";
+import * as upload from "./cases/upload.js";
+import { modelTitle } from "./shared/format.js";
 
 function setUpHeader({ data, models, notes, warnings }) {
   document.title = `${data} · conceptlever`;

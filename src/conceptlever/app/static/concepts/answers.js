@@ -1,8 +1,8 @@
 // Opens a case, and saves its answers.
 
-import { ask } from "./api.js";
-import { byId, complain, enable, onPress, setText, Unsaved } from "./dom.js";
-import { on, state, tell } from "./state.js";
+import { ask } from "../shared/api.js";
+import { byId, complain, enable, onPress, setText, Unsaved } from "../shared/dom.js";
+import { on, state, tell } from "../shared/state.js";
 
 const REFRESH_MS = 4000;
 

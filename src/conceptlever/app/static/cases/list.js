@@ -1,9 +1,9 @@
 // The list of cases.
 
-import { ask, Latest } from "./api.js";
-import { byId, complain, el, enable, fill, onPress, picture, setText } from "./dom.js";
-import { on, state, tell } from "./state.js";
-import { count, percent, readable, shortTitle } from "./words.js";
+import { ask, Latest } from "../shared/api.js";
+import { byId, complain, el, enable, fill, onPress, picture, setText } from "../shared/dom.js";
+import { on, state, tell } from "../shared/state.js";
+import { count, percent, readable, shortTitle } from "../shared/format.js";
 
 const PAGE = 30;
 const POLL_MS = 1000;

@@ -1,9 +1,9 @@
 // What to check next, and what would make the case another class.
 
-import { Latest } from "./api.js";
-import { byId, complain, el, fill } from "./dom.js";
-import { chosenVerdict, on, state, tell, who } from "./state.js";
-import { count, percent, readable } from "./words.js";
+import { Latest } from "../shared/api.js";
+import { byId, complain, el, fill } from "../shared/dom.js";
+import { chosenVerdict, on, state, tell, who } from "../shared/state.js";
+import { count, percent, readable } from "../shared/format.js";
 
 const MOVES_SHOWN = 5;
 // Suggestions cost far more than an edit, so they wait until the clicking pauses.

@@ -1,9 +1,9 @@
 // Attacks the open case, and shows what came of it.
 
-import { Latest } from "./api.js";
-import { byId, el, fill, picture, setText } from "./dom.js";
-import { on, state, who } from "./state.js";
-import { count, number, percent, readable } from "./words.js";
+import { Latest } from "../shared/api.js";
+import { byId, el, fill, picture, setText } from "../shared/dom.js";
+import { on, state, who } from "../shared/state.js";
+import { count, number, percent, readable } from "../shared/format.js";
 
 const MOVES_SHOWN = 6;
 const CAPTIONS = { original: "Original", changed: "Changed", heat: "Where: brighter is more" };

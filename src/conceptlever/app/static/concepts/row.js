@@ -1,9 +1,9 @@
 // One concept: a button for each value, with the probability that each model gives it.
 
-import { el, setShare, setText } from "./dom.js";
-import { toggle } from "./session.js";
-import { chosenVerdict, state } from "./state.js";
-import { letter, percent, readable } from "./words.js";
+import { el, setShare, setText } from "../shared/dom.js";
+import { toggle } from "./answers.js";
+import { chosenVerdict, state } from "../shared/state.js";
+import { letter, percent, readable } from "../shared/format.js";
 
 // A reading that has moved by less gets no arrow.
 const NOTICEABLE = 0.03;

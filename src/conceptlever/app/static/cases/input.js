@@ -1,8 +1,8 @@
 // The open case's input, and what is on record about it.
 
-import { byId, el, fill, picture, setText } from "./dom.js";
-import { on, state } from "./state.js";
-import { number, readable, shortTitle } from "./words.js";
+import { byId, el, fill, picture, setText } from "../shared/dom.js";
+import { on, state } from "../shared/state.js";
+import { number, readable, shortTitle } from "../shared/format.js";
 
 const SPLITS = { train: "training case", val: "validation case", test: "test case" };
 const NUMBERS_SHOWN = 1000;

@@ -1,8 +1,8 @@
 // The dialog that adds a case.
 
-import { ask } from "./api.js";
-import { byId, el, fill, setText } from "./dom.js";
-import { state, tell } from "./state.js";
+import { ask } from "../shared/api.js";
+import { byId, el, fill, setText } from "../shared/dom.js";
+import { state, tell } from "../shared/state.js";
 
 const field = (label, control) => el("label", {}, label, control);
 const titleField = () => field("Name (optional)", el("input", { name: "title", maxlength: 200 }));

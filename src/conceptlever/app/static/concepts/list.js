@@ -1,9 +1,9 @@
 // The list of concepts, by family, with its search.
 
-import { ConceptRow } from "./concept-row.js";
-import { byId, el, fill, setText } from "./dom.js";
-import { on, state } from "./state.js";
-import { readable } from "./words.js";
+import { ConceptRow } from "./row.js";
+import { byId, el, fill, setText } from "../shared/dom.js";
+import { on, state } from "../shared/state.js";
+import { readable } from "../shared/format.js";
 
 // With more concepts than this, the families start closed.
 const FEW = 40;

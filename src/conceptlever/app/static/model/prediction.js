@@ -1,8 +1,8 @@
 // What each model says, before the answers and after them.
 
-import { byId, el, fill, setShare } from "./dom.js";
-import { on, state, who } from "./state.js";
-import { percent, readable } from "./words.js";
+import { byId, el, fill, setShare } from "../shared/dom.js";
+import { on, state, who } from "../shared/state.js";
+import { percent, readable } from "../shared/format.js";
 
 function chance(name, { before, after }) {
   const [was, now] = [before, after].map((opinion) => percent(opinion.classes[name]));

@@ -1,6 +1,6 @@
 // What the parts of the page share, and how they hear of changes.
 
-import { letter } from "./words.js";
+import { letter } from "./format.js";
 
 export const state = {
   about: null,
