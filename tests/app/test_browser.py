@@ -25,8 +25,8 @@ FLAGS = [
     "--disable-sync",
 ]
 ANOTHER_FAILURE = """async () => {
-    const { complain } = await import(new URL("shared/dom.js", document.querySelector("script[src]").src));
-    complain(new Error("No suggestions"));
+    const { showError } = await import(new URL("shared/dom.js", document.querySelector("script[src]").src));
+    showError(new Error("No suggestions"));
 }"""
 expect.set_options(timeout=20_000)
 

@@ -1,8 +1,8 @@
 // The keyboard: arrows within the lists, and a few single keys.
 
 import { step } from "./cases/list.js";
-import { byId } from "./shared/dom.js";
 import { undo } from "./concepts/answers.js";
+import { byId } from "./shared/dom.js";
 
 const SHORTCUTS = new Map([
   ["/", () => byId("concept-search").select()],
@@ -13,7 +13,7 @@ const SHORTCUTS = new Map([
 const DOWN = { ArrowDown: 1, ArrowUp: -1 };
 const RIGHT = { ArrowRight: 1, ArrowLeft: -1 };
 
-/** The search box, and then each family and each concept that is in view. */
+/** Where the up and down arrows stop: the search box, then each visible family and concept. */
 function conceptStops() {
   const inView = (stop) =>
     !stop.closest("[hidden]") && (stop.matches("summary") || !stop.closest("details:not([open])"));

@@ -1,8 +1,8 @@
-// The open case's input, and what is on record about it.
+// Shows the open case's input, with its recorded class and its split.
 
 import { byId, el, fill, picture, setText } from "../shared/dom.js";
-import { on, state } from "../shared/state.js";
 import { number, readable, shortTitle } from "../shared/format.js";
+import { on, state } from "../shared/state.js";
 
 const SPLITS = { train: "training case", val: "validation case", test: "test case" };
 const NUMBERS_SHOWN = 1000;
@@ -29,7 +29,7 @@ function draw() {
   const facts = [label, item.uploaded ? "added here" : SPLITS[item.split]];
   setText(byId("case-facts"), facts.filter(Boolean).join(" · "));
   fill(byId("input"), VIEWS[state.about.kind](item));
-  // On a small screen, the image itself scrolls out of sight.
+  // On a small screen the image scrolls out of sight, so a thumbnail stays above the concepts.
   fill(byId("reminder"), state.about.kind === "image" && VIEWS.image(item));
 }
 

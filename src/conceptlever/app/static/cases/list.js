@@ -1,11 +1,11 @@
-// The list of cases.
+// The list of cases, with its filters, search and pages.
 
-import { ask, Latest } from "../shared/api.js";
-import { byId, complain, el, enable, fill, onPress, picture, setText } from "../shared/dom.js";
-import { on, state, tell } from "../shared/state.js";
+import { callApi, LatestRequest } from "../shared/api.js";
+import { byId, el, enable, fill, onPress, picture, setText, showError } from "../shared/dom.js";
 import { count, percent, readable, shortTitle } from "../shared/format.js";
+import { emit, on, state } from "../shared/state.js";
 
-const PAGE = 30;
+const PAGE_SIZE = 30;
 const POLL_MS = 1000;
 const TASKS = { reading: "The model is reading the cases", ranking: "Trying to flip each case" };
 const NOTES = {
@@ -14,7 +14,7 @@ const NOTES = {
   flippable: "First come the cases whose class the fewest false answers would change.",
 };
 
-const request = new Latest();
+const request = new LatestRequest();
 let list = { cases: [], total: 0 };
 let links = new Map();
 let offset = 0;
@@ -23,22 +23,23 @@ let timer;
 async function load() {
   clearTimeout(timer);
   const [show, search] = [byId("show").value, byId("case-search").value];
-  const query = { show, search, offset, limit: PAGE, model: state.model };
-  list = await request.ask("cases", { query });
-  if (offset && offset >= list.total) return turnTo(0);
+  const query = { show, search, offset, limit: PAGE_SIZE, model: state.model };
+  list = await request.send("cases", { query });
+  if (offset && offset >= list.total) return showFrom(0);
   draw(show);
   if (!location.hash && list.cases.length) location.replace(`#${list.cases[0].id}`);
-  const judging = state.about.models.some((model) => model.unreliable === null);
-  if (list.progress || (judging && !list.problem)) timer = setTimeout(reload, POLL_MS);
-  if (judging) {
-    state.about = await ask("about");
-    tell("about");
+  const reliabilityPending = state.about.models.some((model) => model.unreliable === null);
+  const stillWorking = list.progress || (reliabilityPending && !list.problem);
+  if (stillWorking) timer = setTimeout(reload, POLL_MS);
+  if (reliabilityPending) {
+    state.about = await callApi("about");
+    emit("about");
   }
 }
 
-const reload = () => load().catch(complain);
+const reload = () => load().catch(showError);
 
-function turnTo(start) {
+function showFrom(start) {
   offset = start;
   byId("cases").scrollTop = 0;
   return reload();
@@ -46,7 +47,7 @@ function turnTo(start) {
 
 function draw(show) {
   const { cases, total, progress } = list;
-  // Links are kept from one drawing to the next, and with them their pictures and the focus.
+  // Links are reused, so that their pictures do not reload and the focus is not lost.
   const focused = document.activeElement;
   links = new Map(cases.map((item) => [item.id, links.get(item.id) ?? link(item)]));
   for (const item of cases) fill(links.get(item.id).lastChild, lines(item, show));
@@ -59,7 +60,7 @@ function draw(show) {
   const range = `${offset + 1}–${offset + cases.length} of ${total.toLocaleString("en")}`;
   setText(byId("case-count"), total ? range : progress ? "none yet" : "none");
   enable(byId("page-back"), offset > 0);
-  enable(byId("page-on"), offset + PAGE < total);
+  enable(byId("page-on"), offset + PAGE_SIZE < total);
   const note = [NOTES[show], list.problem && `⚠ ${list.problem}`].filter(Boolean).join(" ");
   setText(byId("list-note"), note);
   byId("list-note").hidden = !note;
@@ -71,7 +72,7 @@ function draw(show) {
   setText(byId("export"), `Export ${count(list.corrected, "corrected case")}`);
   byId("export").hidden = !list.corrected;
   byId("export-uploads").hidden = !list.uploads;
-  markOpen();
+  markOpenCase();
 }
 
 function link(item) {
@@ -81,7 +82,7 @@ function link(item) {
   return a;
 }
 
-/** File names often differ only at the end, so it is the middle that goes. */
+/** Shorten a name in the middle, since file names often differ only at the end. */
 const abridged = (name) => name.replace(/^(.{7}).{2,}(.{15})$/su, "$1…$2");
 
 function lines(item, show) {
@@ -99,7 +100,7 @@ function lines(item, show) {
 }
 
 /** The list is one stop for the Tab key. The arrows move within it. */
-function markOpen() {
+function markOpenCase() {
   const stop = links.get(state.case?.id) ?? links.values().next().value;
   for (const [id, a] of links) {
     a.setAttribute("aria-current", String(id === state.case?.id));
@@ -111,9 +112,9 @@ function markOpen() {
 export async function step(by) {
   const place = list.cases.findIndex((item) => `#${item.id}` === location.hash);
   let item = list.cases[place < 0 ? 0 : place + by];
-  const start = offset + by * PAGE;
+  const start = offset + by * PAGE_SIZE;
   if (!item && start >= 0 && start < list.total) {
-    await turnTo(start);
+    await showFrom(start);
     item = list.cases.at(by > 0 ? 0 : -1);
   }
   if (!item) return;
@@ -124,14 +125,14 @@ export async function step(by) {
 
 export function setUp() {
   if (!state.about.labelled) byId("show").querySelector("[value=wrong]").remove();
-  byId("show").addEventListener("change", () => turnTo(0));
-  byId("case-search").addEventListener("input", () => turnTo(0));
-  onPress(byId("page-back"), () => turnTo(offset - PAGE));
-  onPress(byId("page-on"), () => turnTo(offset + PAGE));
+  byId("show").addEventListener("change", () => showFrom(0));
+  byId("case-search").addEventListener("input", () => showFrom(0));
+  onPress(byId("page-back"), () => showFrom(offset - PAGE_SIZE));
+  onPress(byId("page-on"), () => showFrom(offset + PAGE_SIZE));
   onPress(byId("previous"), () => step(-1));
   onPress(byId("next"), () => step(1));
-  on("model", () => turnTo(0));
-  on("case", markOpen);
+  on("model", () => showFrom(0));
+  on("case", markOpenCase);
   on("saved", () => {
     clearTimeout(timer);
     timer = setTimeout(reload, 300);

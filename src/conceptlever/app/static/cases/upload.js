@@ -1,8 +1,8 @@
 // The dialog that adds a case.
 
-import { ask } from "../shared/api.js";
+import { callApi } from "../shared/api.js";
 import { byId, el, fill, setText } from "../shared/dom.js";
-import { state, tell } from "../shared/state.js";
+import { emit, state } from "../shared/state.js";
 
 const field = (label, control) => el("label", {}, label, control);
 const titleField = () => field("Name (optional)", el("input", { name: "title", maxlength: 200 }));
@@ -45,9 +45,9 @@ async function send(event) {
   event.preventDefault();
   try {
     const body = await FORMS[state.about.kind].body(new FormData(event.target));
-    location.hash = (await ask("cases", { method: "POST", body })).id;
+    location.hash = (await callApi("cases", { method: "POST", body })).id;
     byId("upload").close();
-    tell("saved");
+    emit("saved");
   } catch (error) {
     setText(byId("upload-trouble"), `⚠ ${error.message}`);
     byId("upload-trouble").hidden = false;

@@ -1,42 +1,43 @@
 // Opens a case, and saves its answers.
 
-import { ask } from "../shared/api.js";
-import { byId, complain, enable, onPress, setText, Unsaved } from "../shared/dom.js";
-import { on, state, tell } from "../shared/state.js";
+import { callApi } from "../shared/api.js";
+import { byId, enable, onPress, setText, showError, UnsavedError } from "../shared/dom.js";
+import { emit, on, state } from "../shared/state.js";
 
 const REFRESH_MS = 4000;
 
 // Requests go one at a time, so that quick clicks are saved in the order they were made.
 let queue = Promise.resolve();
-let unsaved = 0;
-let wanted = null;
-let shown = "";
+let unsaved = 0; // how many changes the server has not confirmed yet
+let wantedId = null; // the case that was asked for last, which may still be loading
+let shownReply = "";
 
-function inTurn(job) {
-  queue = queue.then(job).catch(complain);
+function enqueue(job) {
+  queue = queue.then(job).catch(showError);
 }
 
-function accept(standing) {
-  const text = JSON.stringify(standing);
-  if (text === shown) return;
-  shown = text;
-  state.answers = new Map(Object.entries(standing.answers));
-  state.verdicts = standing.verdicts;
-  state.canUndo = standing.can_undo;
-  tell("standing");
+/** Take over the server's answers and model outputs, unless they are on show already. */
+function accept(reply) {
+  const text = JSON.stringify(reply);
+  if (text === shownReply) return;
+  shownReply = text;
+  state.answers = new Map(Object.entries(reply.answers));
+  state.verdicts = reply.verdicts;
+  state.canUndo = reply.can_undo;
+  emit("answers");
 }
 
 export function open(id) {
-  wanted = id;
-  inTurn(async () => {
-    if (wanted !== id) return;
-    const [item, standing] = await Promise.all([ask(`cases/${id}`), ask(`cases/${id}/answers`)]);
-    if (wanted !== id) return;
-    [state.case, shown] = [item, ""];
+  wantedId = id;
+  enqueue(async () => {
+    if (wantedId !== id) return;
+    const [item, reply] = await Promise.all([callApi(`cases/${id}`), callApi(`cases/${id}/answers`)]);
+    if (wantedId !== id) return;
+    [state.case, shownReply] = [item, ""];
     byId("case").hidden = byId("lever").hidden = false;
     setText(byId("saved"), "");
-    tell("case");
-    accept(standing);
+    emit("case");
+    accept(reply);
   });
 }
 
@@ -44,25 +45,25 @@ function save(path, method, body) {
   const { id } = state.case;
   unsaved += 1;
   setText(byId("saved"), "Saving…");
-  inTurn(async () => {
+  enqueue(async () => {
     try {
-      const standing = await ask(`cases/${id}/${path}`, { method, body });
-      if (state.case.id === id) accept(standing);
+      const reply = await callApi(`cases/${id}/${path}`, { method, body });
+      if (state.case.id === id) accept(reply);
       if (unsaved === 1) setText(byId("saved"), "✓ Saved");
-      tell("saved");
+      emit("saved");
     } catch (error) {
       setText(byId("saved"), "⚠ Not saved");
-      throw new Unsaved(`Your last change may not be saved. ${error.message}`);
+      throw new UnsavedError(`Your last change may not be saved. ${error.message}`);
     } finally {
       unsaved -= 1;
     }
   });
 }
 
-/** Give an answer; or take it back, if it is the one that stands. */
+/** Give an answer; or take it back, if it is the current one. */
 export function toggle(concept, value) {
-  const stands = state.answers.get(concept) === value;
-  save("answers", "PATCH", stands ? { clear: [concept] } : { answers: { [concept]: value } });
+  const isCurrent = state.answers.get(concept) === value;
+  save("answers", "PATCH", isCurrent ? { clear: [concept] } : { answers: { [concept]: value } });
 }
 
 export function undo() {
@@ -73,16 +74,16 @@ export function undo() {
 async function refresh() {
   const [id, before] = [state.case?.id, queue];
   if (!id || unsaved || document.hidden) return;
-  // A server that is away shows at the next click. Until then, there is nothing to lose.
-  const standing = await ask(`cases/${id}/answers`).catch(() => null);
-  if (standing && queue === before && state.case.id === id) accept(standing);
+  // A failure is ignored here, as nothing is lost by it. The next click will report it.
+  const reply = await callApi(`cases/${id}/answers`).catch(() => null);
+  if (reply && queue === before && state.case.id === id) accept(reply);
 }
 
 export function setUp() {
   onPress(byId("undo"), undo);
-  // Only the answers in view, so that one which someone else has just given is not lost unseen.
+  // Reset clears only the answers on show, and not one that someone else has just given.
   onPress(byId("reset"), () => save("answers", "PATCH", { clear: [...state.answers.keys()] }));
-  on("standing", () => {
+  on("answers", () => {
     enable(byId("undo"), state.canUndo);
     enable(byId("reset"), state.answers.size > 0);
   });

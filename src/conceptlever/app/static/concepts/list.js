@@ -1,12 +1,12 @@
-// The list of concepts, by family, with its search.
+// The list of concepts and its search. Concepts that share a name before "::" form a family.
 
-import { ConceptRow } from "./row.js";
 import { byId, el, fill, setText } from "../shared/dom.js";
-import { on, state } from "../shared/state.js";
 import { readable } from "../shared/format.js";
+import { on, state } from "../shared/state.js";
+import { ConceptRow } from "./row.js";
 
 // With more concepts than this, the families start closed.
-const FEW = 40;
+const MAX_EXPANDED = 40;
 
 const rows = new Map();
 const families = [];
@@ -19,18 +19,18 @@ function row(concept, title) {
 function family(name, concepts) {
   if (concepts.length === 1) return row(concepts[0], concepts[0].name).element;
   const members = concepts.map((c) => row(c, c.name.slice(name.length + 2) || name));
-  const gist = el("span.quiet");
-  const heading = el("summary", {}, readable(name), " ", gist);
+  const overview = el("span.quiet");
+  const heading = el("summary", {}, readable(name), " ", overview);
   const element = el("details.family", {}, heading, members.map((member) => member.element));
-  element.open = state.about.concepts.length <= FEW;
-  // The rows of a closed family are not kept up to date, which spares most of the work.
+  element.open = state.about.concepts.length <= MAX_EXPANDED;
+  // The rows of a closed family are not drawn, which saves most of the work. So draw on opening.
   element.addEventListener("toggle", draw);
-  families.push({ element, members, gist });
+  families.push({ element, members, overview });
   return element;
 }
 
-/** What a closed family holds: the members that seem present, and how many are answered. */
-function gistOf(members) {
+/** For a family's heading: the members that seem present, and how many are answered. */
+function overviewOf(members) {
   const present = members.filter((m) => (state.answers.get(m.concept.name) ?? m.likeliest) === "yes");
   const answered = members.filter((member) => member.answered).length;
   const parts = [present.map((m) => m.title).join(", "), answered && `✓ ${answered} answered`];
@@ -39,7 +39,7 @@ function gistOf(members) {
 
 function draw() {
   if (!state.verdicts.length) return;
-  for (const { members, gist } of families) setText(gist, gistOf(members));
+  for (const { members, overview } of families) setText(overview, overviewOf(members));
   for (const one of rows.values()) if (!one.element.closest("details:not([open])")) one.draw();
 }
 
@@ -47,12 +47,12 @@ function filter() {
   const words = byId("concept-search").value.toLowerCase().split(/\s+/).filter(Boolean);
   const onlyAnswered = byId("only-answered").checked;
   for (const one of rows.values()) {
-    const found = words.every((word) => one.haystack.includes(word));
+    const found = words.every((word) => one.searchText.includes(word));
     one.element.hidden = !found || (onlyAnswered && !one.answered);
   }
   for (const { element, members } of families) {
     element.hidden = members.every((member) => member.element.hidden);
-    element.open = !element.hidden && (words.length > 0 || onlyAnswered || rows.size <= FEW);
+    element.open = !element.hidden && (words.length > 0 || onlyAnswered || rows.size <= MAX_EXPANDED);
   }
   byId("no-concepts").hidden = [...rows.values()].some((one) => !one.element.hidden);
   draw();
@@ -83,7 +83,7 @@ export function setUp() {
   setText(byId("legend"), legend());
   byId("concept-search").addEventListener("input", filter);
   byId("only-answered").addEventListener("change", filter);
-  on("standing", () => (byId("only-answered").checked ? filter() : draw()));
+  on("answers", () => (byId("only-answered").checked ? filter() : draw()));
   on("about model", draw);
   on("reveal", reveal);
 }

@@ -1,25 +1,26 @@
 // One concept: a button for each value, with the probability that each model gives it.
 
 import { el, setShare, setText } from "../shared/dom.js";
-import { toggle } from "./answers.js";
-import { chosenVerdict, state } from "../shared/state.js";
 import { letter, percent, readable } from "../shared/format.js";
+import { chosenVerdict, state } from "../shared/state.js";
+import { toggle } from "./answers.js";
 
-// A reading that has moved by less gets no arrow.
+// A probability that the answers moved by less than this gets no arrow.
 const NOTICEABLE = 0.03;
 
-function figure(concept, value, { before, after }) {
-  const [was, now] = [before, after].map((opinion) => opinion.concepts[concept][value]);
+/** A value's probability, with an arrow if answers to other concepts moved it. */
+function probabilityText(concept, value, { before, after }) {
+  const [was, now] = [before, after].map((output) => output.concepts[concept][value]);
   const moved = !state.answers.has(concept) && Math.abs(now - was) >= NOTICEABLE;
   return percent(now) + (moved ? (now > was ? "↑" : "↓") : "");
 }
 
-const reads = (index) => state.about.models[index].reads_concepts;
+const readsConcepts = (index) => state.about.models[index].reads_concepts;
 
 export class ConceptRow {
   constructor(concept, title) {
     Object.assign(this, { concept, title });
-    this.haystack = [concept.name, readable(concept.name), ...concept.values].join(" ").toLowerCase();
+    this.searchText = [concept.name, readable(concept.name), ...concept.values].join(" ").toLowerCase();
     this.choices = [...concept.values, null].map((value, place) => this.#choice(value, place));
     this.warning = el("span.warn");
     const buttons = this.choices.map(({ button }) => button);
@@ -48,10 +49,10 @@ export class ConceptRow {
     return state.answers.has(this.concept.name);
   }
 
-  /** The value that the chosen model finds likeliest; undefined if it has no reading. */
+  /** The value that the chosen model finds likeliest; undefined if it predicts no concepts. */
   get likeliest() {
     const verdict = chosenVerdict();
-    if (!reads(state.verdicts.indexOf(verdict))) return undefined;
+    if (!readsConcepts(state.verdicts.indexOf(verdict))) return undefined;
     const reading = verdict.after.concepts[this.concept.name];
     return this.concept.values.reduce((a, b) => (reading[b] > reading[a] ? b : a));
   }
@@ -62,16 +63,17 @@ export class ConceptRow {
     for (const { value, button, figures } of this.choices) {
       button.setAttribute("aria-pressed", String(state.answers.get(name) === value));
       if (value === null) continue;
-      const whose = (i) => (state.verdicts.length > 1 ? `${letter(i)}\u00a0` : "");
-      const each = (verdict, i) => (reads(i) ? whose(i) + figure(name, value, verdict) : []);
+      const prefix = (i) => (state.verdicts.length > 1 ? `${letter(i)}\u00a0` : "");
+      const each = (verdict, i) =>
+        readsConcepts(i) ? prefix(i) + probabilityText(name, value, verdict) : [];
       setText(figures, state.verdicts.flatMap(each).join(" · "));
       setShare(button, likeliest === undefined ? 0 : reading[value]);
       button.classList.toggle("likeliest", value === likeliest);
     }
     const { models } = state.about;
-    const poor = models.flatMap((model, i) => (model.unreliable?.includes(name) ? letter(i) : []));
-    const by = poor.length < models.length ? ` by ${poor.join(", ")}` : "";
-    setText(this.warning, poor.length ? `⚠ read badly${by}` : "");
+    const unreliableFor = models.flatMap((model, i) => (model.unreliable?.includes(name) ? letter(i) : []));
+    const by = unreliableFor.length < models.length ? ` by ${unreliableFor.join(", ")}` : "";
+    setText(this.warning, unreliableFor.length ? `⚠ read badly${by}` : "");
   }
 
   focus() {

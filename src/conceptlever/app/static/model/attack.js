@@ -1,14 +1,14 @@
-// Attacks the open case, and shows what came of it.
+// Asks for an adversarial example of the open case, and shows it.
 
-import { Latest } from "../shared/api.js";
+import { LatestRequest } from "../shared/api.js";
 import { byId, el, fill, picture, setText } from "../shared/dom.js";
-import { on, state, who } from "../shared/state.js";
 import { count, number, percent, readable } from "../shared/format.js";
+import { modelLabel, on, state } from "../shared/state.js";
 
 const MOVES_SHOWN = 6;
 const CAPTIONS = { original: "Original", changed: "Changed", heat: "Where: brighter is more" };
 
-const request = new Latest();
+const request = new LatestRequest();
 let running = false;
 
 function show(isRunning, ...content) {
@@ -23,14 +23,14 @@ function outcome({ model, before, after, before_probability, after_probability }
   return el(
     "p",
     {},
-    `${who(model)} ${before === after ? "still" : "now"} says `,
+    `${modelLabel(model)} ${before === after ? "still" : "now"} says `,
     el("strong", {}, readable(after)),
     `, ${percent(after_probability)} sure `,
     el("span.quiet", {}, `(was ${was}${percent(before_probability)})`),
   );
 }
 
-/** To two digits, and still a bound. */
+/** Round up to two significant digits, so that an upper bound stays one. */
 function roundedUp(value) {
   const unit = 10 ** (Math.floor(Math.log10(value)) - 1);
   return number(Math.ceil(value / unit) * unit);
@@ -53,7 +53,7 @@ function moves(result) {
   return el("ul", {}, result.moves.slice(0, MOVES_SHOWN).map(one), rest);
 }
 
-function inWords(result) {
+function describeAttack(result) {
   if (result.status === "not_found") {
     return el("p", {}, "This short search found no such change. That does not prove there is none.");
   }
@@ -70,7 +70,7 @@ async function attack() {
   show(true, el("p.quiet", {}, waiting), el("progress", { "aria-label": "Searching" }));
   try {
     const options = { method: "POST", query: { model: state.model } };
-    show(false, inWords(await request.ask(`cases/${state.case.id}/attack`, options)));
+    show(false, describeAttack(await request.send(`cases/${state.case.id}/attack`, options)));
   } catch (error) {
     if (error.name !== "AbortError") show(false, el("p.notice", {}, error.message));
   }

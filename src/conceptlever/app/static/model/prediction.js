@@ -1,11 +1,11 @@
 // What each model says, before the answers and after them.
 
 import { byId, el, fill, setShare } from "../shared/dom.js";
-import { on, state, who } from "../shared/state.js";
 import { percent, readable } from "../shared/format.js";
+import { modelLabel, on, state } from "../shared/state.js";
 
-function chance(name, { before, after }) {
-  const [was, now] = [before, after].map((opinion) => percent(opinion.classes[name]));
+function classProbability(name, { before, after }) {
+  const [was, now] = [before, after].map((output) => percent(output.classes[name]));
   const earlier = was !== now && el("span.quiet", {}, `${was} → `);
   return el(
     "li",
@@ -15,7 +15,7 @@ function chance(name, { before, after }) {
   );
 }
 
-/** The likeliest classes; and always the one from before, and the one on record. */
+/** The likeliest classes, plus the class predicted before the answers and the recorded one. */
 function classesToShow({ before, after }) {
   const most = state.verdicts.length > 1 ? 3 : 5;
   const kept = [before.prediction, state.case.label];
@@ -36,10 +36,10 @@ function card(verdict) {
   return el(
     "div.verdict",
     {},
-    el("h3.quiet", {}, `${who(verdict.model)}${name} says`),
+    el("h3.quiet", {}, `${modelLabel(verdict.model)}${name} says`),
     el("p.prediction", {}, readable(verdict.after.prediction)),
     agreement(verdict.after.prediction),
-    el("ul.chances", {}, classesToShow(verdict).map((name) => chance(name, verdict))),
+    el("ul.chances", {}, classesToShow(verdict).map((name) => classProbability(name, verdict))),
   );
 }
 
@@ -51,7 +51,7 @@ function summary({ model, before, after }) {
   return el(
     "span",
     {},
-    `${who(model)} says `,
+    `${modelLabel(model)} says `,
     el("strong", {}, readable(name)),
     `, ${now} sure `,
     earlier && el("span.quiet", {}, `(was ${earlier})`),
@@ -59,7 +59,7 @@ function summary({ model, before, after }) {
 }
 
 export function setUp() {
-  on("standing", () => {
+  on("answers", () => {
     fill(byId("verdicts"), state.verdicts.map(card));
     fill(byId("summary"), state.verdicts.map(summary));
   });

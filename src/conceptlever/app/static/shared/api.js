@@ -1,9 +1,9 @@
-// Talks to the server.
+// Calls the server's JSON API.
 
-// Undo takes back this browser's steps alone, so it needs a name that outlives a reload.
+// Undo takes back only this browser's steps, so the browser needs a name that survives a reload.
 localStorage.author ??= crypto.getRandomValues(new Uint32Array(2)).join("-");
 
-export async function ask(path, { method = "GET", query = {}, body, signal } = {}) {
+export async function callApi(path, { method = "GET", query = {}, body, signal } = {}) {
   const headers = { Author: localStorage.author, "Content-Type": "application/json" };
   const url = `api/${path}?${new URLSearchParams(query)}`;
   let response;
@@ -17,17 +17,17 @@ export async function ask(path, { method = "GET", query = {}, body, signal } = {
   throw new Error(problem.detail ?? `The server failed (error ${response.status}).`);
 }
 
-/** For questions of which only the last one matters: a new one gives up the one before. */
-export class Latest {
+/** For requests of which only the latest matters: sending one cancels the one before. */
+export class LatestRequest {
   #controller = new AbortController();
 
   cancel() {
     this.#controller.abort();
   }
 
-  ask(path, options) {
+  send(path, options) {
     this.cancel();
     this.#controller = new AbortController();
-    return ask(path, { ...options, signal: this.#controller.signal });
+    return callApi(path, { ...options, signal: this.#controller.signal });
   }
 }

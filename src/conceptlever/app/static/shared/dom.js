@@ -1,4 +1,5 @@
-// Builds elements. Strings only ever become text nodes, so no name can turn into markup.
+// Builds elements and shows errors. Strings only ever become text nodes, so that no name
+// from the data can turn into markup.
 
 export const byId = (id) => document.getElementById(id);
 
@@ -24,6 +25,7 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+/** Set the length of an element's bar, from 0 to 1. */
 export function setShare(element, share) {
   element.style.setProperty("--share", `${(100 * share).toFixed(1)}%`);
   return element;
@@ -31,27 +33,28 @@ export function setShare(element, share) {
 
 export const enable = (button, on) => button.setAttribute("aria-disabled", String(!on));
 
+/** Listen for clicks, except while `enable` has turned the button off. */
 export function onPress(button, action) {
   button.addEventListener("click", () => button.ariaDisabled !== "true" && action());
 }
 
-/** A picture, drawn as squares if it has few pixels. */
+/** An image. A very small one is scaled up without smoothing. */
 export function picture(src, alt) {
   const onload = ({ target }) => target.classList.toggle("pixels", target.naturalWidth <= 64);
   return el("img", { src, alt, onload });
 }
 
-/** A change that may be lost. No lesser trouble takes its place before it is dismissed. */
-export class Unsaved extends Error {}
+/** An answer may be lost. Other errors do not replace this one until it is dismissed. */
+export class UnsavedError extends Error {}
 
-let lastTrouble;
+let lastError;
 
-/** Show what went wrong. A request that was given up on purpose is no trouble. */
-export function complain(error) {
+/** Show an error at the top of the page, unless it only says that a request was cancelled. */
+export function showError(error) {
   if (error.name === "AbortError") return;
-  const warned = lastTrouble instanceof Unsaved && !byId("trouble").hidden;
-  if (warned && !(error instanceof Unsaved)) return;
-  lastTrouble = error;
+  const warned = lastError instanceof UnsavedError && !byId("trouble").hidden;
+  if (warned && !(error instanceof UnsavedError)) return;
+  lastError = error;
   setText(byId("trouble-text"), `⚠ ${error.message}`);
   byId("trouble").hidden = false;
 }

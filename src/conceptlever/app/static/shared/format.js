@@ -1,6 +1,6 @@
-// Names and numbers as people read them.
+// Formats names and numbers for people to read.
 
-/** `has_wing_color::black` is "has wing color: black". Only underscores between words go. */
+/** `has_wing_color::black` is "has wing color: black". Other underscores stay. */
 export const readable = (name) =>
   name.replace("::", ": ").replace(/(?<=[\p{L}\p{N})-])_(?=[\p{L}\p{N}(-])/gu, " ");
 
