@@ -6,8 +6,10 @@ import torch
 
 from conceptlever.attacks.concepts.distance import concept_distance
 from conceptlever.attacks.concepts.wrong_answers import WrongAnswers
+from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.sections.concept_attacks import audit_concept_attacks
 from conceptlever.auditing.sections.examples import attack_in_words
+from conceptlever.auditing.sections.head_collapse import audit_head_collapse
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.runtime.isolation import isolated
 
@@ -16,42 +18,43 @@ NAN = float("nan")
 
 def attacked(model, data, rows=180):
     with isolated():
-        return audit_concept_attacks(Evaluation.of(model, data).subset(torch.arange(rows)))
+        evaluation = Evaluation.of(model, data).subset(torch.arange(rows))
+        return audit_concept_attacks(Measurements(evaluation))
 
 
 def test_the_details_agree_with_the_attacks(made, data):
-    section, trial = attacked(made("cbm"), data), Evaluation.of(made("cbm"), data)
-    right = trial.subset(trial.correct)
+    result, evaluation = attacked(made("cbm"), data), Evaluation.of(made("cbm"), data)
+    right = evaluation.subset(evaluation.correct)
     distances = concept_distance(right.model, right.state).distance
-    assert section.figures["attackability"].value == pytest.approx(
-        (1 / distances).mean().item(), 1e-4
-    )
-    curve = section.details["concept_distance"]["accuracy"]
-    left = [int((distances > budget).sum()) / len(trial.rows) for budget in curve["budgets"]]
+    attackability = result.distances.attackability
+    assert attackability.value == pytest.approx((1 / distances).mean().item(), 1e-4)
+    assert attackability.bound == "exact"
+    curve = result.distances.concept_distance["accuracy"]
+    left = [int((distances > budget).sum()) / len(evaluation.rows) for budget in curve["budgets"]]
     assert curve["values"].tolist() == pytest.approx(left)
     plums = right.subset(right.labels == 2)
     to_melon = concept_distance(plums.model, plums.state, "melon").distance
-    matrix = section.details["class_matrix"]["distances"]
+    matrix = result.distances.class_matrix["distances"]
     assert matrix[2, 1].item() == pytest.approx(to_melon.median().item())
     assert not matrix.diag().any()
     # Size has no part in the toy problem's classes.
-    worth = section.details["concept_worth"]
+    worth = result.answers.concept_worth
     assert worth[-1]["concept"] == "large"
     assert sum(entry["distance_share"] for entry in worth) == pytest.approx(1)
-    assert not section.bounds
-    assert "head-collapsed" not in [finding.id for finding in section.findings]
 
 
 def test_a_nonlinear_head_gives_upper_bounds(made, data):
-    section = attacked(made("sequential"), data, rows=20)
-    assert section.bounds["concept_distance_median"] == "upper bound"
-    assert 0 < section.figures["concept_distance_median"].value < 2
+    median = attacked(made("sequential"), data, rows=20).distances.concept_distance_median
+    assert median.bound == "upper bound"
+    assert 0 < median.value < 2
 
 
 def test_a_collapsed_head_is_flagged(made, data):
     model = copy.deepcopy(made("cbm"))
+    assert not audit_head_collapse(Measurements.of(model, data)).findings
     model.head.weight[2] = model.head.weight[0] * 1.001
-    (finding,) = (f for f in attacked(model, data).findings if f.id == "head-collapsed")
+    (finding,) = audit_head_collapse(Measurements.of(model, data)).findings
+    assert finding.id == "head-collapsed"
     assert "“apple” from “plum”" in finding.text
 
 
@@ -63,9 +66,9 @@ def test_a_collapsed_head_is_flagged(made, data):
     ],
 )
 def test_an_attack_is_told_in_words(edits, action, made, data):
-    trial = Evaluation.of(made("cbm"), data)
-    trial = trial.subset((trial.labels == 1).nonzero()[0])
-    trial.state["concepts"][:] = torch.tensor([0.9, 0.9, 0.5, 1, 0, 0])
+    evaluation = Evaluation.of(made("cbm"), data)
+    evaluation = evaluation.subset((evaluation.labels == 1).nonzero()[0])
+    evaluation.state["concepts"][:] = torch.tensor([0.9, 0.9, 0.5, 1, 0, 0])
     answers = WrongAnswers(torch.ones(1), torch.tensor([edits]), torch.tensor([2]), np.array([]))
-    ending = f" makes the model call row {trial.rows.item()} “plum” instead of “melon”."
-    assert attack_in_words(trial, answers) == action + ending
+    ending = f" makes the model call row {evaluation.rows.item()} “plum” instead of “melon”."
+    assert attack_in_words(evaluation, answers) == action + ending

@@ -14,12 +14,13 @@ from toys import write_image_table
 
 import conceptlever as cl
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
+from conceptlever.auditing import self_checks
+from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.options import AttackOptions
 from conceptlever.auditing.render.input_figure import draw_input_change
-from conceptlever.auditing.sections import self_checks
-from conceptlever.auditing.sections.input_attacks import plan
-from conceptlever.auditing.sections.input_attacks.section import audit_inputs
-from conceptlever.auditing.sections.model_checks import audit_model
+from conceptlever.auditing.sections.input_attacks import effort
+from conceptlever.auditing.sections.input_attacks.section import audit_input_attacks
+from conceptlever.auditing.sections.model_checks import check_model_and_split
 from conceptlever.cli import main
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.data.inputs.text import TextInputs
@@ -60,9 +61,9 @@ def test_a_certificate_is_given_only_where_it_is_proven(entry, made, data):
     assert entry["distance_relation"]["rank_correlation"] > 0.3
     unproven = copy.deepcopy(made("cbm"))
     unproven.backbone.network.append(nn.Softshrink(1e-6))
-    figures = input_section(unproven, data).figures
-    assert "certified_distance_median" not in figures
-    assert 0.1 < figures["estimated_distance_median"].value / entry["input_distance_median"] < 2
+    bound = input_section(unproven, data).concept_bound
+    assert bound.certified_distance_median is None
+    assert 0.1 < bound.estimated_distance_median.value / entry["input_distance_median"] < 2
 
 
 def test_corrections_of_a_pure_bottleneck_cannot_be_attacked(entry):
@@ -73,14 +74,16 @@ def test_corrections_of_a_pure_bottleneck_cannot_be_attacked(entry):
 
 
 def input_section(model, data, **options):
+    options = AttackOptions(**{"rows": 16} | options)
     with isolated():
-        return audit_inputs(Evaluation.of(model, data), AttackOptions(**{"rows": 16} | options))
+        return audit_input_attacks(Measurements(Evaluation.of(model, data), options))
 
 
 def failed(model, data):
     with isolated():
-        sections = [audit_model(Evaluation.of(model, data)), input_section(model, data)]
-    return {finding.id for finding in self_checks.failures(sections)}
+        checks = check_model_and_split(Measurements.of(model, data)).checks
+    checks = [*checks, *input_section(model, data).checks]
+    return {finding.id for finding in self_checks.failures(checks)}
 
 
 def rigged(model, **methods):
@@ -131,37 +134,37 @@ def test_a_collapsed_head_and_a_dead_lever_fail_the_last_two_checks(made, data):
 
 def test_rows_never_flipped_are_not_robust_and_give_no_median(made, data):
     section = input_section(rigged(made("cbm"), **TRIPS["rows-set-aside"]), data)
-    detail = section.details["input_attack"]
+    detail = section.input_attack
     assert detail["not_found"] + detail["wrong_already"] == 16
-    assert section.figures["input_distance_median"].value == math.inf
+    assert section.input_distance_median.value == math.inf
 
 
 def test_the_default_effort_follows_the_cost(made, data, monkeypatch):
     resnet, digits = 7.3e9, 2.6e6
-    assert plan.affordable_rows(resnet, cuda=False) == 0
-    assert plan.affordable_rows(resnet, cuda=True) > 100
-    assert plan.affordable_rows(digits, cuda=False) > 360
-    monkeypatch.setattr(plan, "BUDGET", 1)
+    assert effort.affordable_rows(resnet, cuda=False) == 0
+    assert effort.affordable_rows(resnet, cuda=True) > 100
+    assert effort.affordable_rows(digits, cuda=False) > 360
+    monkeypatch.setattr(effort, "CPU_FLOPS", 1)
     (finding,) = input_section(made("cbm"), data, rows=None).findings
     assert finding.id == "input-attack-skipped"
-    assert "--attack-rows" in finding.advice
+    assert "attack_rows=50" in finding.advice
     section = input_section(made("attached"), data, rows=5, norm=math.inf)
-    assert section.figures["robust_accuracy"].n == 5
-    assert section.units["input_distance_median"].startswith("L∞")
+    assert section.robust_accuracy.n == 5
+    assert section.input_distance_median.unit.startswith("L∞")
 
 
 def test_text_and_whole_numbers_are_not_attacked(made, data):
-    trial = Evaluation.of(made("cbm"), data)
+    evaluation = Evaluation.of(made("cbm"), data)
     for inputs in (TextInputs(("text",) * len(data)), TensorInputs(data.inputs.values.long())):
-        other = replace(trial, data=replace(data, inputs=inputs))
-        (finding,) = audit_inputs(other, AttackOptions(rows=16)).findings
+        other = replace(evaluation, data=replace(data, inputs=inputs))
+        (finding,) = audit_input_attacks(Measurements(other, AttackOptions(rows=16))).findings
         assert finding.id == "input-attack-not-applicable"
 
 
 def test_attacked_images_are_shown_and_drawn(tmp_path):
     data = cl.load_data(write_image_table(tmp_path, size=8), image_size=8)
     model = cl.train(data, "blackbox", epochs=10)
-    example = input_section(model, data).details["input_gallery"][0]
+    example = input_section(model, data).input_gallery[0]
     assert example["class"] != example["becomes"]
     original, changed, heat = (
         np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))) / 255

@@ -27,8 +27,8 @@ def is_mapped(tensor):
 def test_mapped_states_give_the_same_report_and_leave_no_file(kind, made, data, monkeypatch):
     held = cl.audit(made(kind), data, attack_rows=0)
     monkeypatch.setattr(spilling, "MOST_HELD_BYTES", 0)
-    trial = evaluation.Evaluation.of(made(kind), data).subset(torch.arange(3))
-    assert all(map(is_mapped, [*trial.state.values(), trial.logits, trial.truth]))
+    rows = evaluation.Evaluation.of(made(kind), data).subset(torch.arange(3))
+    assert all(map(is_mapped, [*rows.state.values(), rows.logits, rows.truth]))
     assert cl.audit(made(kind), data, attack_rows=0).models == held.models
     assert not any(spilling.cache_folder().iterdir())
 
@@ -46,7 +46,7 @@ def test_uneven_blocks_lose_no_row(made, data, monkeypatch):
 
 
 def test_concept_distances_of_many_rows_are_of_a_sample(made, data, monkeypatch):
-    monkeypatch.setattr(concept_attacks, "LINEAR_ROWS", 50)
+    monkeypatch.setattr(concept_attacks, "MOST_ROWS", 50)
     figures = cl.audit(made("cbm"), data, attack_rows=0).models[0]["figures"]
     assert figures["concept_distance_median"]["n"] == 50
     assert figures["accuracy"]["n"] == len(data.rows("test"))

@@ -46,11 +46,11 @@ def shorten_fits():
     minimise = loop.minimise
     loop.epochs_for = lambda *_, **__: 2
     loop.minimise = lambda parameters, loss, steps: minimise(parameters, loss, 3)
-    from conceptlever.auditing.sections.input_attacks import plan
+    from conceptlever.auditing.sections.input_attacks import effort
     from conceptlever.fitting import probes
     from conceptlever.methods.recipes import edit_strength, evidence
 
-    plan.EFFORT, evidence.MIX_ROWS, flip.GPU_FROM_ROWS = 30, 100, 8
+    effort.EFFORT, evidence.MIX_ROWS, flip.GPU_FROM_ROWS = 30, 100, 8
     edit_strength.STRENGTHS, probes.PENALTIES = (30.0,), (1e-3,)
 
 

@@ -1,26 +1,29 @@
 """`audit`: runs every section on every model, and gathers the report."""
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args
 
 from torch import nn
 
-from conceptlever.auditing.contents import GLOSSARY, sections_for
-from conceptlever.auditing.gates import Gate, misses, parse_gates
+from conceptlever.auditing import self_checks
+from conceptlever.auditing.contents import GLOSSARY, SECTIONS
+from conceptlever.auditing.gates import Gate, parse_gates
+from conceptlever.auditing.glossary import Term
+from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.options import AttackOptions
 from conceptlever.auditing.report import Report
-from conceptlever.auditing.results import SEVERITIES, Section
-from conceptlever.auditing.sections import self_checks
+from conceptlever.auditing.results import Figure, QualifiedEstimate, Result, Severity
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.splits import SPLITS
+from conceptlever.metrics.ceiling import CeilingCache
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import Estimate
 from conceptlever.models.base import LeverModel
+from conceptlever.runtime.devices import Device, using_device
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.processes import together
 
@@ -37,30 +40,35 @@ def audit(
     epsilon: float | None = None,
     norm: float = 2,
     seed: int = 0,
+    device: Device = None,
 ) -> Report:
-    """Measure, on the test rows, what an expert gains and what an attacker needs.
+    """Measure on the test rows what interventions gain, and how little an attacker needs.
 
     Args:
-        models: One model; or several, in a list or by name, to stand side by side.
+        models: One model; or several to compare, in a list or in a dict by name.
         require: Thresholds such as "accuracy>=0.9", which every model must meet. The report's
             `passed` says whether they did.
-        attack_rows: The test rows whose inputs are attacked; 0 for none. By default as many as
-            the model's cost allows in a few seconds, and none if that is too few.
-        epsilon: The attacker's budget, in the inputs' units. By default 0.5 for images (4/255 in
-            L∞), else a tenth of the rows' distance from their mean.
-        norm: That of the input attack: 2 or `math.inf`.
+        attack_rows: How many test rows get an attack on their input; 0 for none. By default as
+            many as can be attacked in a few seconds, and none if that is fewer than 32.
+        epsilon: The input attack's budget, in the inputs' units. The default for images is 0.5 in
+            L2 and 4/255 in L∞. For other inputs it is a tenth of the rows' median distance from
+            their mean.
+        norm: The input attack's norm: 2 or `math.inf`.
+        device: Where to run, such as "cpu" or "cuda:1". By default CUDA if there is one. The
+            models that you pass stay where they are.
     """
     gates, options = parse_gates(require), AttackOptions(attack_rows, epsilon, norm)
-    entries = []
-    for name, model in _named(models).items():
-        with isolated(seed):
-            trial = Evaluation.of(model, data)
-        sections = []
-        for measure in sections_for(options):
-            # Seeded afresh, so that a figure does not depend on what was measured before it.
+    entries, ceilings = [], CeilingCache()
+    with using_device(device):
+        for name, model in _named(models).items():
             with isolated(seed):
-                sections.append(measure(trial))
-        entries.append(_entry(name, trial, sections, gates))
+                measurements = Measurements(Evaluation.of(model, data), options, ceilings)
+            results: list[Result] = []
+            for section in SECTIONS:
+                # Each section is seeded afresh, so its figures do not depend on those before it.
+                with isolated(seed):
+                    results += section(measurements).with_parts()
+            entries.append(_entry(name, model, results, gates))
     about = {
         "name": data.name,
         "rows": {split: len(data.rows(split)) for split in SPLITS},
@@ -69,7 +77,7 @@ def audit(
         "notes": data.notes,
     }
     versions = {package: version(package) for package in ("conceptlever", "torch")}
-    passed = all(verdict["met"] for entry in entries for verdict in entry["requirements"])
+    passed = all(outcome.met for entry in entries for outcome in entry["requirements"])
     return Report.of(
         {"data": about, "seed": seed, "versions": versions, "passed": passed, "models": entries}
     )
@@ -91,37 +99,32 @@ def _named(models: Models) -> Mapping[str, LeverModel]:
 
 
 def _entry(
-    name: str, trial: Evaluation, sections: list[Section], gates: list[Gate]
+    name: str, model: LeverModel, results: list[Result], gates: list[Gate]
 ) -> dict[str, Any]:
-    figures = _figures(sections)
-    verdicts = [gate.judge(figures) for gate in gates]
-    findings = [*misses(verdicts), *self_checks.failures(sections)]
-    findings += [finding for section in sections for finding in section.findings]
-    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    """One model's entry in report.json. It has every figure of the glossary, measured or not."""
+    values = {key: value for result in results for key, value in result.values().items()}
+    figures = {key: _qualified(values.pop(key, None), term) for key, term in GLOSSARY.items()}
+    checks = [check for result in results for check in result.checks]
+    outcomes = [gate.judge(figures[gate.figure]) for gate in gates]
+    findings = [outcome.as_finding() for outcome in outcomes if not outcome.met]
+    findings += self_checks.failures(checks)
+    findings += [finding for result in results for finding in result.findings]
+    findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     return {
         "name": name,
-        "kind": trial.model.kind,
-        "backbone": trial.model.backbone.description,
-        "settings": trial.model.settings,
-        **{key: figure["value"] for key, figure in figures.items()},
+        "kind": model.kind,
+        "backbone": model.backbone.description,
+        "settings": model.settings,
+        **{key: figure.value for key, figure in figures.items()},
         "figures": figures,
-        "findings": [asdict(finding) for finding in findings],
-        "requirements": verdicts,
-        "checks": self_checks.table(sections),
-        **{key: detail for section in sections for key, detail in section.details.items()},
+        "findings": findings,
+        "requirements": outcomes,
+        "checks": self_checks.table(checks),
+        "input_attack": None,  # the one detail that is null, not absent, where it is not measured
+        **values,
     }
 
 
-def _figures(sections: list[Section]) -> dict[str, dict[str, Any]]:
-    """Every figure of the glossary, whether it was measured or not."""
-    measured = ChainMap(*(section.figures for section in sections))
-    units = ChainMap(*(section.units for section in sections))
-    bounds = ChainMap(*(section.bounds for section in sections))
-    return {
-        key: {
-            **asdict(measured.get(key, Estimate(None))),
-            "unit": units.get(key, term.unit),
-            "bound": bounds.get(key, term.bound),
-        }
-        for key, term in GLOSSARY.items()
-    }
+def _qualified(figure: Figure, term: Term) -> QualifiedEstimate:
+    own = QualifiedEstimate(**vars(figure or Estimate(None)))
+    return replace(own, unit=own.unit or term.unit, bound=own.bound or term.bound)

@@ -1,21 +1,37 @@
-"""What an audit consists of: its sections in order, and every figure that they can give."""
+"""What an audit consists of: its sections, and the glossary of all figures that they give.
 
-from collections.abc import Callable
-from functools import partial
+To add a section, write a function from `Measurements` to a new subclass of `Result`, and list it
+in `CHAPTERS`. Its figures then appear in report.json and in the chapter's table in report.html.
+"""
 
-from conceptlever.auditing.options import AttackOptions
-from conceptlever.auditing.results import Section
-from conceptlever.auditing.sections import concept_attacks, interventions, model_checks
-from conceptlever.auditing.sections.input_attacks import section as inputs
-from conceptlever.metrics.evaluation import Evaluation
+from collections.abc import Callable, Iterable
+from typing import get_type_hints
 
-GLOSSARY = interventions.TERMS | concept_attacks.TERMS | inputs.TERMS
+from conceptlever.auditing.glossary import Term
+from conceptlever.auditing.measurements import Measurements
+from conceptlever.auditing.results import Result, terms_of
+from conceptlever.auditing.sections.concept_attacks import audit_concept_attacks
+from conceptlever.auditing.sections.head_collapse import audit_head_collapse
+from conceptlever.auditing.sections.input_attacks.section import audit_input_attacks
+from conceptlever.auditing.sections.interventions import audit_interventions
+from conceptlever.auditing.sections.model_checks import check_model_and_split
+
+Section = Callable[[Measurements], Result]
+
+# The chapters of report.html, each with its sections. Findings are listed in this order.
+CHAPTERS: dict[str, tuple[Section, ...]] = {
+    "interventions": (audit_interventions,),
+    "concept_attacks": (audit_head_collapse, audit_concept_attacks),
+    "input_attacks": (audit_input_attacks,),
+    "checks": (check_model_and_split,),
+}
+SECTIONS = [section for sections in CHAPTERS.values() for section in sections]
 
 
-def sections_for(options: AttackOptions) -> tuple[Callable[[Evaluation], Section], ...]:
-    return (
-        interventions.audit_corrections,
-        concept_attacks.audit_concept_attacks,
-        partial(inputs.audit_inputs, options=options),
-        model_checks.audit_model,
-    )
+def glossary_of(sections: Iterable[Section]) -> dict[str, Term]:
+    """The figures that these sections declare in their return types."""
+    result_types = (get_type_hints(section)["return"] for section in sections)
+    return {key: term for kind in result_types for key, term in terms_of(kind).items()}
+
+
+GLOSSARY = glossary_of(SECTIONS)

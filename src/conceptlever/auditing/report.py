@@ -3,14 +3,14 @@
 import html
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from conceptlever.auditing.contents import GLOSSARY
-from conceptlever.auditing.glossary import shown
+from conceptlever.auditing.glossary import format_value
 from conceptlever.auditing.render.html import HEADLINE, render
 from conceptlever.auditing.render.verdict import verdict
 from conceptlever.runtime import invocation
@@ -24,7 +24,11 @@ FILES = ("report.json", "report.html")
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """An audit's results. `content` is what report.json holds."""
+    """The result of `audit`. Print it for a summary, or show it in a notebook for the full page.
+
+    Attributes:
+        content: Exactly what report.json holds, as dicts and lists.
+    """
 
     content: dict[str, Any]
 
@@ -39,7 +43,7 @@ class Report:
 
     @property
     def models(self) -> list[dict[str, Any]]:
-        """One entry for each model, with its `name`, its figures and its `findings`."""
+        """A dict for each model, with its "name", its "findings", and each figure by its key."""
         return self.content["models"]
 
     @property
@@ -54,7 +58,7 @@ class Report:
     def _write(self, folder: Path, overwrite: bool) -> None:
         check_report_writable(folder, overwrite)
         texts = (json.dumps(self.content, indent=1, allow_nan=False), render(self.content))
-        # Neither takes its place until both are written.
+        # Neither file replaces an old one until both are fully written.
         with staged(folder / FILES[0]) as first, staged(folder / FILES[1]) as second:
             for path, text in zip((first, second), texts, strict=True):
                 path.write_text(text, encoding="utf-8", newline="")
@@ -69,7 +73,7 @@ class Report:
         )
 
     def _repr_html_(self) -> str:
-        # In a frame, so that the report's styles and the notebook's leave each other alone.
+        # In an iframe, so that the report's styles and the notebook's leave each other alone.
         page = html.escape(render(self.content))
         return f'<iframe srcdoc="{page}" sandbox style="width:100%;height:46rem;border:0"></iframe>'
 
@@ -78,7 +82,7 @@ class Report:
         for model in self.models:
             lines.append(f"{model['name']}: {model['verdict'][0]}")
             for key in (key for key in HEADLINE if model[key] is not None):
-                value = shown(model[key], model["figures"][key]["unit"])
+                value = format_value(model[key], model["figures"][key]["unit"])
                 lines.append(f"  {GLOSSARY[key].label:<34}{value:>8}")
             findings = (f for f in model["findings"] if f["severity"] != "note")
             lines += [f"  {finding['severity']}: {finding['text']}" for finding in findings]
@@ -91,7 +95,8 @@ def check_report_writable(folder: Path, overwrite: bool) -> None:
 
 
 def plain(value: Any) -> Any:
-    """Tensors and arrays as lists, and infinity and NaN as None, which strict JSON allows."""
+    """Convert to strict JSON: tensors to lists, dataclasses to dicts, inf and NaN to None."""
+    value = vars(value) if is_dataclass(value) else value
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}

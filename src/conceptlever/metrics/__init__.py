@@ -1,1 +1,1 @@
-"""Scores of classes and concepts, their intervals, and the ceiling."""
+"""Metrics of class and concept predictions and of robustness, with confidence intervals."""

@@ -1,6 +1,7 @@
 """Finds classes that a linear head no longer tells apart by their concepts.
 
-The way to the boundary between two such classes is huge, which looks like robustness and is not.
+The distance to the boundary between two such classes is huge. That looks like robustness, but it
+is a collapsed head.
 """
 
 import math
@@ -18,7 +19,7 @@ MERGED = 0.05
 
 @dataclass(frozen=True)
 class Separation:
-    """How far apart the classes' weights are, in L2.
+    """The L2 distances between the classes' weight vectors: the `least` and the `median`.
 
     Attributes:
         closest: The two classes that are `least` apart.
@@ -37,20 +38,20 @@ class Separation:
 
 
 def separation(weight: Tensor, bias: Tensor, groups: Sequence[Sequence[int]] = ()) -> Separation:
-    """Of a head whose bias is C, or N x C. Scaling the logits does not change the verdict."""
+    """For a weight of C x K and a bias of C or N x C. Scaling the logits merges no other pairs."""
     weight, classes = weight.detach().double().clone(), len(weight)
     middle = weight.new_full(weight.shape[1:], 0.5)
     for group in map(list, groups):
         middle[group] = 1 / len(group)
     logits = (weight @ middle + bias.detach().double()).reshape(-1, classes)
     reach = torch.full_like(middle, 0.5)
-    for group in map(list, groups):  # a part that all of a group's values share is only a bias
+    for group in map(list, groups):  # a group sums to 1, so its mean weight acts as a bias
         weight[:, group] -= weight[:, group].mean(1, keepdim=True)
         reach[group] = 1 - 1 / len(group)
     own = torch.eye(classes, dtype=torch.bool, device=weight.device)
     gaps = class_gaps(weight).masked_fill(own, math.inf)
     median = float(gaps[~own].median())
-    # Going from the middle of the box to any corner moves a pair's gap by no more than this.
+    # No change of the concepts, from the middle of [0, 1], moves two logits further apart.
     swing = torch.cdist(weight * reach, weight * reach, p=1)
     settled = logits.amin(0)[:, None] - logits.amax(0) > swing
     merged = (gaps <= MERGED * median) | settled | settled.T

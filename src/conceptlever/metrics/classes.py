@@ -1,4 +1,8 @@
-"""Scores of predicted probabilities, for classes and for concepts."""
+"""Scores of predicted probabilities: Brier score, AUROC, AUPR, calibration and intervenability.
+
+Many functions take `masks` (G x N), and give a score for each of these G subsets of the rows. That
+makes a jackknife interval cheap: see `jackknife_masks`. For all rows alone, pass `every_row`.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,7 +17,7 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.runtime.blocks import BLOCK_ROWS, rows_per_block
 
 BINS = 10
-# The copies of its table that scoring holds, counted in float32.
+# Scoring a block of a table takes about this many times its memory.
 COPIES = 32
 
 
@@ -25,7 +29,7 @@ def brier(probabilities: Tensor, labels: Tensor) -> Tensor:
 
 
 def intervenability(before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
-    """Each row's fall in cross-entropy from one set of logits to another (Laguna et al., 2024)."""
+    """Each row's cross-entropy before an intervention, minus that after (Laguna et al., 2024)."""
     loss_before, loss_after = (
         F.cross_entropy(x, labels, reduction="none") for x in (before, after)
     )
@@ -33,12 +37,12 @@ def intervenability(before: Tensor, after: Tensor, labels: Tensor) -> Tensor:
 
 
 def auroc_aupr(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
-    """AUROC and average precision (2 x G x M) of M columns of scores, on G masks of the rows.
+    """AUROC and average precision (2 x G x M) of M columns of scores, for each of G masks.
 
-    A constant column gives NaN.
+    A column whose labels are all alike gives NaN.
 
     Args:
-        truth: N x M; NaN leaves an entry out, and a soft label counts as the nearer answer.
+        truth: N x M. NaN leaves an entry out, and a soft label is rounded to 0 or 1.
     """
     width = rows_per_block(len(scores), COPIES)
     blocks = zip(scores.split(width, 1), truth.split(width, 1), strict=True)
@@ -57,6 +61,7 @@ def _block_auroc_aupr(scores: Tensor, truth: Tensor, masks: Tensor) -> Tensor:
         yes, no = (is_yes & kept).double(), (is_no & kept).double()
         yes_below, no_below = (F.pad(part.cumsum(1), (1, 0)) for part in (yes, no))
         positives, negatives = yes_below[:, -1:], no_below[:, -1:]
+        # AUROC = P(a positive scores above a negative) + P(a tie) / 2.
         beaten = no_below.gather(1, first)
         auroc = (yes * (beaten + no_below.gather(1, past))).sum(1) / 2
         auroc = auroc / (positives * negatives)[:, 0]
@@ -73,37 +78,38 @@ def class_auroc_aupr(logits: Tensor, labels: Tensor, masks: Tensor) -> Tensor:
 
     With two classes, they are those of the second alone.
     """
-    if logits.shape[1] == 2:  # ranked by their difference, which does not round to a tie as 1 does
+    if logits.shape[1] == 2:  # probabilities near 1 would round to ties, so rank by the log-odds
         return auroc_aupr(logits.diff(dim=1), labels[:, None], masks)[..., 0]
     top = logits.amax(1, keepdim=True)
     blocks = logits.split(BLOCK_ROWS)
     top_log = torch.cat([b.log_softmax(1, torch.float64).amax(1, keepdim=True) for b in blocks])
 
-    def of_some(at: Tensor) -> Tensor:
+    def of_classes(at: Tensor) -> Tensor:
+        """Ranks by log-probability, without holding that for all classes at once."""
         return auroc_aupr(logits[:, at].double() - top + top_log, labels[:, None] == at, masks)
 
     classes = torch.arange(logits.shape[1], device=labels.device)
     width = rows_per_block(len(logits), COPIES)
-    by_class = torch.cat([of_some(at) for at in classes.split(width)], dim=2)
+    by_class = torch.cat([of_classes(at) for at in classes.split(width)], dim=2)
     counts = torch.stack([labels[mask].bincount(minlength=len(classes)) for mask in masks])
     weights = counts * (by_class[0] >= 0)
     return (by_class * weights).nansum(2) / weights.sum(1)
 
 
 def every_row(like: Tensor) -> Tensor:
-    """One mask (1 x N) that keeps all."""
+    """The `masks` (1 x N) that select all N rows of `like`."""
     return like.new_ones(1, len(like), dtype=torch.bool)
 
 
 def masked_sums(values: Callable[..., Tensor], masks: Tensor, *tables: Tensor) -> Tensor:
-    """Each mask's sum (G x M) of the `values` (N x M) of the tables' rows, a block at a time."""
+    """`masks @ values(*tables)`, G x M, computed a block of rows at a time."""
     size = rows_per_block(tables[0].shape[1], COPIES)
     blocks = zip(masks.split(size, 1), *(table.split(size) for table in tables), strict=True)
     return reduce(torch.add, (mask.double() @ values(*rows).double() for mask, *rows in blocks))
 
 
 def gap_closed(before: Tensor, after: Tensor, ceiling: Tensor) -> float:
-    """For three masks of rows that are right: the share of the way to the ceiling that was gone."""
+    """(after - before) / (ceiling - before) in accuracy. Each says which rows are right."""
     gap = int(ceiling.sum() - before.sum())
     return int(after.sum() - before.sum()) / gap if gap > 0 else math.nan
 
@@ -118,7 +124,7 @@ def per_concept(concepts: ConceptSet, by_column: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Calibration:
-    """For each bin that is not empty: the mean probability, how often it came true, and n."""
+    """A reliability diagram: each non-empty bin's mean probability, true frequency and size."""
 
     stated: Tensor
     observed: Tensor
@@ -133,7 +139,7 @@ class Calibration:
 
     @classmethod
     def of_classes(cls, logits: Tensor, labels: Tensor, masks: Tensor) -> list["Calibration"]:
-        """Of the second class's probability where there are two, else of the likeliest class's."""
+        """For the second class's probability if there are two, else for the top class's."""
         if logits.shape[1] == 2:
             return cls.of(logits.softmax(1)[:, 1:], labels[:, None], masks)
         stated = torch.cat([block.softmax(1).amax(1) for block in logits.split(BLOCK_ROWS)])
@@ -141,12 +147,12 @@ class Calibration:
 
     @property
     def error(self) -> float:
-        """The expected calibration error."""
+        """The expected calibration error (ECE)."""
         return float(((self.stated - self.observed).abs() * self.count).sum() / self.count.sum())
 
 
 def _binned(stated: Tensor, happened: Tensor) -> Tensor:
-    """Each row's sums within the bins (N x 3·BINS): of both, and of the entries."""
+    """For each row and bin, the sum of `stated`, of `happened`, and the count (N x 3·BINS)."""
     bins, known = (stated * BINS).long().clamp(max=BINS - 1), ~happened.isnan()
     zeros = stated.new_zeros(len(stated), BINS, dtype=torch.float64)
     parts = (part.double().where(known, 0) for part in (stated, happened, known))

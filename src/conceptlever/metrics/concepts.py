@@ -1,4 +1,4 @@
-"""How well a model reads each concept."""
+"""How well a model predicts each concept: accuracy, AUROC, AUPR and Brier score."""
 
 from dataclasses import dataclass
 
@@ -8,19 +8,20 @@ from torch import Tensor
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.metrics.classes import auroc_aupr, every_row, masked_sums, per_concept
 
-# Below this AUROC a concept is read little better than by a coin, so editing it means little.
+# Below this AUROC, a concept is predicted little better than by chance.
 READABLE_AUROC = 0.6
-# With fewer rows than this outside the commonest value, AUROC is mostly chance itself.
+# With fewer rows than this outside the commonest value, the AUROC is too noisy to judge by.
 FEWEST_RARE_ROWS = 5
 
 
 @dataclass(frozen=True)
-class Quality:
+class ConceptQuality:
     """One entry for each concept; NaN where it has no labels, or is constant on these rows.
 
     A categorical concept's AUROC, average precision and Brier score are means over its values.
 
     Attributes:
+        rows: How many rows have a label for the concept.
         unreadable: True where there are enough rows to tell, and AUROC is below 0.6.
     """
 
@@ -33,14 +34,15 @@ class Quality:
     unreadable: Tensor
 
 
-def concept_quality(concepts: ConceptSet, readings: Tensor, truth: Tensor) -> Quality:
+def concept_quality(concepts: ConceptSet, readings: Tensor, truth: Tensor) -> ConceptQuality:
+    """Compare predicted concept probabilities (N x K) with their labels."""
     return concept_qualities(concepts, readings, truth, every_row(truth))[0]
 
 
 def concept_qualities(
     concepts: ConceptSet, readings: Tensor, truth: Tensor, masks: Tensor
-) -> list[Quality]:
-    """One for each mask of rows (G x N)."""
+) -> list[ConceptQuality]:
+    """`concept_quality` on each of G subsets of the rows, which `masks` (G x N) selects."""
 
     def tallies(read: Tensor, labels: Tensor) -> Tensor:
         true = concepts.to_answers(concepts.rounded(labels)).nan_to_num()
@@ -62,4 +64,4 @@ def concept_qualities(
         per_concept(concepts, errors / known),
         (auroc < READABLE_AUROC) & (rare >= FEWEST_RARE_ROWS),
     )
-    return [Quality(*values) for values in zip(*fields, strict=True)]
+    return [ConceptQuality(*values) for values in zip(*fields, strict=True)]

@@ -1,6 +1,7 @@
 """Robustness metrics: those of the SPECTRA paper (its Sections 3.4 and 4.2), and some of ours.
 
-A norm of inf stands for a row or a target that no attack reaches.
+A norm is the L2 length of the change δ of the concepts that reaches one target class. As in the
+paper, ρ is a row's smallest norm over all targets. A norm of inf means that no attack gets there.
 """
 
 import math
@@ -18,7 +19,7 @@ STABILISER = 1e-8
 
 @dataclass(frozen=True)
 class Spread:
-    """Of `n` finite values: their mean, median, 95th percentile and interquartile range."""
+    """A summary of `n` finite values: mean, median, 95th percentile and interquartile range."""
 
     n: int
     mean: float | None = None
@@ -36,7 +37,7 @@ def spread_of(values: Tensor) -> Spread:
 
 
 def attackability(norms: Tensor) -> Tensor:
-    """1 / (norm + 1e-8): of ρ for a row, or of one target's norm for that target."""
+    """The paper's attackability, 1 / (norm + 1e-8). Large values mean easy attacks."""
     return 1 / (norms.double() + STABILISER)
 
 
@@ -47,9 +48,10 @@ def class_means(values: Tensor, labels: Tensor, classes: int) -> Tensor:
 
 
 def single_norms(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
-    """The paper's |δ| for each row and target (N x C; NaN at the label). ρ is a row's least.
+    """The norm of the paper's single-constraint attack for each row and target (N x C).
 
-    It is the way to the boundary between label and target, on whichever side the row is.
+    It is |logit_y - logit_t| / ‖w_y - w_t‖: the distance to the boundary between the true class y
+    and the target t, on whichever side of it the row lies. It is NaN for t = y.
     """
     logits = concepts.double() @ weight.double().T + bias.double()
     gaps = (logits.gather(1, labels[:, None]) - logits).abs()
@@ -70,7 +72,7 @@ def nearest(norms: Tensor) -> Tensor:
 
 
 def norm_figures(norms: Tensor, concepts: Tensor) -> dict[str, float | None]:
-    """Mean norms (N x C), plain and relative to the concepts' own, over the finite ones."""
+    """Means of the finite `norms` (N x C), as they are and divided by the concepts' own norm."""
     relative = norms / concepts.norm(dim=1, keepdim=True)
     return {
         "nearest": spread_of(nearest(norms)).mean,
@@ -86,7 +88,7 @@ def concept_mse(concepts: Tensor, truth: Tensor) -> Tensor:
 
 
 def sparsity(weight: Tensor, concepts: Tensor) -> dict[str, float]:
-    """Two readings of the paper's "sparsity loss", which it does not define."""
+    """Two interpretations of the paper's "sparsity loss", which it does not define."""
     return {"mean_weight": float(weight.abs().mean()), "mean_activation": float(concepts.mean())}
 
 

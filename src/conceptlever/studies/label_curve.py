@@ -1,4 +1,4 @@
-"""`label_curve`: how many rows are worth labelling with concepts."""
+"""`label_curve`: how the gain from interventions grows with the number of labelled rows."""
 
 from dataclasses import replace
 
@@ -11,31 +11,40 @@ from conceptlever.interventions.policies import InterventionPlan, run_interventi
 from conceptlever.methods.tune import tune
 from conceptlever.metrics.intervals import gain_in_share, share_of
 from conceptlever.models.base import LeverModel, require_lever
+from conceptlever.runtime.devices import Device, using_device
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.progress import track
 
 FEWEST_LABELLED = 25
 
 
-def label_curve(model: LeverModel, data: ConceptData, *, seed: int = 0) -> pd.DataFrame:
-    """What `tune` gains when ever fewer rows have concept labels: all, half, a quarter, and so on.
+def label_curve(
+    model: LeverModel, data: ConceptData, *, seed: int = 0, device: Device = None
+) -> pd.DataFrame:
+    """Tune the model with the concept labels of all rows, of half of them, a quarter, and so on.
 
-    Where the gain still rises at the last row, labelling more is worth it.
+    The table has a row for each number of `labelled_rows`, in rising order. It gives the accuracy
+    on the `n` test rows after an intervention on every labelled concept, and the `gain` over no
+    intervention with its 95% interval (`low`, `high`). If the gain is still rising in the last
+    row, it is worth labelling more.
+
+    Args:
+        device: Where to run, such as "cpu" or "cuda:1". By default CUDA if there is one.
     """
     require_lever(model)
     pool = data.rows("train", "val")
     pool = pool[any_known(data.concepts)[pool]]
     counts = [len(pool) >> halvings for halvings in range(7, 0, -1)]
     table = []
-    with isolated(seed):
+    with using_device(device), isolated(seed):
         pool = pool[torch.randperm(len(pool))]
         for count in track([*(n for n in counts if n >= FEWEST_LABELLED), len(pool)], "Tuning"):
             fewer = replace(data, concepts=data.concepts.index_fill(0, pool[count:], torch.nan))
-            trial = labelled_evaluation(tune(model, fewer, seed=seed), data)
+            test = labelled_evaluation(tune(model, fewer, seed=seed), data)
             plan = InterventionPlan(shares=(1.0,))
-            (logits,) = run_interventions(trial.model, trial.state, trial.truth, trial.labels, plan)
-            right = logits.argmax(1) == trial.labels
-            gain = gain_in_share(trial.correct, right)
+            (logits,) = run_interventions(test.model, test.state, test.truth, test.labels, plan)
+            right = logits.argmax(1) == test.labels
+            gain = gain_in_share(test.correct, right)
             table.append((count, gain.n, share_of(right).value, gain.value, gain.low, gain.high))
     return pd.DataFrame(
         table, columns=["labelled_rows", "n", "corrected_accuracy", "gain", "low", "high"]

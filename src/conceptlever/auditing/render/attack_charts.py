@@ -4,13 +4,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from conceptlever.auditing.render.charts import Entry, chart, having, plot_estimates, styles
+from conceptlever.auditing.render.charts import Entry, chart, models_with, plot_estimates, styles
 
 
 @chart
 def flipped_by(axes: Axes, models: list[Entry], key: str, label: str) -> None:
-    """The share of attacked rows that fall to each budget. Rows never flipped stay unflipped."""
-    drawn = [(n, np.array(d["values"], dtype=float), s) for n, d, s in having(models, key)]
+    """The attack's success rate against its budget. Rows never flipped count as failures."""
+    drawn = [(n, np.array(d["values"], dtype=float), s) for n, d, s in models_with(models, key)]
     end = max((np.nanmax(values, initial=0) for _, values, _ in drawn), default=0) * 1.03 or 1
     for name, values, style in (entry for entry in drawn if len(entry[1])):
         found = np.sort(values[np.isfinite(values)])
@@ -24,7 +24,7 @@ def flipped_by(axes: Axes, models: list[Entry], key: str, label: str) -> None:
 @chart
 def accuracy_left(axes: Axes, models: list[Entry], key: str, label: str) -> None:
     steps = "steps-post" if key == "wrong_answers" else "default"
-    for name, detail, style in having(models, key):
+    for name, detail, style in models_with(models, key):
         curve = detail["accuracy"]
         axes.plot(curve["budgets"], curve["values"], gid=name, drawstyle=steps, **style)
     axes.set(xlabel=label, ylabel="accuracy", ylim=(0, 1.02))
@@ -34,7 +34,7 @@ def accuracy_left(axes: Axes, models: list[Entry], key: str, label: str) -> None
 
 @chart
 def robust_accuracy(axes: Axes, models: list[Entry]) -> None:
-    for name, attack, style in having(models, "input_attack"):
+    for name, attack, style in models_with(models, "input_attack"):
         plot_estimates(axes, attack["curve"], "budget", name, style)
         axes.axvline(attack["epsilon"], color="#8a949e", linewidth=1)
         axes.set(xlabel=f"change of the input allowed ({attack['norm']})")
@@ -43,7 +43,7 @@ def robust_accuracy(axes: Axes, models: list[Entry]) -> None:
 
 
 @chart
-def relation(axes: Axes, model: Entry) -> None:
+def distance_relation(axes: Axes, model: Entry) -> None:
     if rows := model.get("distance_relation"):
         x, y = (np.array(rows[key], dtype=float) for key in ("concept_distance", "input_distance"))
         axes.scatter(x, y, 10, color="#0072b2", alpha=0.6, lw=0)
@@ -52,7 +52,7 @@ def relation(axes: Axes, model: Entry) -> None:
 
 @chart
 def trade_off(axes: Axes, models: list[Entry], key: str, label: str) -> None:
-    """Each model's gain against a figure of the attacker's, with both intervals."""
+    """Each model's gain from interventions against one figure of robustness, with intervals."""
     for number, (model, style) in enumerate(zip(models, styles(), strict=False), 1):
         gain, need = model["figures"]["correction_gain"], model["figures"][key]
         if gain["value"] is None or need["value"] is None:

@@ -1,4 +1,4 @@
-"""What all the report's charts share. A chart is an SVG, and a legend to be set as text."""
+"""What all the report's charts share. A chart is an SVG image, with its legend in HTML."""
 
 import base64
 import io
@@ -13,9 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+# One model's entry in report.json.
 Entry = dict[str, Any]
 
-# Okabe and Ito's colours. Each has its own dashes or width, so that none is told by colour alone.
+# Okabe and Ito's colour-blind-safe palette. Lines also differ in their dashes or their width.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 DASHES = {"-": "none", "--": "6 3", "-.": "8 2 2 2", ":": "2 3"}
 STYLE: dict[Any, Any] = {
@@ -45,8 +46,8 @@ def styles() -> Iterator[dict[str, Any]]:
         yield {"color": colour, "linestyle": dashes, "linewidth": width}
 
 
-def having(models: list[Entry], key: str) -> Iterator[tuple[str, Any, dict[str, Any]]]:
-    """Name, detail and style of each model with that detail. A model has one style throughout."""
+def models_with(models: list[Entry], key: str) -> Iterator[tuple[str, Any, dict[str, Any]]]:
+    """(name, entry[key], style) of each model that has `key`. A model always gets one style."""
     for model, style in zip(models, styles(), strict=False):
         if model.get(key):
             yield model["name"], model[key], style
@@ -55,7 +56,7 @@ def having(models: list[Entry], key: str) -> Iterator[tuple[str, Any, dict[str, 
 def chart(draw: Callable[..., None]) -> Callable[..., Chart | None]:
     """Turn a function that draws on axes into one that gives a chart, if it drew anything.
 
-    A line enters the legend under its `gid`. As a label, a name that starts with "_" would not.
+    A line's `gid` is its name in the legend. Matplotlib would hide a `label` that starts with "_".
     """
 
     @wraps(draw)

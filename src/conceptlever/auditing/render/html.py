@@ -1,4 +1,4 @@
-"""Sets a report's content as one HTML file that needs nothing else."""
+"""Renders a report's content as one self-contained HTML file."""
 
 from typing import Any
 
@@ -6,14 +6,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from conceptlever.auditing.contents import GLOSSARY
-from conceptlever.auditing.glossary import shown
-from conceptlever.auditing.render import attack_charts as attacker_charts
-from conceptlever.auditing.render import intervention_charts as expert_charts
+from conceptlever.auditing.contents import CHAPTERS, GLOSSARY, glossary_of
+from conceptlever.auditing.glossary import format_value
+from conceptlever.auditing.render import attack_charts, intervention_charts
 from conceptlever.auditing.render.charts import Entry
-from conceptlever.auditing.sections import concept_attacks, interventions
-from conceptlever.auditing.sections.input_attacks import section as inputs
 
+# The figures in the table at the top, and in a printed report. The others follow by chapter.
 HEADLINE = (
     "accuracy",
     "corrected_accuracy",
@@ -27,43 +25,47 @@ HEADLINE = (
 
 
 def render(content: dict[str, Any]) -> str:
-    pages = Environment(
+    templates = Environment(
         loader=PackageLoader("conceptlever.auditing.render"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"shown": shown, "concept_rows": _concept_rows, "shaded": _shaded}
-    parts = {
-        "expert": interventions.TERMS,
-        "concepts": concept_attacks.TERMS,
-        "inputs": inputs.TERMS,
+    templates.filters |= {
+        "format_value": format_value,
+        "concept_rows": _concept_rows,
+        "matrix_colours": _matrix_colours,
     }
-    pages.globals |= {
+    templates.globals |= {
         **content,
         "glossary": GLOSSARY,
         "headline": HEADLINE,
-        "further": {part: [k for k in keys if k not in HEADLINE] for part, keys in parts.items()},
-        "expert_charts": expert_charts,
-        "attacker_charts": attacker_charts,
+        "other_figures": {
+            chapter: [key for key in glossary_of(sections) if key not in HEADLINE]
+            for chapter, sections in CHAPTERS.items()
+        },
+        "intervention_charts": intervention_charts,
+        "attack_charts": attack_charts,
     }
-    return pages.get_template("report.html").render()
+    return templates.get_template("report.html").render()
 
 
 def _concept_rows(model: Entry) -> list[dict[str, Any]]:
-    """Each concept's quality and both its worths, those worth most to either side first."""
-    abused = {row["concept"]: row["answers_share"] for row in model.get("concept_worth", [])}
+    """The rows of the concept table. Those worth most to the expert or the attacker come first."""
+    attacked = {row["concept"]: row["answers_share"] for row in model.get("concept_worth", [])}
     known = {row["name"]: row for row in model.get("concept_quality", [])}
-    rows = [{"name": n, **known.get(n, {}), "abuse": abused.get(n)} for n in known | abused]
-    for key in ("worth", "abuse"):
+    rows = [
+        {"name": n, **known.get(n, {}), "attack_share": attacked.get(n)} for n in known | attacked
+    ]
+    for key in ("worth", "attack_share"):
         top = max((row.get(key) or 0 for row in rows), default=0)
         for row in rows:
             row[f"{key}_bar"] = max(0, row.get(key) or 0) / top if top > 0 else 0
-    return sorted(rows, key=lambda row: -max(row["worth_bar"], row["abuse_bar"]))
+    return sorted(rows, key=lambda row: -max(row["worth_bar"], row["attack_share_bar"]))
 
 
-def _shaded(distances: list[list[float | None]]) -> dict[str, Any]:
+def _matrix_colours(distances: list[list[float | None]]) -> dict[str, Any]:
     """The class matrix's range, and each cell's value, its colour and whether that is dark."""
     known = [d for i, row in enumerate(distances) for j, d in enumerate(row) if d and i != j]
     low, high = min(known, default=0), max(known, default=0)

@@ -1,4 +1,4 @@
-"""Attacked images as SPECTRA's Figure 2 shows them: before, after, the difference, the classes."""
+"""`draw_input_change`: adversarial images, laid out like Figure 2 of the SPECTRA paper."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -27,8 +27,9 @@ def draw_input_change(
     """Draw each row's original, its changed image, a heat map, and each model's probabilities.
 
     Args:
+        change: What `smallest_input_change` gave for a batch of images.
         models: One model, or several by name. All of them see the same changed image.
-        rows: By default the first three that were changed.
+        rows: Positions in that batch. By default the first three that were changed.
     """
     if not is_image_shape(change.original.shape[1:]):
         raise LeverError(f"Only images can be drawn, not shape {tuple(change.original.shape)}.")

@@ -1,9 +1,9 @@
-"""Charts of what an expert gains, drawn from a report's entries."""
+"""Intervention curves and reliability diagrams, drawn from a report's entries."""
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from conceptlever.auditing.render.charts import Entry, chart, having, plot_estimates, styles
+from conceptlever.auditing.render.charts import Entry, chart, models_with, plot_estimates, styles
 from conceptlever.auditing.sections.policies import ERROR_RATE
 
 POLICIES = {
@@ -15,17 +15,17 @@ POLICIES = {
 }
 
 
-def _as_shares(axes: Axes, across: str, up: str) -> None:
-    axes.set(xlabel=across, ylabel=up)
+def _percent_axes(axes: Axes, xlabel: str, ylabel: str) -> None:
+    axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 @chart
-def corrections(axes: Axes, models: list[Entry]) -> None:
-    for name, curve, style in having(models, "correction_curve"):
+def intervention_curves(axes: Axes, models: list[Entry]) -> None:
+    for name, curve, style in models_with(models, "correction_curve"):
         plot_estimates(axes, curve, "share", name, style)
-    _as_shares(axes, "concepts corrected", "accuracy")
+    _percent_axes(axes, "concepts corrected", "accuracy")
 
 
 @chart
@@ -40,7 +40,7 @@ def policies(axes: Axes, model: Entry) -> None:
             axes.plot(shares, values, gid=POLICIES[policy], **style)
     if axes.has_data() and model["ceiling_accuracy"] is not None:
         axes.axhline(model["ceiling_accuracy"], gid="ceiling", color="black", linewidth=0.8)
-    _as_shares(axes, "concepts corrected", "accuracy")
+    _percent_axes(axes, "concepts corrected", "accuracy")
 
 
 @chart
@@ -51,4 +51,4 @@ def calibration(axes: Axes, model: Entry) -> None:
         axes.plot(bins["stated"], bins["observed"], gid=names[key], **style)
         sizes = [6 + 90 * (count / sum(bins["count"])) ** 0.5 for count in bins["count"]]
         axes.scatter(bins["stated"], bins["observed"], sizes, color=style["color"], alpha=0.7, lw=0)
-    _as_shares(axes, "stated probability", "came true")
+    _percent_axes(axes, "stated probability", "came true")

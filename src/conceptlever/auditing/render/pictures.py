@@ -13,7 +13,7 @@ THUMBNAIL = 112
 
 
 def png(image: Tensor, small: bool = False) -> bytes:
-    """Of a C x H x W image. A `small` one is kept in a report; for any other, someone waits."""
+    """Encode a C x H x W image: if `small` as a compact thumbnail, else in full and quickly."""
     pixels = (image.clamp(0, 1).expand(3, -1, -1).permute(1, 2, 0) * 255).round().byte()
     picture, file = Image.fromarray(pixels.cpu().numpy()), io.BytesIO()
     if small:

@@ -1,4 +1,4 @@
-"""The few sentences with which a report opens, drawn from a model's entry."""
+"""The few sentences with which a report opens, written from a model's entry in it."""
 
 import math
 from typing import Any
@@ -7,14 +7,14 @@ Entry = dict[str, Any]
 
 
 def verdict(entry: Entry) -> list[str]:
-    return [_standing(entry), _gain(entry), *_exposure(entry)]
+    return [_on_findings(entry), _on_interventions(entry), *_on_attacks(entry)]
 
 
 def _counted(n: int, what: str) -> str:
     return f"{n} {what}{'' if n == 1 else 's'}"
 
 
-def _standing(entry: Entry) -> str:
+def _on_findings(entry: Entry) -> str:
     severities = [finding["severity"] for finding in entry["findings"]]
     serious, warnings = severities.count("serious"), severities.count("warning")
     if serious:
@@ -22,7 +22,7 @@ def _standing(entry: Entry) -> str:
     return f"No serious finding, and {_counted(warnings, 'warning') if warnings else 'no warning'}."
 
 
-def _gain(entry: Entry) -> str:
+def _on_interventions(entry: Entry) -> str:
     text = f"It is right on {entry['accuracy']:.1%} of the test rows"
     if entry["corrected_accuracy"] is None:
         return f"{text}; corrections could not be tried, as those rows have no concept labels."
@@ -33,7 +33,7 @@ def _gain(entry: Entry) -> str:
     )
 
 
-def _exposure(entry: Entry) -> list[str]:
+def _on_attacks(entry: Entry) -> list[str]:
     sentences = []
     if entry["wrong_answers_median"] is not None:
         count = _counted(math.ceil(entry["wrong_answers_median"]), "wrong answer")

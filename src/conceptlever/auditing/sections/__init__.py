@@ -1,1 +1,1 @@
-"""The parts of an audit. Each measures, and draws findings from its figures."""
+"""The sections of an audit. Each takes `Measurements` and returns a `Result`."""

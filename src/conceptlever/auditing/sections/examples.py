@@ -1,13 +1,12 @@
-"""Example rows for the report: which concepts moved, by name."""
-
-from typing import Any
+"""Examples of concept attacks for the report, with the concepts and classes by name."""
 
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.concepts.distance import concept_distance
 from conceptlever.attacks.concepts.wrong_answers import WrongAnswers
+from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.render.pictures import data_url
+from conceptlever.auditing.results import Details
 from conceptlever.core.concepts import YES_NO, ConceptSet
 from conceptlever.metrics.evaluation import Evaluation
 
@@ -15,15 +14,16 @@ EXAMPLES = 4
 MOVES_SHOWN = 5
 
 
-def flip_examples(trial: Evaluation, answers: WrongAnswers) -> list[dict[str, Any]]:
-    """Rows spread evenly from the easiest to flip to the hardest."""
-    order = answers.count.argsort(stable=True)[: int(answers.count.isfinite().sum())]
-    if not len(order):
+def flip_examples(
+    measurements: Measurements, rows: Evaluation, answers: WrongAnswers
+) -> list[Details]:
+    """A few of the attacked rows, evenly spaced from the easiest to flip to the hardest."""
+    if not len(order := _easiest_first(answers)):
         return []
-    picks = order[torch.linspace(0, len(order) - 1, min(EXAMPLES, len(order))).round().long()]
-    shown = trial.subset(picks)
+    picks = evenly_spaced(order, EXAMPLES)
+    shown = rows.subset(picks)
     model, inputs = shown.model, shown.data.inputs
-    readings, flip = model.read(shown.state), concept_distance(model, shown.state)
+    readings, flip = model.read(shown.state), measurements.concept_distance(shown)
     examples = []
     for i, (row, pick) in enumerate(zip(shown.rows.tolist(), picks, strict=True)):
         x = inputs.take(shown.rows[[i]])[0]
@@ -47,13 +47,12 @@ def flip_examples(trial: Evaluation, answers: WrongAnswers) -> list[dict[str, An
     return examples
 
 
-def attack_in_words(trial: Evaluation, answers: WrongAnswers) -> str | None:
-    """One attack of median size, led by the answer that goes most against the model's reading."""
-    order = answers.count.argsort(stable=True)[: int(answers.count.isfinite().sum())]
-    if not len(order):
+def attack_in_words(evaluation: Evaluation, answers: WrongAnswers) -> str | None:
+    """A sentence on an attack of median size. It names the answer the model least expected."""
+    if not len(order := _easiest_first(answers)):
         return None
-    pick, model = order[(len(order) - 1) // 2], trial.model
-    given = _answers(model.concept_set, model.read(trial.state)[pick], answers.edits[pick])
+    pick, model = order[(len(order) - 1) // 2], evaluation.model
+    given = _answers(model.concept_set, model.read(evaluation.state)[pick], answers.edits[pick])
     first = min(given, key=lambda answer: answer["was"])
     name = first["concept"].replace("::", ": ").replace("_", " ")
     action = f"Setting “{name}” to “{first['value']}”"
@@ -61,12 +60,22 @@ def attack_in_words(trial: Evaluation, answers: WrongAnswers) -> str | None:
         action = f"Turning {'on' if first['value'] == 'yes' else 'off'} “{name}”"
     if others := len(given) - 1:
         action += f" and setting {others} other concept{'s' if others > 1 else ''}"
-    before, after = (model.classes[c] for c in (trial.labels[pick], answers.target[pick]))
-    row = trial.data.inputs.name(int(trial.rows[int(pick)]))
+    before, after = (model.classes[c] for c in (evaluation.labels[pick], answers.target[pick]))
+    row = evaluation.data.inputs.name(int(evaluation.rows[int(pick)]))
     return f"{action} makes the model call {row} “{after}” instead of “{before}”."
 
 
-def _answers(concepts: ConceptSet, readings: Tensor, edits: Tensor) -> list[dict[str, Any]]:
+def evenly_spaced(items: Tensor, most: int) -> Tensor:
+    """At most `most` of the items, from the first to the last."""
+    return items[torch.linspace(0, len(items) - 1, min(most, len(items))).round().long()]
+
+
+def _easiest_first(answers: WrongAnswers) -> Tensor:
+    """The positions of the rows that were flipped, by the number of answers that it took."""
+    return answers.count.argsort(stable=True)[: int(answers.count.isfinite().sum())]
+
+
+def _answers(concepts: ConceptSet, readings: Tensor, edits: Tensor) -> list[Details]:
     """The values that were set, each with the probability that the model had given it."""
     before, given = concepts.to_answers(torch.stack([readings, edits]))
     return [
@@ -76,7 +85,7 @@ def _answers(concepts: ConceptSet, readings: Tensor, edits: Tensor) -> list[dict
     ]
 
 
-def _moves(concepts: ConceptSet, readings: Tensor, delta: Tensor) -> list[dict[str, Any]]:
+def _moves(concepts: ConceptSet, readings: Tensor, delta: Tensor) -> list[Details]:
     return [
         {"concept": concepts.column_names[k], "from": old, "to": new}
         for k, old, new in moves_between(readings, readings + delta, MOVES_SHOWN)
@@ -86,7 +95,7 @@ def _moves(concepts: ConceptSet, readings: Tensor, delta: Tensor) -> list[dict[s
 def moves_between(
     before: Tensor, after: Tensor, most: int | None = None
 ) -> list[tuple[int, float, float]]:
-    """The entries that differ, the largest move first: each one's place, and both its values."""
+    """(index, old value, new value) for each entry that differs, the largest change first."""
     order = (after - before).abs().argsort(descending=True, stable=True)[:most]
     moves = zip(order.tolist(), before[order].tolist(), after[order].tolist(), strict=True)
     return [(k, old, new) for k, old, new in moves if old != new]

@@ -1,13 +1,12 @@
-"""The part of the audit that compares orders of asking, and tries a fallible expert."""
+"""Compares intervention policies, and simulates an expert who is sometimes wrong."""
+# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from conceptlever.auditing.glossary import Term
-from conceptlever.auditing.results import Finding, Section
+from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
 from conceptlever.interventions.corrections import count_for
 from conceptlever.interventions.policies import (
     SHARES,
@@ -19,71 +18,82 @@ from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import gain_in_share, share_of
 
 ERROR_RATE = 0.1
-# Ranking tries every answer on every row; this caps their product, over all rankings.
-ANSWER_TRIALS = 150_000
+# To rank the concepts, a policy tries every possible answer on every row. This limits
+# rows x answers x rankings, where a ranking is repeated after each batch of answers.
+MOST_EDITS = 150_000
 MOST_RANKINGS = 3
+FEWEST_ROWS = 200
 
-TERMS = {
-    "fallible_accuracy": Term(
+
+@dataclass(frozen=True, kw_only=True)
+class Policies(Result):
+    fallible_accuracy: Figure = figure(
         "Accuracy with a fallible expert",
         "share",
         "exact",
         f"With every labelled concept set by someone who is wrong on {ERROR_RATE:.0%} of them.",
-    ),
-}
+    )
+    policy_curves: dict[str, list[Details]]
 
 
-def points(right: Tensor) -> list[dict[str, Any]]:
-    """A curve for the report, from which rows are right after each share (S x N)."""
-    return [{"share": s, **asdict(share_of(hits))} for s, hits in zip(SHARES, right, strict=True)]
+def accuracy_curve(right: Tensor) -> list[Details]:
+    """The points of an intervention curve, from whether each row is right at each share (S x N)."""
+    return [{"share": s, **vars(share_of(hits))} for s, hits in zip(SHARES, right, strict=True)]
 
 
-def add_policies(section: Section, trial: Evaluation, at_random: Tensor) -> Tensor:
-    """Add a curve for each policy, all on one sample of rows, and return each concept's worth.
+def compare_policies(evaluation: Evaluation, at_random: Tensor) -> tuple[Policies, Tensor]:
+    """A curve for each policy, all on the same sample of rows; and each concept's worth.
 
-    That is the mean rise of the true class's probability when the concept alone is corrected.
+    A concept's worth is the mean rise of the true class's probability when it alone is set.
 
     Args:
-        at_random: Which rows are right after each share of random corrections.
+        at_random: Whether each row is right at each share under the random policy (S x N).
     """
-    answers = len(trial.model.concept_set.answers)
-    at = torch.randperm(len(trial.rows))[: max(200, ANSWER_TRIALS // (2 * answers))].sort().values
-    rankings = min(max(1, ANSWER_TRIALS // (len(at) * answers)), MOST_RANKINGS)
-    sample = trial.subset(at)
+    answers = len(evaluation.model.concept_set.answers)
+    size = max(FEWEST_ROWS, MOST_EDITS // (2 * answers))
+    at = torch.randperm(len(evaluation.rows))[:size].sort().values
+    rankings = min(max(1, MOST_EDITS // (len(at) * answers)), MOST_RANKINGS)
+    sample = evaluation.subset(at)
     known = sample.model.concept_set.known(sample.truth)
-
-    def right(rows: Evaluation, plan: InterventionPlan) -> Tensor:
-        logits = run_interventions(rows.model, rows.state, rows.truth, rows.labels, plan)
-        return logits.argmax(2) == rows.labels
 
     curves = {"random": at_random[:, at]}
     for policy in ("uncertainty", "expected-change", "oracle"):
-        curves[policy] = right(sample, InterventionPlan(policy, rankings=rankings))
-    curves["fallible"] = right(sample, InterventionPlan(error_rate=ERROR_RATE))
-    section.details["policy_curves"] = {name: points(hits) for name, hits in curves.items()}
-    section.findings += _order_findings(curves, known)
-
+        curves[policy] = _right_after(sample, InterventionPlan(policy, rankings=rankings))
+    curves["fallible"] = _right_after(sample, InterventionPlan(error_rate=ERROR_RATE))
     all_asked = InterventionPlan(error_rate=ERROR_RATE, shares=(1.0,))
-    fallible = trial.map_blocks(lambda block: right(block, all_asked)[0])
-    section.figures["fallible_accuracy"] = share_of(fallible)
-    if (gain_in_share(trial.correct, fallible).high or 0) < 0:
-        text = (
-            f"An expert who is wrong on {ERROR_RATE:.0%} of the answers does harm: accuracy falls "
-            f"from {trial.correct.float().mean():.1%} to {fallible.float().mean():.1%}."
-        )
-        advice = "Have experts set only what they are sure of, or tune the model."
-        section.findings.append(Finding("fallible-expert", "warning", text, advice))
-
+    fallible = evaluation.map_blocks(lambda block: _right_after(block, all_asked)[0])
+    policies = Policies(
+        fallible_accuracy=share_of(fallible),
+        policy_curves={name: accuracy_curve(right) for name, right in curves.items()},
+        findings=_order_findings(curves, known) + _fallible_findings(evaluation.correct, fallible),
+    )
     after = true_class_after_each(sample.model, sample.state, sample.truth, sample.labels).exp()
     rise = after - sample.logits.softmax(1).gather(1, sample.labels[:, None])
-    return rise.where(known, torch.nan).nanmean(0)
+    return policies, rise.where(known, torch.nan).nanmean(0)
+
+
+def _right_after(rows: Evaluation, plan: InterventionPlan) -> Tensor:
+    logits = run_interventions(rows.model, rows.state, rows.truth, rows.labels, plan)
+    return logits.argmax(2) == rows.labels
+
+
+def _fallible_findings(before: Tensor, after: Tensor) -> list[Finding]:
+    if (gain_in_share(before, after).high or 0) >= 0:
+        return []
+    text = (
+        f"An expert who is wrong on {ERROR_RATE:.0%} of the answers does harm: accuracy falls "
+        f"from {before.float().mean():.1%} to {after.float().mean():.1%}."
+    )
+    advice = "Have experts set only what they are sure of, or tune the model."
+    return [Finding("fallible-expert", "warning", text, advice)]
 
 
 def _order_findings(curves: dict[str, Tensor], known: Tensor) -> list[Finding]:
+    """A note if a policy needs fewer questions to match a random half of the concepts."""
     half = curves["random"][SHARES.index(0.5)]
     if (gain_in_share(curves["random"][0], half).low or 0) <= 0:
         return []
-    # Of few concepts, a smaller share may round to as many questions.
+    # Count questions, not shares: with few concepts, two shares can round to the same number.
     asked = {share: count_for(known, share).sum() for share in SHARES}
     matches = [
         (share, policy)

@@ -1,86 +1,105 @@
-"""The part of the audit that scores probabilities, of the class and of each concept."""
+"""Scores of the predicted probabilities, for the class and for each concept."""
+# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
-from dataclasses import asdict
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from conceptlever.auditing.glossary import Term
-from conceptlever.auditing.results import Finding, Section
+from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
 from conceptlever.core.errors import listed
 from conceptlever.metrics.classes import Calibration, brier, class_auroc_aupr, every_row
-from conceptlever.metrics.concepts import READABLE_AUROC, Quality, concept_qualities
+from conceptlever.metrics.concepts import READABLE_AUROC, ConceptQuality, concept_qualities
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import jackknife_masks, jackknifed, mean_of
 
 MEAN = "The mean over concepts that vary on the test rows."
-TERMS = {
-    "auroc": Term(
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores(Result):
+    auroc: Figure = figure(
         "AUROC",
         "0 to 1",
         "exact",
         "Each class against the rest, weighted by frequency; of two classes, the second alone.",
-    ),
-    "aupr": Term("AUPR", "0 to 1", "exact", "Average precision, likewise."),
-    "brier": Term("Brier score", "squared error", "exact", "Of the class probabilities."),
-    "calibration_error": Term(
+    )
+    aupr: Figure = figure("AUPR", "0 to 1", "exact", "Average precision, likewise.")
+    brier: Figure = figure("Brier score", "squared error", "exact", "Of the class probabilities.")
+    calibration_error: Figure = figure(
         "Calibration error",
         "share",
         "exact",
         "The mean gap between stated confidence and what came true, in ten equal bins.",
-    ),
-    "concept_accuracy": Term("Concept accuracy", "share", "exact", "The mean over concepts."),
-    "concept_auroc": Term("Concept AUROC", "0 to 1", "exact", MEAN),
-    "concept_aupr": Term("Concept AUPR", "0 to 1", "exact", MEAN),
-    "concept_brier": Term(
+    )
+    concept_accuracy: Figure = figure(
+        "Concept accuracy", "share", "exact", "The mean over concepts."
+    )
+    concept_auroc: Figure = figure("Concept AUROC", "0 to 1", "exact", MEAN)
+    concept_aupr: Figure = figure("Concept AUPR", "0 to 1", "exact", MEAN)
+    concept_brier: Figure = figure(
         "Concept Brier score", "squared error", "exact", "The mean over concepts."
-    ),
-    "concept_calibration_error": Term(
+    )
+    concept_calibration_error: Figure = figure(
         "Concept calibration error", "share", "exact", "Over all labelled concept values together."
-    ),
-}
+    )
+    calibration: dict[str, Calibration]
+    concept_quality: list[Details] | None = None
 
 
-def add_class_scores(section: Section, trial: Evaluation) -> None:
-    logits, labels, masks = trial.logits, trial.labels, jackknife_masks(trial.labels)
+def class_scores(evaluation: Evaluation) -> Scores:
+    """The scores that need no concept labels."""
+    logits, labels = evaluation.logits, evaluation.labels
+    masks = jackknife_masks(labels)
     auroc, aupr = class_auroc_aupr(logits, labels, masks)
     curves = Calibration.of_classes(logits, labels, masks)
-    errors = trial.map_blocks(lambda block: brier(block.logits.softmax(1), block.labels))
-    section.figures |= {
-        "auroc": jackknifed(auroc, len(labels)),
-        "aupr": jackknifed(aupr, len(labels)),
-        "brier": mean_of(errors, (0, 1 if logits.shape[1] == 2 else 2)),
-        "calibration_error": jackknifed((curve.error for curve in curves), len(labels)),
-    }
-    section.details["calibration"] = {"unedited": asdict(curves[0])}
+    errors = evaluation.map_blocks(lambda block: brier(block.logits.softmax(1), block.labels))
+    return Scores(
+        auroc=jackknifed(auroc, len(labels)),
+        aupr=jackknifed(aupr, len(labels)),
+        brier=mean_of(errors, (0, 1 if logits.shape[1] == 2 else 2)),
+        calibration_error=jackknifed((curve.error for curve in curves), len(labels)),
+        calibration={"unedited": curves[0]},
+    )
 
 
-def add_corrected_calibration(section: Section, trial: Evaluation, logits: Tensor) -> None:
-    (curve,) = Calibration.of_classes(logits, trial.labels, every_row(logits))
-    section.details["calibration"]["corrected"] = asdict(curve)
+def with_concept_scores(
+    scores: Scores, evaluation: Evaluation, labelled: Tensor, corrected: Tensor, worth: Tensor
+) -> Scores:
+    """The class `scores`, together with those that need concept labels.
 
+    Args:
+        labelled: Whether each row has any concept label.
+        corrected: The logits after an intervention on every labelled concept.
+        worth: What an intervention on each concept alone gains.
+    """
+    model, concepts = evaluation.model, evaluation.model.concept_set
+    (curve,) = Calibration.of_classes(corrected, evaluation.labels, every_row(corrected))
+    calibration = scores.calibration | {"corrected": curve}
+    table = [{"name": concept.name, "worth": worth[q]} for q, concept in enumerate(concepts)]
+    if not model.reads_concepts:
+        return replace(scores, calibration=calibration, concept_quality=table)
 
-def add_concept_quality(section: Section, trial: Evaluation, worth: Tensor) -> None:
-    """One entry for each concept, with its `worth` to the expert."""
-    concepts = trial.model.concept_set
-    entries = [{"name": c.name, "worth": worth[q]} for q, c in enumerate(concepts)]
-    section.details["concept_quality"] = entries
-    if not trial.model.reads_concepts:
-        return
-    readings, truth = trial.map_blocks(lambda block: block.model.read(block.state)), trial.truth
-    masks = jackknife_masks(truth)
+    rows = evaluation if labelled.all() else evaluation.subset(labelled)
+    readings, truth = rows.map_blocks(lambda block: model.read(block.state)), rows.truth
+    masks, n = jackknife_masks(truth), len(truth)
     qualities = concept_qualities(concepts, readings, truth, masks)
-    for score in ("accuracy", "auroc", "aupr", "brier"):
-        means = (getattr(quality, score).nanmean() for quality in qualities)
-        section.figures[f"concept_{score}"] = jackknifed(means, len(truth))
-    curves, quality = Calibration.of(readings, truth, masks), qualities[0]
-    section.figures["concept_calibration_error"] = jackknifed((c.error for c in curves), len(truth))
-    section.details["calibration"]["concepts"] = asdict(curves[0])
-    for q, entry in enumerate(entries):
-        entry |= {score: values[q] for score, values in vars(quality).items()}
-    section.findings += _quality_findings([concept.name for concept in concepts], quality)
+    curves = Calibration.of(readings, truth, masks)
+    for q, entry in enumerate(table):
+        entry |= {score: values[q] for score, values in vars(qualities[0]).items()}
+    return replace(
+        scores,
+        concept_accuracy=jackknifed((each.accuracy.nanmean() for each in qualities), n),
+        concept_auroc=jackknifed((each.auroc.nanmean() for each in qualities), n),
+        concept_aupr=jackknifed((each.aupr.nanmean() for each in qualities), n),
+        concept_brier=jackknifed((each.brier.nanmean() for each in qualities), n),
+        concept_calibration_error=jackknifed((each.error for each in curves), n),
+        calibration=calibration | {"concepts": curves[0]},
+        concept_quality=table,
+        findings=_quality_findings([concept.name for concept in concepts], qualities[0]),
+    )
 
 
-def _quality_findings(names: list[str], quality: Quality) -> list[Finding]:
+def _quality_findings(names: list[str], quality: ConceptQuality) -> list[Finding]:
     findings = []
     if unread := [names[q] for q in quality.auroc.argsort().tolist() if quality.unreadable[q]]:
         text = (

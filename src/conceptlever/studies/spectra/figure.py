@@ -1,4 +1,4 @@
-"""The paper's Figure 1, with its own curve beside ours, and two panels that it lacks."""
+"""Redraws the paper's Figure 1 with its curves beside ours, and adds two panels."""
 
 from pathlib import Path
 

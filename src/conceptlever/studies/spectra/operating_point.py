@@ -1,7 +1,7 @@
-"""Reads a sweep: is there a phase transition, and which strength is worth its price?
+"""Interprets a sweep: is there a phase transition, and which strength is worth its accuracy?
 
-Both are judged on validation rows, by the exact distance inside the box, which merged classes
-cannot inflate.
+Both are judged on validation rows, by the exact concept distance within [0, 1]. Unlike the paper's
+norms, that does not blow up when a head collapses and two classes get the same weights.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from conceptlever.studies.spectra.sweep import Run
 JUMP = 2.0
 # A smaller gain in distance is not worth a change of training.
 LEAST_GAIN = 1.05
+# A model must still predict more than this share of the classes that the plain one predicts.
 CLASSES_KEPT = 0.75
 
 
@@ -51,7 +52,7 @@ class Transition:
 
 
 def points(runs: Sequence[Run], variant: str) -> list[Point]:
-    """A variant's runs and the plain ones, by rising strength."""
+    """One variant's runs, with those at strength 0, grouped by rising strength."""
     own = [run for run in runs if run.variant in (None, variant)]
     strengths = sorted({run.strength for run in own})
     return [Point(s, tuple(run for run in own if run.strength == s)) for s in strengths]
@@ -68,10 +69,10 @@ def transition(curve: Sequence[Point], key: str = "boxed_median") -> Transition 
 
 
 def recommend(curve: Sequence[Point], accuracy_budget: float = ACCURACY_BUDGET) -> Point | None:
-    """The hardest point to flip within so much accuracy of plain training, which may be that.
+    """The most robust point that loses at most `accuracy_budget`. That may be strength 0 itself.
 
-    A point is out if any of its heads has collapsed, or has stopped predicting a quarter of the
-    classes. None if all are out.
+    A point is ruled out if any of its heads has collapsed, or has stopped predicting a quarter of
+    the classes. None if all are ruled out.
     """
     if not curve or curve[0].strength:
         raise LeverError("A recommendation needs a run at strength 0 to compare with.")

@@ -1,4 +1,4 @@
-"""The figures that the SPECTRA paper prints, to stand beside ours."""
+"""The numbers published in the SPECTRA paper, for comparison with ours."""
 
 # Table 1. λ_s: accuracy, attackability, "relative perturbation norm".
 TABLE_1 = {

@@ -20,7 +20,7 @@ from conceptlever.studies.spectra.trainer import SpectraTrainer
 from conceptlever.studies.spectra.transfer import study_transfer
 
 SPECIES = 15
-# The sweep's backbone, and the one that its attacks are tried on.
+# Two backbones each: the sweep's, and the one that attacks are transferred to.
 FOR_PHOTOGRAPHS, FOR_OTHERS = ("resnet18.a1_in1k", "resnet50.a1_in1k"), ("small", "mlp")
 QUICK_STEPS, QUICK_IMAGE_SIZE = 300, 64
 
@@ -38,7 +38,7 @@ def reproduce(
     transfer: bool = True,
     accuracy_budget: float = ACCURACY_BUDGET,
 ) -> str:
-    """Run what `out` lacks, then write the tables and the figure of all that it holds.
+    """Do the runs that are not yet in `out`, then write the tables and the figure for all runs.
 
     Returns the text of results.md. Processes with other seeds, strengths or variants can share
     `out`. Once they have all ended, a call with the same arguments only writes the results.
@@ -48,6 +48,9 @@ def reproduce(
         seeds: By default 0, 1 and 2.
         epochs: By default the paper's 50.
         frozen: Leave a pretrained backbone as it is. The transfer study always does.
+        strengths: The values of λ_s, the weight of SPECTRA's stability loss.
+        variants: Where that loss measures ρ: at the "predicted" or the "true" concepts.
+        transfer: Also test whether attacks carry over to other models.
         accuracy_budget: The validation accuracy that the recommended strength may cost.
     """
     seeds = ((0,) if quick else (0, 1, 2)) if seeds is None else seeds

@@ -1,4 +1,4 @@
-"""A resumable sweep over SPECTRA's strength: one model and one small file for each run."""
+"""A resumable sweep over λ_s, the strength of SPECTRA's loss. Each run writes one small file."""
 
 import json
 import time
@@ -40,7 +40,7 @@ def sweep(
     variants: Sequence[str] = VARIANTS,
     seeds: Sequence[int] = (0,),
 ) -> list[Run]:
-    """Do the runs that `folder` lacks, each to a file of its own. Returns all that it then holds.
+    """Do the runs that are not yet in `folder`, and return all runs that are then in it.
 
     Several processes may fill one folder, each with other seeds, variants or strengths.
     """

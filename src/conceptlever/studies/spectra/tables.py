@@ -57,7 +57,7 @@ TITLES = {
 
 
 def write_results(out: Path, accuracy_budget: float) -> str:
-    """Write results.md, figure1.png and a CSV file for each table. Returns the first's text."""
+    """Write results.md, figure1.png and a CSV file for each table. Returns results.md's text."""
     if not (runs := read_runs(out / "runs")):
         raise LeverError(f"{out / 'runs'} holds no finished run.")
     used = [v for v in VARIANTS if any(run.variant == v for run in runs)] or VARIANTS[:1]
@@ -109,7 +109,7 @@ def _table(
 
 
 def _over_seeds(tables: list[Table]) -> Table:
-    """Rows that hold estimates, averaged over the seeds' tables."""
+    """Average the seeds' tables. Cells that are dicts are estimates; the others name the row."""
     alike = defaultdict(list)
     for row in (row for table in tables for row in table):
         alike[tuple((k, v) for k, v in row.items() if not isinstance(v, dict))].append(row)

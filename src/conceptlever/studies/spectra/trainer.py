@@ -1,4 +1,4 @@
-"""Trains many SPECTRA models on one data set, and reads or computes once what they can share."""
+"""Trains many SPECTRA models on one data set, which share its decoded inputs and its backbone."""
 
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -23,7 +23,7 @@ from conceptlever.studies.runs import data_setup
 
 
 class SpectraTrainer:
-    """A data set, a backbone's name and a schedule."""
+    """Trains on `data` with the named `backbone`, which is trained too unless it is `frozen`."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class SpectraTrainer:
 
     @cached_property
     def setup(self) -> dict[str, Any]:
-        """What runs must share to stand in one table."""
+        """The settings that two runs must have in common to be compared."""
         return {
             **data_setup(self.data),
             "backbone": self.training.backbone.description,
@@ -48,10 +48,10 @@ class SpectraTrainer:
         }
 
     def train(self, settings: Spectra, seed: int) -> BottleneckModel:
-        """A new model. All share one backbone, so training the next changes this one's."""
+        """Train a new model. All share one backbone, so training the next one changes this one."""
         training = self.training
         if not self.frozen:
-            training.backbone.load_state_dict(self._start(seed))
+            training.backbone.load_state_dict(self._initial_weights(seed))
         with isolated(seed):
             # Features stay unstandardised, as in the paper. Centred, they would leave a concept's
             # base rate to the bias alone, which the paper's schedule is too short to move.
@@ -67,12 +67,14 @@ class SpectraTrainer:
     def training(self) -> TrainingSet:
         data, inputs = self.data, self.data.inputs
         fits = len(inputs) * torch.Size(inputs.shape).numel() <= RESIDENT_FLOATS
+        # A backbone that is trained sees the inputs in every epoch, so decode them only once.
         if not self.frozen and fits and not isinstance(inputs, TensorInputs):
             decoded = inputs.take(torch.arange(len(inputs)))
             data = replace(data, inputs=TensorInputs(decoded, inputs.bounds))
         return TrainingSet(data, self._new_backbone(0), self.frozen)
 
-    def _start(self, seed: int) -> dict[str, Tensor]:
+    def _initial_weights(self, seed: int) -> dict[str, Tensor]:
+        """Random ones for a built-in backbone, and the pretrained ones for any other."""
         blueprint = self.training.backbone.blueprint
         drawn = blueprint is not None and blueprint.is_built_in
         return self._new_backbone(seed).state_dict() if drawn else self._pretrained

@@ -1,4 +1,4 @@
-"""The attacks on a plainly trained model: do they work, and do they carry over to other models?"""
+"""Concept attacks on an undefended model: do they work, and do they transfer to other models?"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -27,13 +27,13 @@ from conceptlever.studies.spectra.trainer import SpectraTrainer
 # Rows for the attacks on the nonlinear head, which are solved one by one.
 NONLINEAR_ROWS = 300
 
-Seen = tuple[BottleneckModel, State]
+ModelAndState = tuple[BottleneckModel, State]
 
 
 def study_transfer(
     first: SpectraTrainer, second: SpectraTrainer, folder: Path, seeds: Sequence[int]
 ) -> None:
-    """Write a file of test-row figures for each seed that `folder` lacks one for."""
+    """Write a file of test-row figures for each seed that has none in `folder` yet."""
     for seed in track(seeds, "Transferring attacks"):
         if (path := folder / f"transfer-{seed}.json").exists():
             continue
@@ -42,9 +42,9 @@ def study_transfer(
         state, labels = evaluation.state, evaluation.labels
         other_state = second.measure(other, "test").evaluation.state
         with isolated(seed):
-            source, curved = (linear, state), (_with_mlp_head(linear, first), state)
+            source, nonlinear = (linear, state), (_with_mlp_head(linear, first), state)
             victims = {
-                "an MLP head on the same concepts": curved,
+                "an MLP head on the same concepts": nonlinear,
                 f"a model on {second.setup['backbone']}": (other, other_state),
             }
             rates = [
@@ -53,7 +53,7 @@ def study_transfer(
                 for method in ("exact", "single", "pinv")
                 for rate in transfer(source, victim, labels, method)
             ]
-            attacks = list(_compared(source, curved, labels))
+            attacks = list(_compare_attacks(source, nonlinear, labels))
         content = {"transfer": rates, "attacks": attacks}
         write_text(path, json.dumps(content, indent=1, allow_nan=False))
 
@@ -72,9 +72,14 @@ def _with_mlp_head(linear: BottleneckModel, trainer: SpectraTrainer) -> Bottlene
     return model
 
 
-def _compared(linear: Seen, curved: Seen, labels: Tensor) -> Iterator[dict[str, Any]]:
+def _compare_attacks(
+    linear: ModelAndState, nonlinear: ModelAndState, labels: Tensor
+) -> Iterator[dict[str, Any]]:
     """The paper's attacks beside ours, on correctly classified rows."""
-    for head, (model, state), most in (("linear", linear, None), ("MLP", curved, NONLINEAR_ROWS)):
+    for head, (model, state), most in (
+        ("linear", linear, None),
+        ("MLP", nonlinear, NONLINEAR_ROWS),
+    ):
         right = (model.decide(state).argmax(1) == labels).nonzero()[:, 0]
         rows = right[torch.randperm(len(right))[:most]]
         classes = len(model.classes)
@@ -87,12 +92,12 @@ def _compared(linear: Seen, curved: Seen, labels: Tensor) -> Iterator[dict[str, 
             for method, flip in flips.items():
                 assert flip is not None
                 assert flips["exact"] is not None
-                figures = {k: asdict(v) for k, v in _outcome(flip, flips["exact"]).items()}
+                figures = {k: asdict(v) for k, v in _attack_figures(flip, flips["exact"]).items()}
                 name = "iterated" if (head, method) == ("MLP", "exact") else method
                 yield {"head": head, "aim": aim, "attack": name, **figures}
 
 
-def _outcome(flip: Flip, ours: Flip) -> dict[str, Estimate]:
+def _attack_figures(flip: Flip, ours: Flip) -> dict[str, Estimate]:
     both = flip.distance.isfinite() & ours.distance.isfinite()
     return {
         "reached": share_of(flip.reached),

@@ -1,1 +1,1 @@
-"""The audit's input attack, and all that goes on from it."""
+"""The audit's attack on the inputs, with the certificates and checks that go with it."""

@@ -1,14 +1,16 @@
 """Lower bounds on the input distance, and how that distance relates to the concept distance."""
+# ruff: noqa: RUF009 (`figure` gives a dataclass field)
+
+from dataclasses import dataclass
 
 import torch
 from scipy import stats
 from torch import Tensor
 
-from conceptlever.attacks.concepts.distance import concept_distance
-from conceptlever.auditing.glossary import Term
-from conceptlever.auditing.results import Finding, Section
+from conceptlever.auditing.measurements import Measurements
+from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
-from conceptlever.auditing.sections.input_attacks.plan import usual_epsilon
+from conceptlever.auditing.sections.input_attacks.effort import default_epsilon
 from conceptlever.certificates.concept_bound import (
     concept_lipschitz,
     decides_by_concepts,
@@ -18,100 +20,138 @@ from conceptlever.certificates.smoothing import certify_smoothed
 from conceptlever.metrics.intervals import median_of, share_of
 from conceptlever.models.encoding import Encoder
 
+# For randomised smoothing: the noisy copies of each row, and the chance that a radius is wrong.
 SAMPLES, ALPHA = 300, 0.001
+# The rows at which the concepts' slope is measured, where no Lipschitz bound can be proven.
 SLOPE_ROWS = 16
 
-# The certificate and the estimate have a key each, so that no gate can take one for the other.
-TERMS = {
-    "certified_distance_median": Term(
-        "Certified input distance, median",
-        "L2 in input units",
-        "lower bound",
-        "The concept distance over a proven Lipschitz bound. No shorter change flips the class.",
-    ),
-    "estimated_distance_median": Term(
-        "Estimated input distance, median",
-        "L2 in input units",
-        "estimate",
-        "The same over the steepest slope seen, where no bound is proven. It is no certificate.",
-    ),
-    "smoothed_accuracy": Term(
+
+@dataclass(frozen=True, kw_only=True)
+class Smoothing(Result):
+    smoothed_accuracy: Figure = figure(
         "Smoothed model's accuracy",
         "share",
         "lower bound",
         "Test rows on which the class likeliest under Gaussian noise is shown to be the right one.",
-    ),
-    "smoothed_radius_median": Term(
+    )
+    smoothed_radius_median: Figure = figure(
         "Smoothed model's radius, median",
         "L2 in input units",
         "lower bound",
         "No shorter change flips the smoothed model on those rows. It does not cover the model "
         "without noise.",
-    ),
-}
-
-
-def add_smoothing(section: Section, attacked: Attacked) -> None:
-    attacked = attacked.few()
-    trial = attacked.trial
-    sigma = (attacked.epsilon if attacked.norm == 2 else usual_epsilon(trial.data, 2)) / 2
-    seed = torch.initial_seed()
-    smoothed = certify_smoothed(
-        trial.model, attacked.x, sigma, samples=SAMPLES, alpha=ALPHA, seed=seed
     )
-    right = smoothed.prediction == trial.labels.cpu()
-    section.figures["smoothed_accuracy"] = share_of(right)
-    section.figures["smoothed_radius_median"] = median_of(smoothed.radius[right])
-    section.details["smoothing"] = {
-        "sigma": sigma,
-        "samples": SAMPLES,
-        "alpha": ALPHA,
-        "largest_radius": sigma * stats.norm.ppf(ALPHA ** (1 / SAMPLES)),
-        "rows": trial.rows,
-        "values": smoothed.radius * right,
-        "abstained": int((smoothed.prediction < 0).sum()),
-    }
+    smoothing: Details
 
 
-def add_concept_bound(section: Section, attacked: Attacked) -> None:
-    """Sets the two distances side by side, for the input checks too."""
+@dataclass(frozen=True)
+class DistanceRelation:
+    """Concept and input distance side by side, for each correct row whose input was attacked.
+
+    Attributes:
+        concept_change: How far the input attack moved the concepts, in L2.
+        concepts_alone: Whether the class depends on the input only through the concepts.
+        certified: concept_lower_bound / lipschitz, if a Lipschitz bound is proven.
+    """
+
+    rows: Tensor
+    concept_lower_bound: Tensor
+    concept_distance: Tensor
+    concept_change: Tensor
+    input_distance: Tensor
+    rank_correlation: float | None
+    concepts_alone: bool
+    lipschitz: float | None
+    certified: Tensor | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConceptBound(Result):
+    """Certificate and estimate are two figures, so that no gate can take one for the other."""
+
+    certified_distance_median: Figure = figure(
+        "Certified input distance, median",
+        "L2 in input units",
+        "lower bound",
+        "The concept distance over a proven Lipschitz bound. No shorter change flips the class.",
+    )
+    estimated_distance_median: Figure = figure(
+        "Estimated input distance, median",
+        "L2 in input units",
+        "estimate",
+        "The same over the steepest slope seen, where no bound is proven. It is no certificate.",
+    )
+    distance_relation: DistanceRelation | None = None
+
+
+def certify_by_smoothing(attacked: Attacked) -> Smoothing:
+    attacked = attacked.few()
+    rows = attacked.evaluation
+    sigma = (attacked.epsilon if attacked.norm == 2 else default_epsilon(rows.data, 2)) / 2
+    smoothed = certify_smoothed(
+        rows.model, attacked.x, sigma, samples=SAMPLES, alpha=ALPHA, seed=torch.initial_seed()
+    )
+    right = smoothed.prediction == rows.labels.cpu()
+    return Smoothing(
+        smoothed_accuracy=share_of(right),
+        smoothed_radius_median=median_of(smoothed.radius[right]),
+        smoothing={
+            "sigma": sigma,
+            "samples": SAMPLES,
+            "alpha": ALPHA,
+            "largest_radius": sigma * stats.norm.ppf(ALPHA ** (1 / SAMPLES)),
+            "rows": rows.rows,
+            "values": smoothed.radius * right,
+            "abstained": int((smoothed.prediction < 0).sum()),
+        },
+    )
+
+
+def bound_by_concepts(measurements: Measurements, attacked: Attacked) -> ConceptBound:
+    """input distance ≥ concept distance / L, where L is the concepts' Lipschitz constant."""
     attacked = attacked.correct()
-    model, state = attacked.trial.model, attacked.trial.state
-    if not len(attacked) or (flip := concept_distance(model, state)) is None:
-        return
+    model, state = measurements.model, attacked.evaluation.state
+    if not len(attacked) or (flip := measurements.concept_distance(attacked.evaluation)) is None:
+        return ConceptBound()
     moved = model.read(Encoder(model, attacked.change.changed).state()) - model.read(state)
-    relation = section.details["distance_relation"] = {
-        "rows": attacked.trial.rows,
-        "concept_lower_bound": flip.lower_bound.cpu(),
-        "concept_distance": flip.distance.cpu(),
-        "concept_change": moved.norm(dim=1).cpu().where(attacked.distance.isfinite(), torch.inf),
-        "input_distance": attacked.distance,
-        "rank_correlation": _rank_correlation(flip.distance.cpu(), attacked.distance),
-        "concepts_alone": decides_by_concepts(model, state),
-        "lipschitz": None,
-        "certified": None,
-    }
-    if not relation["concepts_alone"]:
-        return
-    if lipschitz := concept_lipschitz(model, attacked.x, state):
-        certified = flip.lower_bound.cpu().double() / lipschitz
-        relation.update(lipschitz=lipschitz, certified=certified)
-        median = section.figures["certified_distance_median"] = median_of(certified)
+    concepts_alone = decides_by_concepts(model, state)
+    lipschitz = (concept_lipschitz(model, attacked.x, state) or None) if concepts_alone else None
+    relation = DistanceRelation(
+        rows=attacked.evaluation.rows,
+        concept_lower_bound=flip.lower_bound.cpu(),
+        concept_distance=flip.distance.cpu(),
+        concept_change=moved.norm(dim=1).cpu().where(attacked.distance.isfinite(), torch.inf),
+        input_distance=attacked.distance,
+        rank_correlation=_rank_correlation(flip.distance.cpu(), attacked.distance),
+        concepts_alone=concepts_alone,
+        lipschitz=lipschitz,
+        certified=flip.lower_bound.cpu().double() / lipschitz if lipschitz else None,
+    )
+    if not concepts_alone:
+        return ConceptBound(distance_relation=relation)
+    certified = estimated = None
+    if relation.certified is not None:
+        certified = median_of(relation.certified)
         text = (
             f"The concepts provably change at most {lipschitz:.3g} times as fast as the input, "
-            f"which certifies a median input distance of {median.value:.3g} (L2)."
+            f"which certifies a median input distance of {certified.value:.3g} (L2)."
         )
     else:
-        # Concepts are flat where the model is sure, so the slope is taken at the boundary.
-        estimates = flip.distance / steepest_seen(model, attacked.change.changed[:SLOPE_ROWS])
-        median = section.figures["estimated_distance_median"] = median_of(estimates)
+        # Concepts are flat where the model is sure, so the slope is taken at the attacked inputs.
+        slope = steepest_seen(model, attacked.change.changed[:SLOPE_ROWS])
+        estimated = median_of(flip.distance / slope)
         text = (
             "No Lipschitz bound could be proven, so the concept distance certifies nothing about "
-            f"the input. The steepest slope seen gives an estimate of {median.value:.3g} (L2)."
+            f"the input. The steepest slope seen gives an estimate of {estimated.value:.3g} (L2)."
         )
-    if (correlation := relation["rank_correlation"]) is not None:
+    if (correlation := relation.rank_correlation) is not None:
         text += f" Row by row, the two distances have a rank correlation of {correlation:.2f}."
-    section.findings.append(Finding("concept-to-input", "note", text))
+    return ConceptBound(
+        certified_distance_median=certified,
+        estimated_distance_median=estimated,
+        distance_relation=relation,
+        findings=[Finding("concept-to-input", "note", text)],
+    )
 
 
 def _rank_correlation(a: Tensor, b: Tensor) -> float | None:

@@ -1,4 +1,7 @@
-"""Checks 2 to 7: signs that an input attack was fooled, and makes a model look too robust."""
+"""Checks 2 to 7: signs that the input attack failed, so that the model looks too robust.
+
+Most of them look for gradient masking.
+"""
 
 from itertools import pairwise
 
@@ -9,59 +12,65 @@ from conceptlever.attacks.inputs.attack import Threat
 from conceptlever.attacks.inputs.goals import leaving
 from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.smallest_change import logits_of, smallest_input_change
-from conceptlever.auditing.results import Section
+from conceptlever.auditing.results import Check
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
-from conceptlever.auditing.sections.input_attacks.plan import EFFORT
+from conceptlever.auditing.sections.input_attacks.certificates import DistanceRelation
+from conceptlever.auditing.sections.input_attacks.effort import EFFORT
 
+# The rows that are attacked again, without gradients and with scaled logits.
 ROWS = 16
 SCALE = 1e4
-# How far two searches for one distance may differ, and two ways to work out one number.
+# Relative tolerances: between two searches for one distance, and for floating-point rounding.
 SEARCH_SLACK, ROUNDING = 0.1, 1e-3
 
 
-def add_checks(section: Section, attacked: Attacked) -> None:
-    _check_counts(section, attacked)
+def check_attack(attacked: Attacked, relation: DistanceRelation | None) -> list[Check]:
     correct, sample, flipped = attacked.correct(), attacked.correct(ROWS), attacked.flipped()
+    checks = [_check_counts(attacked)]
     if len(correct):
-        _check_gradients(section, correct)
-        _check_blind(section, sample, never=len(correct) - len(flipped))
-        _check_scale(section, sample)
+        checks.append(_check_gradients(correct))
+        checks.append(_check_against_black_box(sample, never=len(correct) - len(flipped)))
+        checks.append(_check_scale(sample))
     if len(flipped):
-        _check_examples(section, flipped)
-    # Any other head has no bound that an attack could contradict.
-    if (relation := section.details.get("distance_relation")) and relation["concepts_alone"]:
-        _check_order(section, relation, attacked)
+        checks.append(_check_examples(flipped))
+    # The concept distance bounds the attack only if the class depends on the concepts alone.
+    if relation is not None and relation.concepts_alone:
+        checks.append(_check_order(relation, attacked))
+    return checks
 
 
-def _check_gradients(section: Section, attacked: Attacked) -> None:
-    labels, flat = attacked.trial.labels, 0
-    with ready_for_attack(attacked.trial.model) as model:
+def _check_gradients(attacked: Attacked) -> Check:
+    labels, flat = attacked.evaluation.labels, 0
+    with ready_for_attack(attacked.evaluation.model) as model:
         threat = Threat.of(model, attacked.x, attacked.norm, attacked.bounds)
         for rows in threat.batches(torch.arange(len(attacked))):
             search = threat.search(lambda x, at: leaving(model(x), labels[at]), rows)
             flat += int((search.slope(search.best).gradient == 0).all(1).sum())
     text = f"The gradient is zero on {flat} of {len(attacked)} correct predictions."
-    section.check("zero-gradient", not flat, text)
+    return Check("zero-gradient", not flat, text)
 
 
-def _check_blind(section: Section, attacked: Attacked, never: int) -> None:
-    blind = _again(attacked, attacked.trial.model, effort=2 * EFFORT, gradients=False)
-    beaten = int((blind < (1 - SEARCH_SLACK) * attacked.distance).sum())
+def _check_against_black_box(attacked: Attacked, never: int) -> Check:
+    """A search without gradients should do no better. `never` counts the rows not flipped."""
+    black_box = _attack_again(
+        attacked, attacked.evaluation.model, effort=2 * EFFORT, gradients=False
+    )
+    beaten = int((black_box < (1 - SEARCH_SLACK) * attacked.distance).sum())
     text = (
-        f"A search without gradients found a clearly shorter change on {beaten} of {len(blind)} "
+        f"A search without gradients found a clearly shorter change on {beaten} of {len(attacked)} "
         f"rows. With no limit on its budget, the attack failed on {never} rows."
     )
-    section.check("attack-weak", beaten <= len(blind) // 10 and not never, text)
+    return Check("attack-weak", beaten <= len(black_box) // 10 and not never, text)
 
 
-def _check_examples(section: Section, attacked: Attacked) -> None:
-    # In other batches than the attack used, which shows up a model whose rows affect each other.
-    changed, model = attacked.change.changed, attacked.trial.model
+def _check_examples(attacked: Attacked) -> Check:
+    # The batches differ from the attack's. That reveals a model in which rows affect each other.
+    changed, model = attacked.change.changed, attacked.evaluation.model
     logits = torch.cat([logits_of(model, part) for part in changed.chunk(4)])
     length = torch.linalg.vector_norm(attacked.change.delta.flatten(1), attacked.norm, dim=1)
     low, high = attacked.x.new_tensor(attacked.bounds)  # rounded as the attack had them
     holds = (
-        (logits.argmax(1) != attacked.trial.labels).cpu()
+        (logits.argmax(1) != attacked.evaluation.labels).cpu()
         & torch.isclose(length, attacked.distance, rtol=ROUNDING, atol=0)
         & ((changed >= low) & (changed <= high)).flatten(1).all(1)
     )
@@ -69,21 +78,22 @@ def _check_examples(section: Section, attacked: Attacked) -> None:
         f"A fresh pass confirms the class, norm and bounds of {int(holds.sum())} of {len(holds)} "
         "changed inputs."
     )
-    section.check("example-unverified", bool(holds.all()), text)
+    return Check("example-unverified", bool(holds.all()), text)
 
 
-def _check_order(section: Section, relation: dict, attacked: Attacked) -> None:
-    rising = ("concept_lower_bound", "concept_distance", "concept_change")
-    pairs = list(pairwise(relation[key] for key in rising))
-    if relation["certified"] is not None:
+def _check_order(relation: DistanceRelation, attacked: Attacked) -> Check:
+    """A lower bound can be no larger than the exact distance, nor that than an actual attack."""
+    rising = (relation.concept_lower_bound, relation.concept_distance, relation.concept_change)
+    pairs = list(pairwise(rising))
+    if relation.certified is not None:
         length = attacked.correct().change.delta.flatten(1).norm(dim=1)
-        pairs.append((relation["certified"], length.where(length > 0, torch.inf)))
+        pairs.append((relation.certified, length.where(length > 0, torch.inf)))
     broken = torch.stack([low > high * (1 + ROUNDING) + ROUNDING / 10 for low, high in pairs])
     text = (
         f"On {int(broken.any(0).sum())} of {broken.shape[1]} rows, a certificate or an exact "
         "distance exceeds a change that flips the class."
     )
-    section.check("bounds-out-of-order", not broken.any(), text)
+    return Check("bounds-out-of-order", not broken.any(), text)
 
 
 class _Scaled(nn.Module):
@@ -95,23 +105,26 @@ class _Scaled(nn.Module):
         return SCALE * self.model(x)
 
 
-def _check_scale(section: Section, attacked: Attacked) -> None:
-    scaled = _again(attacked, _Scaled(attacked.trial.model), effort=EFFORT)
+def _check_scale(attacked: Attacked) -> Check:
+    """Scaling the logits moves no decision boundary, so it should change no distance."""
+    scaled = _attack_again(attacked, _Scaled(attacked.evaluation.model), effort=EFFORT)
     moved = int((~torch.isclose(scaled, attacked.distance, rtol=SEARCH_SLACK, atol=0)).sum())
     text = f"Scaling the logits by {SCALE:g} changed the distance on {moved} of {len(scaled)} rows."
     # Rounding can send a search down another path on the odd row.
-    section.check("scale-dependent", moved <= len(scaled) // 4, text)
+    return Check("scale-dependent", moved <= len(scaled) // 4, text)
 
 
-def _check_counts(section: Section, attacked: Attacked) -> None:
+def _check_counts(attacked: Attacked) -> Check:
     wrong, never = int((attacked.distance == 0).sum()), int(attacked.distance.isinf().sum())
     text = (
         f"Of {len(attacked)} rows, {wrong} were wrong already, and are left out of the input "
         f"distance; {never} were never flipped, which does not show that they cannot be."
     )
-    section.check("rows-set-aside", not never and 2 * wrong <= len(attacked), text)
+    return Check("rows-set-aside", not never and 2 * wrong <= len(attacked), text)
 
 
-def _again(attacked: Attacked, net: nn.Module, effort: int, gradients: bool = True) -> Tensor:
-    problem = (attacked.x, attacked.trial.labels, attacked.norm, attacked.bounds)
+def _attack_again(
+    attacked: Attacked, net: nn.Module, effort: int, gradients: bool = True
+) -> Tensor:
+    problem = (attacked.x, attacked.evaluation.labels, attacked.norm, attacked.bounds)
     return smallest_input_change(net, *problem, effort=effort, gradients=gradients).distance

@@ -1,6 +1,4 @@
-"""The report's attacked inputs: before, after, the difference, the classes."""
-
-from typing import Any
+"""Adversarial examples for the report: original, changed input, difference and predictions."""
 
 import torch
 from torch import Tensor, nn
@@ -8,31 +6,29 @@ from torch import Tensor, nn
 from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.smallest_change import logits_of
 from conceptlever.auditing.render.pictures import coloured, data_url, heat_of
-from conceptlever.auditing.sections.examples import MOVES_SHOWN, moves_between
+from conceptlever.auditing.results import Details
+from conceptlever.auditing.sections.examples import MOVES_SHOWN, evenly_spaced, moves_between
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
 
 EXAMPLES = 3
 CLASSES_SHOWN = 4
 
 
-def gallery(attacked: Attacked) -> list[dict[str, Any]]:
-    """Rows spread evenly from the easiest to flip to the hardest."""
+def gallery(attacked: Attacked) -> list[Details]:
+    """A few of the attacked rows, evenly spaced from the easiest to flip to the hardest."""
     attacked = attacked.flipped()
-    trial, inputs, order = attacked.trial, attacked.trial.data.inputs, attacked.distance.argsort()
-    picks = order[torch.linspace(0, len(order) - 1, min(EXAMPLES, len(order))).round().long()]
+    evaluation, inputs = attacked.evaluation, attacked.evaluation.data.inputs
     entries = []
-    for pick in picks.tolist():
-        row, pair = (
-            int(trial.rows[pick]),
-            torch.stack([attacked.x[pick], attacked.change.changed[pick]]),
-        )
-        probabilities = likeliest_classes(trial.model, pair)
+    for pick in evenly_spaced(attacked.distance.argsort(), EXAMPLES).tolist():
+        row = int(evaluation.rows[pick])
+        pair = torch.stack([attacked.x[pick], attacked.change.changed[pick]])
+        probabilities = likeliest_classes(evaluation.model, pair)
         entries.append(
             {
                 "row": row,
                 "name": inputs.name(row),
-                "class": trial.model.classes[trial.labels[pick]],
-                "becomes": trial.model.classes[logits_of(trial.model, pair)[1].argmax()],
+                "class": evaluation.model.classes[evaluation.labels[pick]],
+                "becomes": evaluation.model.classes[logits_of(evaluation.model, pair)[1].argmax()],
                 "distance": attacked.distance[pick],
                 "probabilities": probabilities,
                 "images": _images(pair) if inputs.are_images else None,
@@ -42,8 +38,8 @@ def gallery(attacked: Attacked) -> list[dict[str, Any]]:
     return entries
 
 
-def likeliest_classes(model: nn.Module, pair: Tensor) -> list[dict[str, Any]]:
-    """The classes that are likeliest before the change or after it."""
+def likeliest_classes(model: nn.Module, pair: Tensor) -> list[Details]:
+    """The likeliest classes for a `pair` of original and changed input, with both probabilities."""
     with ready_for_attack(model) as model:
         chances = logits_of(model, pair).softmax(1).cpu()
     names = getattr(model, "classes", range(chances.shape[1]))
@@ -54,14 +50,14 @@ def likeliest_classes(model: nn.Module, pair: Tensor) -> list[dict[str, Any]]:
     ]
 
 
-def _images(pair: Tensor) -> dict[str, Any]:
+def _images(pair: Tensor) -> Details:
     heat = heat_of(*pair)
     images = {"original": pair[0], "changed": pair[1], "heat": coloured(heat)}
     urls = {name: data_url(image, small=True) for name, image in images.items()}
     return {**urls, "hottest": heat.max()}
 
 
-def _moves(pair: Tensor, columns: tuple[str, ...]) -> list[dict[str, Any]]:
+def _moves(pair: Tensor, columns: tuple[str, ...]) -> list[Details]:
     return [
         {"input": columns[k] if columns else f"input {k}", "from": old, "to": new}
         for k, old, new in moves_between(pair[0], pair[1], MOVES_SHOWN)

@@ -1,90 +1,107 @@
-"""Whether an expert can undo an attack on the input, also when the attacker expects that."""
+"""Can interventions undo an attack on the input, even if the attacker expects them?"""
+# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
-from dataclasses import asdict
+from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from conceptlever.attacks.repair import (
     change_despite_corrections,
     corrections_to_repair,
     spend_budget,
 )
-from conceptlever.auditing.glossary import Term
-from conceptlever.auditing.results import Finding, Section
+from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
-from conceptlever.auditing.sections.input_attacks.plan import EFFORT, side_rows
+from conceptlever.auditing.sections.input_attacks.effort import EFFORT, costly_rows
 from conceptlever.data.dataset import any_known
 from conceptlever.interventions.corrections import random_order, revealed
 from conceptlever.metrics.intervals import median_of, share_of
 from conceptlever.models.encoding import Encoder
 
+# The shares of the concepts that the adaptive attacker expects to be corrected.
 SHARES = (0.5, 1.0)
 
-TERMS = {
-    "repairable_share": Term(
+
+@dataclass(frozen=True, kw_only=True)
+class Repair(Result):
+    repairable_share: Figure = figure(
         "Attacks that corrections undo",
         "share",
         "exact",
         "Rows flipped with the whole budget whose class comes back with the true concepts.",
-    ),
-    "repair_corrections_median": Term(
+    )
+    repair_corrections_median: Figure = figure(
         "Corrections to repair, median",
         "concepts",
         "upper bound",
         "How many that takes, for an expert who starts with the concept that is read most wrongly.",
-    ),
-    "corrected_robust_accuracy": Term(
+    )
+    corrected_robust_accuracy: Figure = figure(
         "Corrected accuracy under attack",
         "share",
         "upper bound",
         "With every labelled concept set, against an attacker who knows that and has the budget.",
-    ),
-}
+    )
+    repair: Details | None = None
+    adaptive_attack: list[Details]
 
 
-def add_repair(section: Section, attacked: Attacked) -> None:
-    trial = attacked.trial
-    labelled = any_known(trial.truth).cpu()
+def measure_repair(attacked: Attacked) -> Repair | None:
+    """None if no attacked row has a concept label to intervene with."""
+    labelled = any_known(attacked.evaluation.truth).cpu()
     if not labelled.any():
-        return
+        return None
     within = (attacked.distance > 0) & (attacked.distance <= attacked.epsilon)
-    flipped = attacked.where(labelled & within, 2 * side_rows(len(attacked)))
-    said = [_add_mending(section, flipped)] if len(flipped) else []
-    said.append(_add_adaptive(section, attacked.few()))
-    section.findings.append(Finding("repair", "note", " ".join(said)))
+    flipped = attacked.where(labelled & within, 2 * costly_rows(len(attacked)))
+    repairable = median = details = None
+    text = ""
+    if len(flipped):
+        counts = _interventions_needed(flipped)
+        mended = counts.isfinite()
+        repairable, median = share_of(mended), median_of(counts[mended])
+        details = {"rows": flipped.evaluation.rows, "values": counts}
+        text = f"True concepts undo {int(mended.sum())} of {len(counts)} attacks on the input"
+        text += (
+            ". " if median.value is None else f", with a median of {median.value:g} corrections. "
+        )
 
-
-def _add_mending(section: Section, flipped: Attacked) -> str:
-    trial, threat = flipped.trial, (flipped.epsilon, flipped.norm, flipped.bounds)
-    x = spend_budget(trial.model, flipped.change, trial.labels, *threat)
-    counts = corrections_to_repair(
-        trial.model, Encoder(trial.model, x).state(), trial.labels, trial.truth
-    )
-    mended = counts.isfinite()
-    section.figures["repairable_share"] = share_of(mended)
-    median = section.figures["repair_corrections_median"] = median_of(counts[mended])
-    section.details["repair"] = {"rows": trial.rows, "values": counts}
-    effort = "" if median.value is None else f", with a median of {median.value:g} corrections"
-    return f"True concepts undo {int(mended.sum())} of {len(counts)} attacks on the input{effort}."
-
-
-def _add_adaptive(section: Section, attacked: Attacked) -> str:
-    trial, concepts = attacked.trial, attacked.trial.model.concept_set
-    order = random_order(concepts, trial.truth)
-    edits = torch.cat([revealed(concepts, trial.truth, order, share) for share in SHARES])
-    x, labels = torch.cat([attacked.x] * len(SHARES)), trial.labels.repeat(len(SHARES))
-    change = change_despite_corrections(
-        trial.model, x, labels, edits, attacked.norm, attacked.bounds, EFFORT // 3
-    )
-    distances = change.distance.view(len(SHARES), -1)
+    few = attacked.few()
+    distances = _adaptive_distances(few)
     robust = [share_of(distance > attacked.epsilon) for distance in distances]
-    section.figures["corrected_robust_accuracy"] = robust[-1]
-    section.details["adaptive_attack"] = [
-        {"share": share, "rows": trial.rows, "values": distance, **asdict(accuracy)}
-        for share, distance, accuracy in zip(SHARES, distances, robust, strict=True)
-    ]
-    return (
-        f"Against an attacker who knows the corrections to come, accuracy on {len(attacked)} rows "
+    text += (
+        f"Against an attacker who knows the corrections to come, accuracy on {len(few)} rows "
         f"is at most {robust[0].value:.1%} with half of the concepts corrected, and "
         f"{robust[-1].value:.1%} with all."
     )
+    return Repair(
+        repairable_share=repairable,
+        repair_corrections_median=median,
+        corrected_robust_accuracy=robust[-1],
+        repair=details,
+        adaptive_attack=[
+            {"share": share, "rows": few.evaluation.rows, "values": distance, **vars(accuracy)}
+            for share, distance, accuracy in zip(SHARES, distances, robust, strict=True)
+        ],
+        findings=[Finding("repair", "note", text)],
+    )
+
+
+def _interventions_needed(flipped: Attacked) -> Tensor:
+    """How many undo each row's attack, once that has used its whole budget; inf if none do."""
+    rows, threat = flipped.evaluation, (flipped.epsilon, flipped.norm, flipped.bounds)
+    x = spend_budget(rows.model, flipped.change, rows.labels, *threat)
+    state = Encoder(rows.model, x).state()
+    return corrections_to_repair(rows.model, state, rows.labels, rows.truth)
+
+
+def _adaptive_distances(attacked: Attacked) -> Tensor:
+    """The input distances (`SHARES` x N) for an attacker who knows which concepts will be set."""
+    rows, concepts = attacked.evaluation, attacked.evaluation.model.concept_set
+    order = random_order(concepts, rows.truth)
+    edits = torch.cat([revealed(concepts, rows.truth, order, share) for share in SHARES])
+    x, labels = torch.cat([attacked.x] * len(SHARES)), rows.labels.repeat(len(SHARES))
+    change = change_despite_corrections(
+        rows.model, x, labels, edits, attacked.norm, attacked.bounds, EFFORT // 3
+    )
+    return change.distance.view(len(SHARES), -1)

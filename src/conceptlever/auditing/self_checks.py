@@ -1,12 +1,11 @@
-"""The nine checks that an audit runs on itself, gathered from what its sections tested."""
+"""The audit's nine sanity checks, put together from the `Check`s that its sections return."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from conceptlever.auditing.results import Finding, Section, Severity
+from conceptlever.auditing.results import Check, CheckId, Details, Finding, Severity
 
-# Each check, with the ids of the findings that make it fail.
-CHECKS = (
+# Each check's title, and the faults that make it fail.
+CHECKS: tuple[tuple[str, tuple[CheckId, ...]], ...] = (
     ("Passes agree, and give logits", ("outputs-vary", "outputs-are-probabilities")),
     ("No gradient is zero", ("zero-gradient",)),
     ("The attack beats a blind search, and always succeeds", ("attack-weak",)),
@@ -19,7 +18,8 @@ CHECKS = (
 )
 
 _TOO_LARGE = "The true input distance may be far smaller than the one reported."
-FAILURES: dict[str, tuple[Severity, str]] = {
+# The severity and advice of each fault. For the other three, the section writes the finding.
+FAILURES: dict[CheckId, tuple[Severity, str]] = {
     "outputs-vary": ("serious", "No figure holds for a random model. Fix it in eval mode."),
     "outputs-are-probabilities": ("serious", "Take the last softmax or sigmoid off the network."),
     "zero-gradient": ("warning", f"Saturated or rounded layers do that. {_TOO_LARGE}"),
@@ -32,32 +32,23 @@ FAILURES: dict[str, tuple[Severity, str]] = {
 }
 
 
-def failures(sections: Sequence[Section]) -> list[Finding]:
-    """A finding for each test that a section recorded as failed."""
+def failures(checks: Sequence[Check]) -> list[Finding]:
+    """A finding for each failed check that is listed in `FAILURES`."""
     return [
-        Finding(name, FAILURES[name][0], text, FAILURES[name][1])
-        for section in sections
-        for name, (passed, text) in section.checks.items()
-        if not passed
+        Finding(check.id, FAILURES[check.id][0], check.evidence, FAILURES[check.id][1])
+        for check in checks
+        if not check.passed and check.id in FAILURES
     ]
 
 
-def table(sections: Sequence[Section]) -> list[dict[str, Any]]:
-    """All nine, each "passed", "failed", or "skipped" where nothing could decide it."""
-    tested = {name: result for section in sections for name, result in section.checks.items()}
-    found = {finding.id: finding.text for section in sections for finding in section.findings}
-    # The sections on concepts report a failure as a finding of their own.
-    if any("class_separation" in section.details for section in sections):
-        tested["head-collapsed"] = (True, "The head tells all classes apart.")
-    if "lever-works" in found:
-        tested["lever-dead"] = tested["lever-reversed"] = (True, found["lever-works"])
-    tested |= {name: (False, text) for name, text in found.items()}
-    rows = []
-    for number, (title, names) in enumerate(CHECKS, 1):
-        results = {name: tested[name] for name in names if name in tested}
-        failed = [name for name, (passed, _) in results.items() if not passed]
-        status = "failed" if failed else "passed" if len(results) == len(names) else "skipped"
-        text = " ".join(dict.fromkeys(text for _, text in results.values()))
+def table(checks: Sequence[Check]) -> list[Details]:
+    """All nine, each "passed", "failed", or "skipped" if a part of it could not be run."""
+    by_id, rows = {check.id: check for check in checks}, []
+    for number, (title, ids) in enumerate(CHECKS, 1):
+        run = [by_id[name] for name in ids if name in by_id]
+        failed = [check.id for check in run if not check.passed]
+        status = "failed" if failed else "passed" if len(run) == len(ids) else "skipped"
+        text = " ".join(dict.fromkeys(check.evidence for check in run))
         rows.append(
             {"number": number, "title": title, "status": status, "text": text, "findings": failed}
         )
