@@ -19,7 +19,6 @@ from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.recipes.spectra import (
     PAPER_SCHEDULE,
     Spectra,
-    fit_spectra,
     stability_loss,
 )
 from conceptlever.models.backbones.named import PRETRAINED, new_backbone
@@ -36,9 +35,9 @@ def against_plain_step(folder: Path, turns: int = 3) -> Iterator[Row]:
     # An epoch is now one step, and it ends by waiting for the device.
     feed.train = feed.train[torch.randperm(len(feed.train))[:batch]]
     feed.inputs(feed.train)  # decodes the images
-    step = partial(fit_spectra, model, feed, PAPER_SCHEDULE.lasting(1))
     clock = time.process_time if work_device().type == "cpu" else time.perf_counter
-    runs = [partial(step, Spectra()), partial(step, Spectra(strength=0))]
+    one_step = model, feed, PAPER_SCHEDULE.lasting(1)
+    runs = [partial(method.fit, *one_step) for method in (Spectra(), Spectra(strength=0))]
     (ours, plain), _ = in_turns(runs, turns, clock)
 
     # Two steps differ by more noise than the loss costs, so the loss is also timed alone.

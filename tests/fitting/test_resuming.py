@@ -8,16 +8,16 @@ import torch
 
 import conceptlever as cl
 from conceptlever.fitting import checkpoints
-from conceptlever.fitting.loop import Schedule
+from conceptlever.fitting.schedule import Schedule
 from conceptlever.runtime.cache import cache_folder
 
 KILLED_IN_EPOCH_3 = """
 import os, signal, conceptlever as cl
 from conceptlever.fitting import checkpoints
-from conceptlever.fitting import loop
+from conceptlever.fitting.schedule import Schedule
 from toys import toy_data
-checkpoints.SECONDS_BETWEEN, rate_at = 0, loop.Schedule.rate_at
-loop.Schedule.rate_at = lambda s, at: os.kill(os.getpid(), 9) if at > 2.5 else rate_at(s, at)
+checkpoints.SECONDS_BETWEEN, rate_at = 0, Schedule.rate_at
+Schedule.rate_at = lambda s, at: os.kill(os.getpid(), 9) if at > 2.5 else rate_at(s, at)
 cl.train(toy_data(), epochs=5)
 """
 
@@ -56,7 +56,9 @@ class TestOnTheCpu:
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         killed = subprocess.run([sys.executable, "-c", KILLED_IN_EPOCH_3], env=environment)
         assert killed.returncode == -signal.SIGKILL
-        assert_same(cl.train(data, epochs=5), whole)
+        resumed = cl.train(data, epochs=5)
+        assert_same(resumed, whole)
+        assert resumed.history.equals(whole.history)
         assert "Going on after epoch 2" in caplog.text
         assert not stored()
 
@@ -82,3 +84,8 @@ class TestOnTheCpu:
         path.write_bytes(path.read_bytes()[:1000])
         assert_same(cl.train(data, epochs=4), whole)
         assert "Going on" not in caplog.text
+
+    def test_a_run_with_the_users_own_loss_starts_afresh(self, data, cut_off):
+        """The loss may have been edited since, and nothing would show it."""
+        cut_off(lambda: cl.train(data, loss=cl.Method().loss, epochs=4))
+        assert not stored()

@@ -14,11 +14,11 @@ def test_many_rows_are_read_from_the_file_and_sampled(tmp_path, monkeypatch):
     data = replace(data, concepts=data.concepts.index_fill(0, unlabelled, torch.nan))
     backbone, at = new_backbone(data, None), torch.tensor([40, 3, 17])
     monkeypatch.setattr(training_set, "MOST_HELD_ROWS", 20)
-    feed = training_set.TrainingSet(data, backbone, frozen=True)
-    torch.testing.assert_close(feed.features(at), backbone(data.inputs.take(feed.rows[at])))
-    assert "_cached" not in vars(feed)
+    training = training_set.TrainingSet(data, backbone, frozen=True)
+    torch.testing.assert_close(training.features(at), backbone(data.inputs.take(training.rows[at])))
+    assert "_cached" not in vars(training)
 
-    few = feed.sample()
+    few = training.sample()
     assert (len(few.train), len(few.val)) == (16, 4)
     assert few.has_concepts.all()
     assert set(data.split[few.rows[few.train]]) == {"train"}

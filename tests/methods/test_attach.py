@@ -266,7 +266,7 @@ def published(name):
 def test_a_named_network_is_normalised_cut_and_saved_whole(name, layer, mean, std, noise, tmp_path):
     network, x = published(name), noise.inputs.values
     torch.save(network.state_dict(), tmp_path / "weights.pt")
-    with pytest.raises(cl.LeverError, match="needs --weights"):
+    with pytest.raises(cl.LeverError, match="needs weights="):
         cl.attach(name, layer, noise)
     cl.attach(name, layer, noise, weights=tmp_path / "weights.pt").save(tmp_path / "model")
     model, (mean, std) = cl.load(tmp_path / "model"), torch.tensor([mean, std])[..., None, None]
@@ -285,7 +285,7 @@ def test_an_altered_instance_is_not_taken_for_the_librarys(noise, tmp_path):
     network, x = published("timm:test_resnet"), noise.inputs.values
     network.act1 = nn.Tanh()
     cl.attach(network, data=noise).save(tmp_path / "model")
-    with pytest.raises(cl.LeverError, match="--network"):
+    with pytest.raises(cl.LeverError, match="network="):
         cl.load(tmp_path / "model")
     torch.testing.assert_close(cl.load(tmp_path / "model", network=network)(x), network(x))
 

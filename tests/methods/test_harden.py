@@ -1,7 +1,6 @@
 import copy
 import math
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,6 +10,7 @@ import conceptlever as cl
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.methods.harden import default_epsilon
 from conceptlever.methods.recipes.adversarial import jacobian_size, margin_loss
+from conceptlever.models.backbones.backbone import Backbone
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,7 @@ def test_a_wrapped_models_yes_and_no_follow_its_new_logits(made, data):
     model = made("wrapped-logits")
     hardened = cl.harden(model, data, 0.3, epochs=3, show=False)
     expected, x = copy.deepcopy(hardened), data.inputs.take(data.rows("train", "val"))
-    expected.recalibrate(lambda: hardened.backbone(x))
+    expected.fit_extremes(hardened.backbone(x))
     torch.testing.assert_close(hardened.extremes, expected.extremes)
     assert not torch.allclose(hardened.extremes, model.extremes)
 
@@ -95,7 +95,7 @@ def test_a_wrapped_models_yes_and_no_follow_its_new_logits(made, data):
     ("kind", "options", "message"),
     [
         ("cbm", {"epsilon": -1}, "above 0"),
-        ("cbm", {"method": "spectra", "epsilon": 1}, "no epsilon"),
+        ("cbm", {"method": "spectra", "epsilon": 1}, "epsilon= does not apply"),
         ("cbm", {"norm": 1}, "2 or inf"),
         ("cbm", {"method": "adversary"}, "Nearest: 'adversarial'"),
         ("attached", {"method": "spectra", "show": False}, "linear head"),
@@ -122,9 +122,9 @@ def test_bad_options_name_their_cause(kind, options, message, made, data):
 def test_only_a_large_network_on_photographs_gets_a_wide_budget(
     side, weights, median, norm, expected
 ):
-    model = SimpleNamespace(backbone=torch.nn.Linear(weights, 1, device="meta"))
+    backbone = Backbone(torch.nn.Linear(weights, 1, device="meta"))
     inputs = TensorInputs(torch.zeros(1, 3, side, side), (0.0, 1.0))
-    assert default_epsilon(model, inputs, median, norm) == expected
+    assert default_epsilon(backbone.is_large, inputs, median, norm) == expected
 
 
 def test_a_recurrent_network_is_attacked_and_hardened_without_cudnn(data):

@@ -132,7 +132,7 @@ def test_classes_are_matched_by_name(theirs, ours, squares):
 
 @pytest.mark.parametrize("theirs", [("hot", "icy"), ("a", "b", "c")])
 def test_classes_that_cannot_be_matched_are_refused(theirs, squares):
-    with pytest.raises(cl.LeverError, match=r"does not name: 'cold'.*--classes"):
+    with pytest.raises(cl.LeverError, match=r"does not name: 'cold'.*classes="):
         cl.attach(tiny("resnet", theirs), data=squares)
 
 
@@ -270,14 +270,14 @@ def test_an_unfit_source_names_its_cause(squares, tmp_path):
         (saved(tiny("bert").bert, tmp_path / "headless"), reviews(), "no trained weights"),
         (tmp_path / "headless", squares, "no classifier of images"),
         (tmp_path / "wordless", reviews(), "tokenizer"),
-        (tiny("bert"), reviews(), "--tokenizer"),
-        (tmp_path / "bare", squares, "--mean"),
+        (tiny("bert"), reviews(), "tokenizer="),
+        (tmp_path / "bare", squares, "normalise="),
         (tmp_path, squares, r"config\.json"),
         (tmp_path / "nowhere", squares, "no folder"),
     ]:
         with pytest.raises(cl.LeverError, match=message):
             cl.attach(network, data=data)
-    with pytest.raises(cl.LeverError, match="conceptlever attach --network"):
+    with pytest.raises(cl.LeverError, match="`attach` and network="):
         cl.load(tmp_path / "bare")
     with pytest.raises(cl.LeverError, match="inputs are text"):
         cl.train(reviews(), backbone="small")

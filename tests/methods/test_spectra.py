@@ -7,9 +7,9 @@ from torch.testing import assert_close
 
 import conceptlever as cl
 from conceptlever.core.errors import LeverError
-from conceptlever.fitting.loop import Schedule
+from conceptlever.fitting.schedule import Schedule
 from conceptlever.methods.recipes import spectra
-from conceptlever.methods.recipes.spectra import Spectra, fit_spectra, stability_loss
+from conceptlever.methods.recipes.spectra import Spectra, stability_loss
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.studies.spectra.head_figures import head_figures
 from conceptlever.studies.spectra.trainer import SpectraTrainer
@@ -80,9 +80,9 @@ def test_the_strength_warms_up_and_backs_off_when_accuracy_falls(data, strengths
     training = SpectraTrainer(data, "small").training
     model = BottleneckModel(data.schema, training.backbone).to(training.labels.device)
     accuracies = iter([0.8, 0.9, 0.7, 0.7, 0.9, 0.9])
-    monkeypatch.setattr(spectra, "_validation_accuracy", lambda *_: next(accuracies))
+    monkeypatch.setattr(spectra, "validation_scores", lambda *_: (0, next(accuracies)))
     step_an_epoch = replace(SHORT, batch_size=len(data))
-    fit_spectra(model, training, step_an_epoch, Spectra(1.0, warmup=50 / 3, accuracy_budget=0.05))
+    Spectra(1.0, warmup=50 / 3, accuracy_budget=0.05).fit(model, training, step_an_epoch)
     assert strengths == pytest.approx([0.25, 0.75, 1, 0.5, 0.25, 0.3125])
 
 
@@ -109,7 +109,7 @@ def test_unknown_concepts_are_masked_and_mistakes_are_named(data):
     assert head_figures(trainer.measure(model, "test"))["accuracy"] > 0.6
     curved = BottleneckModel(data.schema, trainer.training.backbone, head="mlp")
     with pytest.raises(LeverError, match="linear head"):
-        fit_spectra(curved, trainer.training, SHORT, Spectra())
+        Spectra().fit(curved, trainer.training, SHORT)
     with pytest.raises(LeverError, match="strength"):
         Spectra(math.nan)
     with pytest.raises(LeverError, match="Nearest: 'predicted'"):

@@ -6,7 +6,8 @@ import torch
 from toys import accuracy, toy_data, write_image_table
 
 import conceptlever as cl
-from conceptlever.fitting.loop import Schedule, fit, fit_model
+from conceptlever.fitting.loop import fit, fit_model
+from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.train import default_schedule
 from conceptlever.models.backbones.named import new_backbone
@@ -67,7 +68,7 @@ def test_the_inputs_statistics_come_from_a_bounded_sample(monkeypatch):
 
 
 def test_the_rate_rises_then_falls_along_a_cosine():
-    schedule = Schedule(epochs=25, rate=2, warmup=5)
+    schedule = Schedule(epochs=25, learning_rate=2, warmup=5)
     assert [schedule.rate_at(e) for e in (0, 2.5, 5, 15, 25)] == pytest.approx([0, 1, 2, 1, 0])
 
 
@@ -89,8 +90,8 @@ def test_new_layers_learn_faster_than_a_pretrained_backbone(data, made):
     old, new = next(model.backbone.parameters()), next(model.head.parameters())
     before = old.clone(), new.clone()
     schedule = replace(default_schedule(32, True, False, 1), weight_decay=0)
-    feed, rows = TrainingSet(data, model.backbone, frozen=False), torch.arange(32)
-    fit_model(model, feed, lambda at, epoch: old.sum() + new.sum(), rows, schedule, "")
+    training, rows = TrainingSet(data, model.backbone, frozen=False), torch.arange(32)
+    fit_model(model, training, lambda batch: old.sum() + new.sum(), schedule, "", rows=rows)
     rate = schedule.rate_at(0.5)
     assert (before[0] - old).mean().item() == pytest.approx(rate, rel=0.01)
     assert (before[1] - new).mean().item() == pytest.approx(10 * rate, rel=0.01)

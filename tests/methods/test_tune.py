@@ -115,7 +115,7 @@ def test_only_the_bottleneck_data_has_concepts_that_settle_the_class(name):
     ("kind", "options", "message"),
     [
         ("attached", {"method": "finetune"}, "Nearest: 'finetune-"),
-        ("attached", {"beta": 0.5}, "only to the method 'finetune-i'"),
+        ("attached", {"beta": 0.5}, "only to 'finetune-i'"),
         ("attached", {"method": "finetune-i", "beta": 2}, "from 0 to 1"),
         ("cbm", {"method": "finetune-i"}, "probed black box"),
     ],

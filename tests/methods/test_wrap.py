@@ -131,7 +131,7 @@ def test_only_a_users_own_classes_are_needed_to_load(own, data, held_out, tmp_pa
     loaded = cl.load(tmp_path / "model", network=network)
     assert torch.equal(loaded.predict(x, truth).logits, model.predict(x, truth).logits)
     if network is not None:
-        with pytest.raises(cl.LeverError, match="--network"):
+        with pytest.raises(cl.LeverError, match="network="):
             cl.load(tmp_path / "model")
 
 

@@ -59,7 +59,7 @@ def test_a_cut_off_file_is_named_as_such(folder, name):
     [
         (lambda d: d.update(version=99), "Upgrade"),
         (lambda d: d.pop("format"), "did not save"),
-        (lambda d: d.update(kind="os.system"), "Cannot rebuild"),
+        (lambda d: d.update(kind="os.system"), "not built in"),
         (lambda d: d.update(backbone=[]), "Cannot rebuild"),
         (lambda d: d.pop("schema"), "Cannot rebuild"),
         (lambda d: d["backbone"].update(width=-1), "Cannot rebuild"),
@@ -82,7 +82,7 @@ def test_a_foreign_description_is_refused(folder, change, message):
 
 def test_a_users_class_needs_its_architecture_and_keeps_its_weights(made, tmp_path):
     made("attached").save(tmp_path / "model")
-    with pytest.raises(cl.LeverError, match="--network"):
+    with pytest.raises(cl.LeverError, match="network="):
         cl.load(tmp_path / "model")
     other = nn.Sequential(nn.Linear(8, 5), nn.ReLU(), nn.Linear(5, 3))
     with pytest.raises(cl.LeverError, match="do not fit"):

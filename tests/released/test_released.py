@@ -12,7 +12,7 @@ from toys import blank_network
 
 import conceptlever as cl
 from conceptlever.app.store import Key, Store
-from conceptlever.models.io.loading import KINDS
+from conceptlever.models.registry import KINDS
 
 HERE = Path(__file__).parent
 FOLDERS = sorted(path.parent for path in HERE.glob("format-*/*/model.json"))

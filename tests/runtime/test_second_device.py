@@ -13,7 +13,7 @@ from toys import CLASSES, NAMES, toy_network, toy_tensors, write_image_table
 from wrapped_toys import wrapped
 
 import conceptlever as cl
-from conceptlever.fitting import loop
+from conceptlever.fitting import loop, schedule
 from conceptlever.runtime import devices, isolation
 from conceptlever.solvers.flip import smallest_flip as flip
 
@@ -44,7 +44,7 @@ def check_refusals(device):
 def shorten_fits():
     """Before the recipes import these names."""
     minimise = loop.minimise
-    loop.epochs_for = lambda *_, **__: 2
+    schedule.epochs_for = lambda *_, **__: 2
     loop.minimise = lambda parameters, loss, steps: minimise(parameters, loss, 3)
     from conceptlever.auditing.sections.input_attacks import effort
     from conceptlever.fitting import probes

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from conceptlever.core.errors import LeverError
-from conceptlever.fitting.loop import Schedule
+from conceptlever.fitting.schedule import Schedule
 from conceptlever.studies.spectra.operating_point import points, recommend, transition
 from conceptlever.studies.spectra.sweep import Run, sweep
 from conceptlever.studies.spectra.trainer import SpectraTrainer

@@ -1,4 +1,4 @@
-"""Lets a training run that was killed go on, when it is started again, where it last saved."""
+"""Checkpoints, from which a training run that was killed resumes when it is started again."""
 
 import hashlib
 import logging
@@ -22,28 +22,28 @@ from conceptlever.runtime.files import staged
 SECONDS_BETWEEN = 60.0
 SAMPLE_FLOATS = 2**24
 
-_spent: ContextVar[list[Path] | None] = ContextVar("spent", default=None)
+_finished: ContextVar[list[Path] | None] = ContextVar("finished", default=None)
 
 
 @contextmanager
 def kept_until_done() -> Iterator[None]:
     """Keep the checkpoints of finished stages until all that follows them has finished too."""
     paths: list[Path] = []
-    token = _spent.set(paths)
+    token = _finished.set(paths)
     try:
         yield
     finally:
-        _spent.reset(token)
+        _finished.reset(token)
     for path in paths:
         path.unlink(missing_ok=True)
 
 
 class Checkpoint:
-    """One fit's place in the cache. Its name is a digest of all that the fit's result follows from.
+    """One fit's file in the cache. Its name is a hash of all that the fit's result depends on.
 
     Args:
         recipe: Plain values that tell this loss and schedule from any other.
-        memory: Plain values that the recipe changes from epoch to epoch.
+        memory: Plain values and tensors that change from epoch to epoch.
     """
 
     def __init__(
@@ -53,7 +53,9 @@ class Checkpoint:
         self.saved_at, self.exists = time.monotonic(), False
         inputs = training.data.inputs
         fingerprint = inputs.fingerprint()
-        digest = hashlib.sha256(repr((recipe, training.frozen, fingerprint)).encode())
+        digest = hashlib.sha256(
+            repr((recipe, training.frozen, training.augment, fingerprint)).encode()
+        )
         tensors = [
             training.rows,
             training.val,
@@ -105,7 +107,7 @@ class Checkpoint:
     def finish(self) -> None:
         if not self.exists:
             return
-        if (paths := _spent.get()) is None:
+        if (paths := _finished.get()) is None:
             self.path.unlink(missing_ok=True)
         else:
             paths.append(self.path)

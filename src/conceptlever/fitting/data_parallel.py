@@ -13,9 +13,10 @@ from conceptlever.runtime.isolation import isolated
 
 @dataclass(frozen=True)
 class DataParallel:
-    """This process's part. A batch keeps its size, so no schedule depends on the processes.
+    """This process's part of each batch. The whole batch is as large as in a single process.
 
     Attributes:
+        rank: This process's number, of `count` processes.
         statistics: Batch norm's running means, which each process takes from its own rows.
     """
 
@@ -30,7 +31,7 @@ class DataParallel:
 
     @contextmanager
     def epoch(self) -> Iterator[None]:
-        """Each process draws its own crops and dropout, and is in step again afterwards."""
+        """Each process draws its own crops and dropout. Their statistics are averaged after."""
         if self.count == 1:
             yield
             return
@@ -49,7 +50,7 @@ class DataParallel:
         """Set the gradients of the batch's mean loss, and return that loss."""
         if self.count == 1:
             (value := loss(batch, now)).backward()
-            return value
+            return value.detach()
         # Batch norm needs two rows, so a batch too small to divide is done whole by everyone.
         divisible = len(batch) >= 2 * self.count
         part = batch.tensor_split(self.count)[self.rank] if divisible else batch

@@ -1,4 +1,4 @@
-"""Fits a probe, and picks the strength of edits, on rows that the probe has not seen."""
+"""Fits a concept probe: logistic regression by L-BFGS, with a cross-validated L2 penalty."""
 
 import copy
 from dataclasses import dataclass
@@ -20,14 +20,14 @@ PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
 
 @dataclass(frozen=True)
 class Fold:
-    """Positions in a training set: rows to learn from, and others to judge by."""
+    """Positions in a training set: rows to fit to, and held-out rows to check the fit on."""
 
     fit: Tensor
     check: Tensor
 
 
 def concept_folds(training: TrainingSet) -> list[Fold]:
-    """Training against validation rows if both have enough labels, else cross-validation."""
+    """One fold, training against validation rows, if both have enough labels; else `FOLDS`."""
     train, val = training.labelled(training.train), training.labelled(training.val)
     if min(len(train), len(val)) >= FEWEST_ROWS:
         return [Fold(train, val)]
@@ -42,7 +42,7 @@ def concept_folds(training: TrainingSet) -> list[Fold]:
 
 
 def fit_probe(probe: Probe, training: TrainingSet, folds: list[Fold]) -> list[Probe]:
-    """Fit `probe` in place. Returns a probe for each fold that has not seen its check rows."""
+    """Fit `probe` in place. Also returns each fold's probe, which has not seen its check rows."""
     concepts = training.data.concept_set
     z = training.features(torch.arange(len(training.rows)))["z"]
     probe.standardise.fit(z)
@@ -52,16 +52,17 @@ def fit_probe(probe: Probe, training: TrainingSet, folds: list[Fold]) -> list[Pr
     if linear:
         nn.init.zeros_(probe.net.get_parameter("weight"))
     best, least = [], torch.inf
-    trials = [copy.deepcopy(probe) for _ in folds]
+    candidates = [copy.deepcopy(probe) for _ in folds]
     for penalty in track(PENALTIES, "Fitting the probe"):
         loss = 0.0
-        # A convex fit goes on from the last one. Hidden units that a penalty killed stay dead.
-        trials = trials if linear else [copy.deepcopy(probe) for _ in folds]
-        for trial, fold in zip(trials, folds, strict=True):
-            _fit(trial.net, u[fold.fit], truth[fold.fit], concepts, weights, penalty)
-            loss += float(concepts.loss(trial.net(u[fold.check]), truth[fold.check], weights))
+        # A linear probe starts from the last fit. A nonlinear one starts afresh, because hidden
+        # units that a strong penalty has switched off would stay off.
+        candidates = candidates if linear else [copy.deepcopy(probe) for _ in folds]
+        for candidate, fold in zip(candidates, folds, strict=True):
+            _fit(candidate.net, u[fold.fit], truth[fold.fit], concepts, weights, penalty)
+            loss += float(concepts.loss(candidate.net(u[fold.check]), truth[fold.check], weights))
         if loss < least:
-            best, least, chosen = copy.deepcopy(trials), loss, penalty
+            best, least, chosen = copy.deepcopy(candidates), loss, penalty
         elif linear:
             break
     probe.load_state_dict(best[0].state_dict())

@@ -1,18 +1,18 @@
-"""Hands a recipe its batches: cached features for a frozen backbone, else a fresh pass."""
+"""The rows that a model may learn from, and the batches that a loss is given."""
 
 from dataclasses import replace
 from functools import cached_property, reduce
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.dataset import ConceptData, any_known
+from conceptlever.fitting.augmentation import Augmentation, chosen_augmentation
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.state import State, take
-from conceptlever.runtime.blocks import BLOCK_ROWS
+from conceptlever.runtime.blocks import BLOCK_ROWS, rows_per_pass
 from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.progress import track
 
@@ -23,13 +23,26 @@ MOST_HELD_ROWS = 50_000
 
 
 class TrainingSet:
-    """A data set's training and validation rows, numbered afresh. No batch holds a test row.
+    """A data set's training and validation rows. Test rows are out of its reach.
+
+    The rows are numbered afresh from 0. Every argument called `at` holds such positions.
 
     Attributes:
+        rows: For each position, the row's index in `data`.
         train: The positions of the training rows; `val` likewise.
+        frozen: Whether the backbone is fixed, so that its features can be cached.
+        augment: As for `train`.
+        resumable: Whether fits keep checkpoints.
     """
 
-    def __init__(self, data: ConceptData, backbone: Backbone, frozen: bool) -> None:
+    def __init__(
+        self,
+        data: ConceptData,
+        backbone: Backbone,
+        frozen: bool,
+        augment: Augmentation | bool | None = None,
+        resumable: bool = True,
+    ) -> None:
         train, val = data.rows("train"), data.rows("val")
         if len(train) + len(val) < 4:
             raise LeverError(
@@ -37,6 +50,8 @@ class TrainingSet:
                 "which is too few to learn from. Check the label and the split."
             )
         self.data, self.backbone, self.frozen = data, backbone, frozen
+        self.augment, self.resumable = augment, resumable
+        self.augmentation = chosen_augmentation(augment, data.inputs, frozen)
         self.rows = torch.cat([train, val])
         self.train, self.val = torch.arange(len(self.rows)).split([len(train), len(val)])
         self._like = reference_tensor(backbone).new_empty(0)
@@ -44,6 +59,23 @@ class TrainingSet:
         self.has_concepts = any_known(data.concepts)[self.rows]
         if not self.has_concepts.any():
             raise LeverError("No training or validation row has a concept label.")
+
+    @property
+    def learning_rows(self) -> Tensor:
+        """The training rows; and the validation rows too if only they have concept labels."""
+        return self.train if self.has_concepts[self.train].any() else torch.arange(len(self.rows))
+
+    def fixed_parameters(self) -> set[nn.Parameter]:
+        """Those that the user has frozen; of a frozen backbone, all that the features depend on."""
+        backbone = self.backbone
+        if self.frozen:
+            return set(backbone.parameters()) - set(backbone.tail_parameters())
+        return {p for name, p in backbone.named_parameters() if name in backbone.frozen_by_user}
+
+    def blocks(self, at: Tensor) -> list[Tensor]:
+        """These positions in pieces whose features fit in memory."""
+        per_pass = rows_per_pass(self.data.inputs.shape, self._like.device)
+        return list(at.split(BLOCK_ROWS if self.frozen else per_pass))
 
     def features(self, at: Tensor) -> State:
         """The backbone's output. Unless it is frozen, gradients reach it."""
@@ -62,14 +94,16 @@ class TrainingSet:
             return self._concepts[at]
         return self.data.concepts[self.rows[at.cpu()]].to(self._like)
 
-    def balancing_weights(self, at: Tensor) -> Tensor:
-        parts = map(self.concepts, at.split(BLOCK_ROWS))
+    @cached_property
+    def balancing_weights(self) -> Tensor:
+        """For `ConceptSet.loss`: weights that make the concepts' rare values count for more."""
+        parts = map(self.concepts, self.learning_rows.split(BLOCK_ROWS))
         sums = (torch.stack([part.nansum(0), part.isfinite().sum(0)]) for part in parts)
         total, count = reduce(torch.add, sums)
         return self.data.concept_set.balancing_weights((total / count)[None])
 
     def sample(self) -> "TrainingSet":
-        """Few enough rows for a fit on all at once; those with concept labels, if it can be."""
+        """A subset that is small enough for a full-batch fit. Concept-labelled rows go first."""
         if len(self.rows) <= MOST_HELD_ROWS:
             return self
         split = self.data.split.copy()
@@ -79,7 +113,7 @@ class TrainingSet:
         return TrainingSet(replace(self.data, split=split), self.backbone, self.frozen)
 
     def run(self, x: Tensor) -> State:
-        """A pass for training. Photographs go through in bfloat16 where that is quicker."""
+        """The backbone's features of `x`. Photographs use bfloat16 where that is faster."""
         if not (self.data.inputs.are_photographs and _has_bfloat16(x)):
             return self.backbone(x)
         with torch.autocast(x.device.type, torch.bfloat16):
@@ -91,26 +125,19 @@ class TrainingSet:
         return at[self.has_concepts[at]]
 
     def freeze(self) -> None:
-        """From here on, treat the backbone as it now is as fixed."""
-        self.frozen = True
+        """From here on the backbone stays as it is, and its features are cached."""
+        self.frozen, self.augmentation = True, None
         self.backbone.eval()
         for name in ("_cached", "_mapped"):
             vars(self).pop(name, None)
 
     def inputs(self, at: Tensor) -> Tensor:
-        """Raw inputs on the device, cropped at random while the backbone is in training mode.
-
-        Where the inputs are text, a list of strings.
-        """
+        """Raw inputs on the device; for text, a list of strings."""
         if self.data.inputs.are_text:
             return self.data.inputs.take(self.rows[at.cpu()])
         if self._resident is None:
-            x = self.data.inputs.take(self.rows[at.cpu()]).to(self.labels.device)
-        else:
-            x = self._resident[at]
-        if self.backbone.training and self.data.inputs.are_photographs:
-            return _random_crops(x)
-        return x
+            return self.data.inputs.take(self.rows[at.cpu()]).to(self.labels.device)
+        return self._resident[at]
 
     @cached_property
     def _concepts(self) -> Tensor:
@@ -130,8 +157,55 @@ class TrainingSet:
         inputs = self.data.inputs
         if len(self.rows) * torch.Size(inputs.shape).numel() > RESIDENT_FLOATS:
             return None
-        batches = track(self.rows.split(256), "Reading inputs")
+        batches = track(
+            self.rows.split(rows_per_pass(inputs.shape, self._like.device)), "Reading inputs"
+        )
         return torch.cat([inputs.take(batch).to(self.labels.device) for batch in batches])
+
+
+class TrainingBatch:
+    """What a loss is given. Tensors have a row for each input, and lie on the model's device.
+
+    Attributes:
+        epoch: The number of epochs done so far, fractions included.
+    """
+
+    def __init__(
+        self, training: TrainingSet, at: Tensor, epoch: float, augmented: bool = True
+    ) -> None:
+        self.training, self.at, self.epoch = training, at, epoch
+        self._augmentation = training.augmentation if augmented else None
+
+    @cached_property
+    def labels(self) -> Tensor:
+        """Each row's class index."""
+        return self.training.labels[self.at]
+
+    @cached_property
+    def concepts(self) -> Tensor:
+        """The concept labels, N x K. NaN stands where a concept is not labelled."""
+        return self.training.concepts(self.at)
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        """The raw inputs, after augmentation; for text, a list of strings."""
+        x = self.training.inputs(self.at)
+        if self._augmentation is None:
+            return x
+        changed = self._augmentation(x)
+        if not isinstance(changed, type(x)) or len(changed) != len(x):
+            raise LeverError(
+                f"{argument('augment')} is given a whole batch as a {type(x).__name__}, and must "
+                "return one of the same length."
+            )
+        return changed
+
+    @cached_property
+    def features(self) -> State:
+        """The backbone's output for `inputs`, ready for `model.lift`. Cached if it is frozen."""
+        if self._augmentation is None:
+            return self.training.features(self.at)
+        return self.training.run(self.inputs)
 
 
 def _has_bfloat16(x: Tensor) -> bool:
@@ -139,12 +213,3 @@ def _has_bfloat16(x: Tensor) -> bool:
     if x.is_cuda:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
-
-
-def _random_crops(images: Tensor) -> Tensor:
-    """Crops of 70% to 100% of each side, at full size. No mirror: a concept may name a side."""
-    side = 0.7 + 0.3 * torch.rand(len(images), 1, 1, device=images.device)
-    shift = (1 - side) * (2 * torch.rand(len(images), 2, 1, device=images.device) - 1)
-    affine = torch.cat([side * torch.eye(2, device=images.device), shift], dim=2)
-    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

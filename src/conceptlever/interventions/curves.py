@@ -81,8 +81,10 @@ def scores_of(trial: Evaluation, logits: Tensor, ceiling: Tensor | None) -> dict
     }
 
 
-def labelled_evaluation(model: LeverModel, data: ConceptData) -> Evaluation:
-    trial = Evaluation.of(model, data)
+def labelled_evaluation(model: LeverModel, data: ConceptData, split: str = "test") -> Evaluation:
+    trial = Evaluation.of(model, data, split)
     if not any_known(trial.truth).any():
-        raise LeverError("No test row has a concept label, so there is nothing to correct with.")
+        raise LeverError(
+            f"No {split} row has a concept label, so there is nothing to correct with."
+        )
     return trial

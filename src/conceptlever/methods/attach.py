@@ -8,14 +8,14 @@ from typing import Any
 
 from torch import nn
 
-from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.data.dataset import ConceptData
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.recipes.edit_strength import fit_probe_and_strength
 from conceptlever.models.backbones.backbone import SUGGESTED, make_backbone
 from conceptlever.models.io.networks import Normalisation, open_network
 from conceptlever.models.probed import ProbedModel
-from conceptlever.runtime.devices import reference_tensor
+from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.processes import together
 
@@ -34,6 +34,7 @@ def attach(
     probe: str = "linear",
     distance: str = "euclidean",
     seed: int = 0,
+    device: Device = None,
 ) -> ProbedModel:
     """Put a concept probe on one layer of a copy of a trained network.
 
@@ -53,10 +54,11 @@ def attach(
             network is then called with `input_ids` and `attention_mask`, and else with the strings.
         probe: "linear", or "nonlinear", which has two hidden layers and is slower to edit through.
         distance: What an edit keeps small: "euclidean" or "cosine".
+        device: Where to work. The result comes back on the device of the network.
     """
     if not isinstance(data, ConceptData):
         raise LeverError("attach needs data with concept labels: attach(network, data=data).")
-    with isolated(seed):
+    with using_device(device), isolated(seed):
         ours = open_network(network, data, len(data.classes), weights, normalise, tokenizer)
         data, example = _in_class_order(ours.data, ours.config.get("id2label")), ours.example
         backbone = make_backbone(
@@ -72,7 +74,8 @@ def attach(
         if (count := backbone.finish(backbone(example)).shape[1]) != len(data.classes):
             raise LeverError(
                 f"The network gives {count} logits, but the data has {len(data.classes)} classes: "
-                f"{listed(data.classes)}. List the network's classes in order with --classes."
+                f"{listed(data.classes)}. List the network's classes in order with "
+                f"{argument('classes')}."
             )
         model = ProbedModel(data.schema, backbone, probe=probe, distance=distance)
         model.to(reference_tensor(ours.module))
@@ -99,10 +102,13 @@ def _in_class_order(data: ConceptData, id2label: dict[str, str] | None) -> Conce
         raise LeverError(
             f"The data has classes that the network does not name: "
             f"{listed(c for c in data.classes if c not in places)}. The network has "
-            f"{listed(names)}. List the data's names for all of these, in order, with --classes."
+            f"{listed(names)}. List the data's names for all of these, in order, with "
+            f"{argument('classes')}."
         )
     pairs = (f"{ours} = {name}" for ours, name in zip(data.classes, names, strict=True))
-    log.warning("The classes are paired in order: %s. --classes changes that.", listed(pairs))
+    log.warning(
+        "The classes are paired in order: %s. %s changes that.", listed(pairs), argument("classes")
+    )
     return data
 
 

@@ -2,40 +2,30 @@
 
 import logging
 import math
-from typing import cast
 
 from conceptlever.attacks.inputs.preparation import check_budget
 from conceptlever.auditing.key_figures import BeforeAfter, key_figures
-from conceptlever.core.errors import LeverError, unknown_name
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.fitting.checkpoints import kept_until_done
-from conceptlever.fitting.loop import Schedule, epochs_for
+from conceptlever.fitting.schedule import Schedule, epochs_for
 from conceptlever.fitting.training_set import TrainingSet
-from conceptlever.methods.recipes.adversarial import Defence, fit_robustly
-from conceptlever.methods.recipes.edit_strength import fit_probe_and_strength
-from conceptlever.methods.recipes.evidence import fit_evidence
-from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
-from conceptlever.methods.recipes.standard import learning_rows
-from conceptlever.methods.wrap import sampled_features
+from conceptlever.methods.method import Method, MethodChoice, find_method
+from conceptlever.methods.recipes import adversarial, spectra  # noqa: F401  (they define methods)
+from conceptlever.methods.refitting import refit
 from conceptlever.models.base import LeverModel, require_lever
-from conceptlever.models.probed import ProbedModel
-from conceptlever.runtime.devices import reference_tensor
+from conceptlever.models.registry import is_built_in
+from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated, working_copy
 from conceptlever.runtime.processes import together
 
-DEFENCES = {
-    "combined": Defence(on_concepts=True, corrections=True, margin=0.3),
-    "adversarial": Defence(),
-    "jacobian": Defence(steps=0, corrections=True, jacobian=1.0),
-}
-# The default budget, as a multiple of the median input distance before hardening. A pretrained
-# network leans on faint detail in photographs, which it can give up at little cost.
+# The default epsilon, as a multiple of the median input distance before hardening. A pretrained
+# network relies on faint detail in photographs, which it can give up at little cost.
 EPSILON_MULTIPLE, PHOTOGRAPH_MULTIPLE = 1.5, 7.0
-# The latter stops at the customary budgets: so much for each pixel, in L2 as a root mean square.
+# The larger multiple is capped at the customary budgets: this change of each pixel, which for L2
+# is the root mean square.
 CUSTOMARY = {2: 2 / 255, math.inf: 4 / 255}
-# A network with more weights than this is taken to be pretrained, and is moved more gently.
-LARGE = 10**6
 
 
 @together()
@@ -44,12 +34,13 @@ def harden(
     model: LeverModel,
     data: ConceptData,
     epsilon: float | None = None,
-    method: str | Spectra = "combined",
+    method: MethodChoice = "combined",
     *,
     norm: float = 2,
     epochs: int | None = None,
     seed: int = 0,
     show: bool = True,
+    device: Device = None,
 ) -> LeverModel:
     """A new model that takes a larger change to flip. The whole network is trained further.
 
@@ -60,83 +51,70 @@ def harden(
         method: "combined" is adversarial training on class and concepts, with a concept margin
             and corrections. "adversarial" is that on the class alone; "jacobian" penalises the
             concepts' slope in the input; "spectra", or a `Spectra`, is SPECTRA as published.
+            Your own `Method` trains the whole network with its loss; if it has the settings
+            `epsilon` and `norm`, it is given them.
         norm: 2 or `math.inf`.
         show: End by printing the key figures before and after, on validation rows. They are
             also kept as the new model's `before_after`, which is otherwise None.
+        device: Where to work. The result comes back on the device of `model`.
     """
     require_lever(model)
+    chosen = find_method("harden", method).with_settings(epsilon=epsilon)
+    if norm != 2 and chosen.has_setting("norm"):
+        chosen = chosen.with_settings(norm=norm)
+    norm, epsilon = getattr(chosen, "norm", norm), getattr(chosen, "epsilon", None)
     check_budget(norm, epsilon)
-    recipe = _recipe(method, data, epsilon)
-    if method == "jacobian" and not model.reads_concepts:
-        raise LeverError(
-            "'jacobian' penalises the concepts' slope in the input, but this model predicts no "
-            "concepts. Use 'combined' or 'adversarial'."
-        )
     data = data.fitted_to(model.schema)
     if not (len(data.rows("train")) and len(data.rows("val"))):
         raise LeverError("Hardening needs both training and validation rows with a class.")
-    needs_epsilon = epsilon is None and isinstance(recipe, Defence)
-    before = key_figures(model, data, "val", norm) if show or needs_epsilon else None
-    if before and needs_epsilon:
-        epsilon = default_epsilon(model, data.inputs, before.input_distance_median.value, norm)
-    with isolated(seed):
-        ours = working_copy(model.untuned)
-        training = TrainingSet(data, ours.backbone, frozen=False)
-        held_out = len(learning_rows(training)) == len(training.train)
-        if not held_out:
-            logging.getLogger(__name__).warning(
-                "Only validation rows have concept labels, so they are trained on too. Figures on "
-                "them flatter the model, and a lever that is fitted on them trusts it too much. "
-                "Audit the result on test rows."
-            )
-        if isinstance(recipe, Spectra):
-            fit_spectra(ours, training, PAPER_SCHEDULE.lasting(epochs), recipe)
-        else:
-            fit_robustly(
-                ours, training, _schedule(ours, training, epochs), recipe, epsilon or 0, norm
-            )
-        training.freeze()
-        if ours.edits_activation:
-            fit_probe_and_strength(cast(ProbedModel, ours), training)
-        ours.recalibrate(lambda: sampled_features(ours, data))
-        hardened = ours if model.untuned is model else fit_evidence(ours, training)
-    before_after = None
-    if before and show:
-        after = key_figures(hardened, data, "val", norm)
-        before_after = BeforeAfter(before, after, epsilon, norm, held_out)
-        print(before_after)
-    hardened.before_after = before_after  # type: ignore[assignment]
+    chosen.check(model, data)
+    needs_epsilon = epsilon is None and chosen.has_setting("epsilon")
+    with using_device(device):
+        before = key_figures(model, data, "val", norm) if show or needs_epsilon else None
+        if before and needs_epsilon:
+            median = before.input_distance_median.value
+            epsilon = default_epsilon(model.backbone.is_large, data.inputs, median, norm)
+            chosen = chosen.with_settings(epsilon=epsilon)
+        with isolated(seed):
+            hardened = working_copy(model)
+            held_out = _train_further(hardened, data, chosen, epochs)
+        hardened.method, hardened.history, hardened.before_after = chosen.as_dict(), None, None
+        if before and show:
+            after = key_figures(hardened, data, "val", norm)
+            hardened.before_after = BeforeAfter(before, after, epsilon, norm, held_out)
+            print(hardened.before_after)
     return hardened.to(reference_tensor(model))
 
 
-def default_epsilon(model: LeverModel, inputs: Inputs, median: float | None, norm: float) -> float:
-    """From the model's `median` input distance."""
+def _train_further(
+    model: LeverModel, data: ConceptData, method: Method, epochs: int | None
+) -> bool:
+    """Train `model` in place. Returns whether the validation rows were held out."""
+    resumable = is_built_in(method) and is_built_in(model.untuned)
+    training = TrainingSet(data, model.backbone, frozen=False, resumable=resumable)
+    held_out = len(training.learning_rows) == len(training.train)
+    if not held_out:
+        logging.getLogger(__name__).warning(
+            "Only validation rows have concept labels, so they are trained on too. Figures on "
+            "them flatter the model, and a lever that is fitted on them trusts it too much. "
+            "Audit the result on test rows."
+        )
+    steps, rate, batch_size = (300, 6e-4, 32) if model.backbone.is_large else (350, 5e-3, 64)
+    length = epochs_for(steps, len(training.train), batch_size) if epochs is None else epochs
+    usual = Schedule(length, rate, batch_size, weight_decay=0.05, warmup=length / 10)
+    method.fit(model.untuned, training, method.schedule(usual, epochs))
+    refit(model, training)
+    return held_out
+
+
+def default_epsilon(is_large: bool, inputs: Inputs, median: float | None, norm: float) -> float:
+    """From the `median` input distance of a network that is large or not."""
     if median is None:
-        raise LeverError("Too few validation rows could be flipped, so give an epsilon.")
+        raise LeverError(
+            f"Too few validation rows could be flipped, so give {argument('epsilon')}."
+        )
     epsilon = EPSILON_MULTIPLE * median
-    if inputs.are_photographs and _is_large(model):
+    if inputs.are_photographs and is_large:
         customary = CUSTOMARY[norm] * math.prod(inputs.shape) ** (1 / norm)
         epsilon = max(epsilon, min(PHOTOGRAPH_MULTIPLE * median, customary))
     return float(f"{epsilon:.2g}")
-
-
-def _is_large(model: LeverModel) -> bool:
-    return sum(parameter.numel() for parameter in model.backbone.parameters()) > LARGE
-
-
-def _recipe(method: str | Spectra, data: ConceptData, epsilon: float | None) -> Defence | Spectra:
-    if isinstance(method, Spectra) or method == "spectra":
-        if epsilon is not None:
-            raise LeverError("SPECTRA changes no input, so it takes no epsilon.")
-        return method if isinstance(method, Spectra) else Spectra()
-    if method not in DEFENCES:
-        raise unknown_name("method", method, [*DEFENCES, "spectra"])
-    if data.inputs.are_text or not data.inputs.take(data.rows("train")[:1]).is_floating_point():
-        raise LeverError(f"{method!r} changes inputs by small amounts, so it needs real numbers.")
-    return DEFENCES[method]
-
-
-def _schedule(model: LeverModel, training: TrainingSet, epochs: int | None) -> Schedule:
-    steps, rate, batch_size = (300, 6e-4, 32) if _is_large(model) else (350, 5e-3, 64)
-    epochs = epochs_for(steps, len(training.train), batch_size) if epochs is None else epochs
-    return Schedule(epochs, rate, batch_size, weight_decay=0.05, warmup=epochs / 10)

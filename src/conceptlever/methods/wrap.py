@@ -11,20 +11,19 @@ from torch import Tensor, nn
 
 from conceptlever.core.arguments import as_list
 from conceptlever.core.concepts import ConceptSet
-from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.groups import sums_to_one
 from conceptlever.data.dataset import ConceptData
-from conceptlever.models.backbones import plain_layers
-from conceptlever.models.backbones.architectures import LAYERS, PAIR, Blueprint
+from conceptlever.models.backbones.architectures import PAIR, Blueprint
 from conceptlever.models.backbones.backbone import make_backbone
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.backbones.pair import Pair
 from conceptlever.models.base import LeverModel
 from conceptlever.models.io.heads import Head, open_head
-from conceptlever.models.io.networks import Normalisation, open_network
+from conceptlever.models.io.networks import Normalisation, open_network, plain_blueprint
 from conceptlever.models.state import State
 from conceptlever.models.wrapped import WrappedModel
-from conceptlever.runtime.devices import reference_tensor
+from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated, working_copy
 
 # The rows on which the predictor's outputs are checked, and their percentiles taken.
@@ -42,6 +41,7 @@ def wrap(
     weights: str | Path | None = None,
     normalise: Normalisation | None = None,
     tokenizer: Any = None,
+    device: Device = None,
 ) -> WrappedModel:
     """Make one model of copies of a concept predictor and a head. Nothing is trained.
 
@@ -55,8 +55,9 @@ def wrap(
         takes: What the head takes, likewise. A linear head on probabilities is solved exactly.
         concept_names: The predictor's outputs in order, if not as `data.concept_names`.
         weights: The predictor's, as for `attach`; `normalise` and `tokenizer` likewise.
+        device: Where to work. The result comes back on the device of the predictor.
     """
-    with isolated():
+    with using_device(device), isolated():
         tail = open_head(head)
         columns = [] if concept_names is None else as_list(concept_names)
         columns = columns or list(tail.concepts) or _default_columns(data.concept_set, tail.module)
@@ -71,7 +72,7 @@ def wrap(
         front = open_network(source, data, schema.concepts.width, weights, normalise, tokenizer)
         like = front.like if front.like.numel() else reference_tensor(tail.module)
         pair = working_copy(Pair(front.module, tail.module))
-        parts = [front.blueprint or _plain(front.module), _plain(tail.module)]
+        parts = [front.blueprint or plain_blueprint(front.module), plain_blueprint(tail.module)]
         config = {"parts": [part and asdict(part) for part in parts]}
         blueprint = Blueprint(PAIR, front.data.inputs.shape, len(schema.classes), config=config)
         backbone = make_backbone(
@@ -81,11 +82,6 @@ def wrap(
         with torch.no_grad():
             _fit(model.eval(), front.data)
         return model.to(like)
-
-
-def _plain(module: nn.Module) -> Blueprint | None:
-    layers = plain_layers.describe(module)
-    return None if layers is None else Blueprint(LAYERS, (), config=layers)
 
 
 def _default_columns(concepts: ConceptSet, head: nn.Module) -> list[str]:
@@ -125,7 +121,7 @@ def _fit(model: WrappedModel, data: ConceptData) -> None:
             f"There are {model.backbone.width} concept activations, but the data has "
             f"{names.width} concept columns: {listed(names.column_names)}."
         )
-    features = sampled_features(model, data)
+    features = _sampled_features(model, data)
     _check_form(features["z"], names, model.settings)
     state = model.lift(features)
     try:
@@ -135,12 +131,12 @@ def _fit(model: WrappedModel, data: ConceptData) -> None:
     if count != len(data.classes):
         raise LeverError(
             f"The head gives {count} logits, but the data has {len(data.classes)} classes: "
-            f"{listed(data.classes)}. List the head's classes in order with --classes."
+            f"{listed(data.classes)}. List the head's classes in order with {argument('classes')}."
         )
-    model.recalibrate(lambda: features)
+    model.fit_extremes(features)
 
 
-def sampled_features(model: LeverModel, data: ConceptData) -> State:
+def _sampled_features(model: LeverModel, data: ConceptData) -> State:
     """The backbone's outputs for some training and validation rows; if there are none, for any."""
     rows = data.rows("train", "val")
     rows = rows if len(rows) else torch.arange(len(data))
@@ -155,7 +151,7 @@ def _check_form(z: Tensor, names: ConceptSet, settings: dict[str, str]) -> None:
         form = "probabilities" if within else "logits"
         raise LeverError(
             f"The concept activations run from {z.min():.3g} to {z.max():.3g}, so they are not "
-            f"{settings['gives']}. If they are {form}, say --gives {form} (in Python, gives=)."
+            f"{settings['gives']}. If they are {form}, say {argument('gives', form)}."
         )
     groups = [concept for concept in names if concept.is_group]
     if within:

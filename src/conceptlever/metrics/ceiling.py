@@ -14,8 +14,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from conceptlever.data.dataset import ConceptData, any_known
-from conceptlever.fitting.loop import Schedule, epochs_for, fit, minimise
+from conceptlever.fitting.loop import fit, minimise
 from conceptlever.fitting.probes import FEWEST_ROWS
+from conceptlever.fitting.schedule import Schedule, epochs_for
 from conceptlever.metrics.classes import brier
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.base import LeverModel

@@ -1,10 +1,10 @@
 """The one interface: encode, read, edit, decide."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,71 +16,93 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
-from conceptlever.core.tabular import Tabular
 from conceptlever.data.inputs.base import check_finite
 from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.backbones.text import checked_texts
 from conceptlever.models.io.folder import check_writable, write_folder
+from conceptlever.models.layers import logits_of
+from conceptlever.models.prediction import Prediction
+from conceptlever.models.registry import KINDS, register
 from conceptlever.models.state import State
 from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import evaluating
 from conceptlever.runtime.processes import by_first
 
-# Each kind of model by its name. A kind enters when its class is defined.
-KINDS: dict[str, type["LeverModel"]] = {}
-# An edited state also holds its edits so far, and the entries that they replaced.
+# Keys of an edited state, for its edits so far and for the entries that they replaced.
 EDITS, UNEDITED = "edit: so far", "edit: replaced "
 
 
-@dataclass(frozen=True)
-class Prediction(Tabular):
-    """Class logits (N x C), and concept probabilities as read after any edit (N x K)."""
+class RefitRows(Protocol):
+    """What `LeverModel.refit` is given: up to 2,000 random training and validation rows."""
 
-    logits: Tensor
-    concepts: Tensor
-    classes: tuple[str, ...] = field(repr=False)
-    concept_names: list[str] = field(repr=False)
+    @property
+    def features(self) -> State:
+        """The trained backbone's output, ready for `lift`."""
 
-    def to_frame(self) -> pd.DataFrame:
-        """Each row's class, each class's probability, and each concept's."""
-        numbers = torch.cat([self.logits.softmax(1), self.concepts], dim=1).tolist()
-        titles = [*(f"p({name})" for name in self.classes), *self.concept_names]
-        frame = pd.DataFrame(numbers, columns=titles)
-        best = [self.classes[k] for k in self.logits.argmax(1).tolist()]
-        frame.insert(0, "prediction", best, allow_duplicates=True)
-        return frame
+    @property
+    def concepts(self) -> Tensor:
+        """The concept labels, N x K. NaN stands where a concept is not labelled."""
+
+    @property
+    def labels(self) -> Tensor:
+        """Each row's class index."""
+
+    # The built-in kinds need two fits that use all rows, and the layers above this one.
+    def fit_probe(self, model: Any) -> None: ...
+    def tuned(self, base: "LeverModel") -> "LeverModel": ...
 
 
 class LeverModel(nn.Module, ABC):
-    """A classifier that can be corrected through concepts.
+    """A classifier on whose concepts an expert can intervene.
 
     `model(x)` gives logits. Everything else is built on four steps: `encode` makes a state,
-    `read` gives its concepts, `edit` changes them, and `decide` gives its logits.
+    `read` gives its concepts, `edit` changes them, and `decide` gives its logits. A state is a
+    dict of tensors, each with a row for each input.
+
+    A subclass writes `lift`, `read`, `intervene` and `decide`. `check_model` tests it.
+
+    Args:
+        schema: The concepts and classes.
+        backbone: Maps raw inputs to features: a dict whose entry "z" is N x `backbone.width`.
+        settings: The subclass's other arguments, as plain values. They are saved, and `load`
+            passes them to the subclass again.
+
+    Attributes:
+        kind: The name of the class in saved folders and reports; by default its own name.
+        head_takes_concepts: Set it to True if `intervene` only overwrites the concepts, and the
+            head takes them as they are. The model then has a concept distance.
+        method: The name and settings of the method that `train`, `tune` or `harden` last used.
+        history: From `train`, a row for each epoch: its stage, epoch, loss, val_loss and
+            val_accuracy. It is not saved.
+        before_after: From `harden`, the key figures that it printed. It is not saved.
     """
 
-    # The name of this kind in saved folders and reports.
     kind: ClassVar[str]
-    # True if `edit` hands the concepts straight to the head, so that they have a distance to flip.
     head_takes_concepts: ClassVar[bool] = False
     # True if `edit` moves the backbone's activation "z", and the network's own tail decides.
     edits_activation: ClassVar[bool] = False
     # False if `read` tells nothing of the input, and only gives back what was set.
     reads_concepts = True
 
+    method: dict[str, Any] | None = None
+    history: pd.DataFrame | None = None
+    before_after: Any = None
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "_edit" in vars(cls):  # the name under which `intervene` was released
             cls.intervene = vars(cls)["_edit"]  # type: ignore[method-assign]
-        if "kind" in vars(cls):
-            KINDS.setdefault(cls.kind, cls)
+        # A kind is never inherited, or a saved model would load as its parent class.
+        cls.kind = vars(cls).get("kind", cls.__name__)
+        register(KINDS, cls.kind, cls)
 
     def __init__(self, schema: Schema, backbone: Backbone, **settings: Any) -> None:
-        """`settings` are the subclass's other arguments, as plain values, to be saved."""
         super().__init__()
         self.schema, self.backbone, self.settings = schema, backbone, settings
 
     @property
     def concept_set(self) -> ConceptSet:
+        """The concepts, with the arithmetic that depends on their groups."""
         return self.schema.concepts
 
     @property
@@ -106,7 +128,10 @@ class LeverModel(nn.Module, ABC):
 
     @abstractmethod
     def lift(self, features: State) -> State:
-        """The cheap part of `encode`, which follows the backbone."""
+        """The part of `encode` that follows the backbone: from its features to a state.
+
+        It stands apart so that a frozen backbone's features can be cached.
+        """
 
     @abstractmethod
     def read(self, state: State) -> Tensor:
@@ -140,15 +165,26 @@ class LeverModel(nn.Module, ABC):
         """Class logits, N x C."""
 
     def concept_logits(self, state: State) -> Tensor:
-        """The logits behind an unedited state's readings, for a loss that does not saturate."""
-        return state["concept_logits"]
+        """The logits behind `read`, for the concept loss: the state's "concept_logits".
+
+        Without that entry they are worked back from the probabilities, which can saturate.
+        """
+        if "concept_logits" in state:
+            return state["concept_logits"]
+        return logits_of(self.read(state), self.concept_set)
 
     def affine_head(self, state: State) -> tuple[Tensor, Tensor] | None:
-        """Weight (C x K) and bias (C, or N x C) if the logits are affine in the concepts."""
+        """Weight (C x K) and bias (C, or N x C) if the logits are affine in the concepts.
+
+        A model that gives them gets an exact concept distance.
+        """
         return None
 
-    def recalibrate(self, sample: Callable[[], State]) -> None:
-        """After training, renew what was worked out from a `sample` of the backbone's features."""
+    def refit(self, rows: RefitRows) -> None:
+        """Estimate anew whatever depends on the backbone's features but is not learnt by the loss.
+
+        `train` and `harden` call it once when they have trained the model, without gradients.
+        """
 
     @torch.no_grad()
     def predict(
@@ -187,11 +223,16 @@ class LeverModel(nn.Module, ABC):
 
     def _write(self, folder: Path, overwrite: bool) -> None:
         check_writable(folder, overwrite)
+        try:
+            json.dumps(self.settings)
+        except TypeError as error:
+            raise LeverError(f"Only plain values can be saved as settings: {error}") from error
         description = {
             "kind": self.kind,
             "settings": self.settings,
             "backbone": self.backbone.to_json(),
             "schema": self.schema.to_json(),
+            "method": self.method,
         }
         tokeniser = self.backbone.tokeniser
         definition = None if tokeniser is None else tokeniser.definition

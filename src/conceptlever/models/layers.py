@@ -5,6 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import unknown_name
 
 HEAD_WIDTH = 256
@@ -62,3 +63,10 @@ def make_head(width: int, classes: int, kind: str) -> nn.Module:
     if kind not in ("linear", "mlp"):
         raise unknown_name("head", kind, ("linear", "mlp"))
     return perceptron([width, classes] if kind == "linear" else [width, HEAD_WIDTH, classes])
+
+
+def logits_of(probabilities: Tensor, concepts: ConceptSet) -> Tensor:
+    """The inverse of `ConceptSet.activate`: log-odds, or log-probabilities within a group."""
+    logs = probabilities.clamp(1e-7, 1).log()
+    odds = logs - (1 - probabilities).clamp(min=1e-7).log()
+    return logs.where(concepts.layout(logs.device).grouped, odds)

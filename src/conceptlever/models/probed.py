@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from conceptlever.core.errors import unknown_name
 from conceptlever.core.schema import Schema
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.base import LeverModel
+from conceptlever.models.base import LeverModel, RefitRows
 from conceptlever.models.layers import Probe
 from conceptlever.models.state import State
 from conceptlever.solvers.edit.any_probe import DISTANCES, edit_through
@@ -61,3 +61,6 @@ class ProbedModel(LeverModel):
 
     def decide(self, state: State) -> Tensor:
         return self.backbone.finish(state)
+
+    def refit(self, rows: RefitRows) -> None:
+        rows.fit_probe(self)

@@ -7,25 +7,28 @@ from torch import Tensor, nn
 
 from conceptlever.core.schema import Schema
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.base import KINDS, LeverModel
+from conceptlever.models.base import LeverModel, RefitRows
 from conceptlever.models.layers import perceptron
+from conceptlever.models.registry import build_model
 from conceptlever.models.state import State
 
 HIDDEN = 128
 TERMS = 5
 KNOTS = 4
+# The name of `answer_classifier` in model folders.
+SAVED_NAME = "witness"
 
 
 class TunedModel(LeverModel):
-    """Another model, untouched, plus the evidence in whatever concepts were set.
+    """An untouched base model, plus the evidence in whatever concepts an expert has answered.
 
-    The logits are a weighted sum of the terms that `terms` lists. The weights depend on how many
-    concepts are set. With none set, the base model's logits are only scaled, so its classes stay.
+    Its logits are a weighted sum of the base model's logits and four evidence terms (`terms`).
+    The weights depend on the share of concepts answered: they are interpolated between a few
+    fixed shares (`knots`). Without answers the base logits are only scaled, so no class changes.
 
     Attributes:
-        rates: C x A. How often each answer is given for each class.
-        witness: Guesses the class from answers alone; an unset concept enters as zeros.
-        mix: The terms' weights at each knot of `knots`. The first is kept as its logarithm.
+        rates: C x A. For naive Bayes: how often each answer is given in each class.
+        mix: KNOTS x TERMS. The weights; that of the base logits is kept as its logarithm.
     """
 
     kind = "tuned"
@@ -35,13 +38,13 @@ class TunedModel(LeverModel):
         self, schema: Schema, backbone: Backbone, base: str, base_settings: dict[str, Any]
     ) -> None:
         super().__init__(schema, backbone, base=base, base_settings=base_settings)
-        self.base = KINDS[base](schema, backbone, **base_settings)
+        self.base = build_model(base, schema, backbone, base_settings)
         self.reads_concepts = self.base.reads_concepts
         # The base holds the backbone too. Registered twice, its weights would be saved twice.
         vars(self)["backbone"] = self._modules.pop("backbone")
         answers, classes = len(schema.concepts.answers), len(schema.classes)
         self.register_buffer("rates", torch.ones(classes, answers))
-        self.witness = perceptron([answers, HIDDEN, HIDDEN, classes])
+        self.add_module(SAVED_NAME, perceptron([answers, HIDDEN, HIDDEN, classes]))
         self.mix = nn.Parameter(torch.zeros(KNOTS, TERMS))
 
     @classmethod
@@ -53,6 +56,15 @@ class TunedModel(LeverModel):
     @property
     def untuned(self) -> LeverModel:
         return self.base
+
+    @property
+    def answer_classifier(self) -> nn.Module:
+        """Predicts the class from answers alone (N x A). An unanswered concept enters as zeros."""
+        return self.get_submodule(SAVED_NAME)
+
+    def refit(self, rows: RefitRows) -> None:
+        self.base.refit(rows)
+        self.load_state_dict(rows.tuned(self.base).state_dict())
 
     def lift(self, features: State) -> State:
         state = self.base.lift(features)
@@ -73,11 +85,12 @@ class TunedModel(LeverModel):
         return self.weigh(self.terms(state), self.knots(state))
 
     def terms(self, state: State) -> Tensor:
-        """N x TERMS x C: the base logits, then each of two opinions in two forms.
+        """N x TERMS x C: the base logits, and then two terms from each of two classifiers.
 
-        The opinions are naive Bayes, which needs few rows, and the witness, which learns how
-        concepts interact. Each is taken against knowing nothing, and against the base model's own
-        readings, which leaves out what its logits have counted already.
+        Naive Bayes needs few rows; `answer_classifier` learns how concepts interact. Each gives
+        the change in its logits from no answers to the expert's answers, and from the base model's
+        predicted concepts to the corrected ones. The second leaves out what the base logits have
+        counted already.
         """
         readings = self.concept_set.to_answers(state["readings"])
         answers = self.concept_set.to_answers(state["answers"])
@@ -86,14 +99,14 @@ class TunedModel(LeverModel):
         evidence = [
             given @ log_rates.T,
             (filled - readings) @ log_rates.T,
-            self.witness(given) - self.witness(torch.zeros_like(given[:1])),
-            self.witness(filled) - self.witness(readings),
+            self.answer_classifier(given) - self.answer_classifier(torch.zeros_like(given[:1])),
+            self.answer_classifier(filled) - self.answer_classifier(readings),
         ]
         edited = ~answers.isnan().all(1, keepdim=True)
         return torch.stack([state["logits"], *(term * edited for term in evidence)], dim=1)
 
     def knots(self, state: State) -> Tensor:
-        """N x KNOTS: interpolates between even steps in the root of the share of concepts set."""
+        """N x KNOTS: linear interpolation weights, in the square root of the share answered."""
         share = self.concept_set.known(state["answers"]).to(self.mix.dtype).mean(1, keepdim=True)
         steps = torch.arange(KNOTS, device=share.device)
         return (1 - (share.sqrt() * (KNOTS - 1) - steps).abs()).clamp(min=0)
@@ -104,7 +117,10 @@ class TunedModel(LeverModel):
         return (weights[..., None] * terms).sum(1)
 
     def read(self, state: State) -> Tensor:
-        """What was set; and for the rest, the readings, moved as far as the classes have moved."""
+        """The answers; and the other concepts, updated for the change in the class probabilities.
+
+        Each predicted value is multiplied by P(value | classes after) / P(value | classes before).
+        """
         readings, answers, concepts = state["readings"], state["answers"], self.concept_set
         if answers.isnan().all():
             return readings

@@ -1,14 +1,13 @@
 """A concept bottleneck model that was trained elsewhere."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
 from conceptlever.core.errors import unknown_name
 from conceptlever.core.schema import Schema
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.base import LeverModel
+from conceptlever.models.base import LeverModel, RefitRows
+from conceptlever.models.layers import logits_of
 from conceptlever.models.state import State
 
 FORMS = ("logits", "probabilities")
@@ -45,9 +44,7 @@ class WrappedModel(LeverModel):
         # Only an attacker's changes to a table of activations can leave the range.
         z = z.clamp(0, 1)
         concepts = names.from_odds(names.to_answers(z) + TINY) if names.groups else z
-        logs = concepts.clamp(1e-7, 1).log()
-        odds = logs - (1 - concepts).clamp(min=1e-7).log()
-        return self._state(concepts, logs.where(names.layout(z.device).grouped, odds))
+        return self._state(concepts, logits_of(concepts, names))
 
     def _state(self, concepts: Tensor, logits: Tensor) -> State:
         given = logits if self.settings["takes"] == "logits" else concepts
@@ -63,7 +60,7 @@ class WrappedModel(LeverModel):
         own = state["concept_logits"]
         odds = concepts.clamp(min=TINY).log() - (1 - concepts).clamp(min=TINY).log()
         low, high = self.extremes
-        logits = (odds + self._rivals(own)).clamp(own.minimum(low), own.maximum(high))
+        logits = (odds + self._even_odds(own)).clamp(own.minimum(low), own.maximum(high))
         given = torch.where(edits.isnan(), state["head_input"], logits)
         return {**state, "concepts": concepts, "head_input": given}
 
@@ -82,17 +79,21 @@ class WrappedModel(LeverModel):
             return torch.cat([0 * weight, weight]), torch.cat([0 * bias, bias])
         return weight, bias
 
-    def recalibrate(self, sample: Callable[[], State]) -> None:
-        logits = self.lift(sample())["concept_logits"]
+    def refit(self, rows: RefitRows) -> None:
+        self.fit_extremes(rows.features)
+
+    def fit_extremes(self, features: State) -> None:
+        """Find the logits that stand for "no" and for "yes" in each column."""
+        logits = self.lift(features)["concept_logits"]
         shares = torch.tensor([0.05, 0.95]).to(logits)
         low, high = torch.stack([column.quantile(shares) for column in logits.T], dim=1)
-        even = self._rivals(logits).median(0).values
+        even = self._even_odds(logits).median(0).values
         self.extremes.copy_(torch.stack([low.minimum(even - SURE), high.maximum(even + SURE)]))
 
-    def _rivals(self, logits: Tensor) -> Tensor:
+    def _even_odds(self, logits: Tensor) -> Tensor:
         """The logit at which each column has a probability of a half."""
-        rivals = torch.zeros_like(logits)
+        even = torch.zeros_like(logits)
         for group in self.concept_set.groups:
             itself = torch.eye(len(group), dtype=torch.bool, device=logits.device)
-            rivals[:, group] = torch.where(itself, -torch.inf, logits[:, None, group]).logsumexp(2)
-        return rivals
+            even[:, group] = torch.where(itself, -torch.inf, logits[:, None, group]).logsumexp(2)
+        return even

@@ -1,4 +1,4 @@
-"""Recipes that make a model's concepts and class hold under small changes of its input."""
+"""Adversarial training and Jacobian regularisation: the methods of `harden` that perturb inputs."""
 
 import math
 from dataclasses import dataclass
@@ -8,82 +8,114 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.attacks.inputs.pgd import pgd
-from conceptlever.fitting.loop import Schedule, fit_model
-from conceptlever.fitting.training_set import TrainingSet
-from conceptlever.methods.recipes.standard import CONCEPT_WEIGHT, class_loss, learning_rows
+from conceptlever.core.errors import LeverError
+from conceptlever.data.dataset import ConceptData
+from conceptlever.fitting.loop import fit_model
+from conceptlever.fitting.schedule import Schedule
+from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
+from conceptlever.methods.method import Method, class_loss, concept_loss
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State
 from conceptlever.runtime.isolation import differentiable, evaluating
 
-# The margin that is asked for, as a share of the longest way across the concepts' cube.
+# The margin that `margin_loss` asks for, as a share of √K, the diagonal of the concepts' cube.
 MARGIN_SHARE = 0.17
 
 
-@dataclass(frozen=True)
-class Defence:
-    """What is added to the usual loss. The defaults give plain adversarial training.
+@dataclass(frozen=True, kw_only=True)
+class AdversarialTraining(Method):
+    """Trains on inputs that PGD has perturbed against the class (Madry et al., 2018).
 
     Attributes:
-        steps: Of the attack on each batch; 0 leaves the batch clean.
-        on_concepts: The attack raises the concept loss as well as the class loss.
-        corrections: Set random concepts to the truth in training.
-        margin: The weight of the signed and bounded concept margin, where the head is affine.
+        epsilon: The perturbation's size. It rises from 0 over the first third of the epochs.
+        steps: Of PGD on each batch; 0 leaves the batch clean.
+        on_concepts: PGD raises the concept loss as well as the class loss.
+        corrections: Intervene on random concepts in training.
+        margin: The weight of `margin_loss`, where the head is affine.
         jacobian: The weight of ε²|J|², where J is the concepts' Jacobian in the input.
     """
 
+    name = "adversarial"
+    used_by = ("harden",)
+
+    epsilon: float | None = None
+    norm: float = 2
     steps: int = 2
     on_concepts: bool = False
     corrections: bool = False
     margin: float = 0.0
     jacobian: float = 0.0
 
+    def check(self, model: LeverModel, data: ConceptData) -> None:
+        if self.jacobian and not model.reads_concepts:
+            raise LeverError(
+                "'jacobian' penalises the concepts' slope in the input, but this model predicts no "
+                "concepts. Use 'combined' or 'adversarial'."
+            )
+        if data.inputs.are_text or not data.inputs.take(data.rows("train")[:1]).is_floating_point():
+            raise LeverError(
+                f"{self.name!r} changes inputs by small amounts, so it needs real numbers."
+            )
 
-def fit_robustly(
-    model: LeverModel,
-    training: TrainingSet,
-    schedule: Schedule,
-    defence: Defence,
-    epsilon: float,
-    norm: float,
-) -> None:
-    concepts, rows, bounds = model.concept_set, learning_rows(training), training.data.inputs.bounds
-    weights = training.balancing_weights(rows)
-    # A probe's edits are solved for, which is slow, and its lever is fitted afresh afterwards.
-    corrections = defence.corrections and not model.edits_activation
+    def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
+        def loss(batch: TrainingBatch) -> Tensor:
+            radius = (self.epsilon or 0) * min(1, 3 * batch.epoch / schedule.epochs)
+            x = self._perturbed(model, batch, radius) if self.steps else batch.inputs
+            return self._loss_at(model, batch, x, radius)
 
-    def misread(state: State, truth: Tensor) -> Tensor:
-        return CONCEPT_WEIGHT * concepts.loss(model.concept_logits(state), truth, weights)
+        with differentiable(model):
+            fit_model(model, training, loss, schedule, self)
+        return model
 
-    def loss(at: Tensor, epoch: float) -> Tensor:
-        x, labels, truth = training.inputs(at), training.labels[at], training.concepts(at)
-        radius = epsilon * min(1, 3 * epoch / schedule.epochs)
+    def _perturbed(self, model: LeverModel, batch: TrainingBatch, radius: float) -> Tensor:
+        def harm(x: Tensor) -> Tensor:
+            state = model.lift(batch.training.run(x))
+            on_class = F.cross_entropy(model.decide(state), batch.labels)
+            if not self.on_concepts:
+                return on_class
+            return on_class + self.concept_weight * concept_loss(model, state, batch)
 
-        def harm(changed: Tensor) -> Tensor:
-            state = model.lift(training.run(changed))
-            lost = F.cross_entropy(model.decide(state), labels)
-            return lost + misread(state, truth) if defence.on_concepts else lost
+        bounds = batch.training.data.inputs.bounds
+        step_sizes = [1.5 * radius / self.steps] * self.steps
+        with evaluating(model):
+            return pgd(harm, batch.inputs, radius, self.norm, bounds, step_sizes)
 
-        if defence.steps:
-            with evaluating(model):
-                step_sizes = [1.5 * radius / defence.steps] * defence.steps
-                x = pgd(harm, x, radius, norm, bounds, step_sizes)
-        state = model.lift(training.run(x.requires_grad_(defence.jacobian > 0)))
-        total = class_loss(model, state, labels, truth, corrections) + misread(state, truth)
-        if defence.margin and (head := model.affine_head(state)) is not None:
-            total = total + defence.margin * margin_loss(head[0], model.decide(state), labels)
-        if defence.jacobian:
-            slope = jacobian_size(model.read(state), x, norm)
-            total = total + defence.jacobian * radius**2 * slope
+    def _loss_at(self, model: LeverModel, batch: TrainingBatch, x: Tensor, radius: float) -> Tensor:
+        state = model.lift(batch.training.run(x.requires_grad_(self.jacobian > 0)))
+        # An intervention through a probe is slow to solve, and the probe is refitted anyway.
+        total = class_loss(model, state, batch, self.corrections and not model.edits_activation)
+        total = total + self.concept_weight * concept_loss(model, state, batch)
+        if self.margin and (head := model.affine_head(state)) is not None:
+            total = total + self.margin * margin_loss(head[0], model.decide(state), batch.labels)
+        if self.jacobian:
+            slope = jacobian_size(model.read(state), x, self.norm)
+            total = total + self.jacobian * radius**2 * slope
         return total
 
-    with differentiable(model):
-        fit_model(
-            model, training, loss, rows, schedule, (defence, epsilon, norm), title="Hardening"
-        )
+
+@dataclass(frozen=True, kw_only=True)
+class CombinedDefence(AdversarialTraining):
+    """Adversarial training on class and concepts, with a concept margin and interventions."""
+
+    name = "combined"
+
+    on_concepts: bool = True
+    corrections: bool = True
+    margin: float = 0.3
+
+
+@dataclass(frozen=True, kw_only=True)
+class JacobianPenalty(AdversarialTraining):
+    """Clean inputs, and a penalty on how fast the concepts change with them."""
+
+    name = "jacobian"
+
+    steps: int = 0
+    corrections: bool = True
+    jacobian: float = 1.0
 
 
 def margin_loss(weight: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
-    """Asks for a distance, in concepts, from the nearest boundary, and for no more than that.
+    """A soft hinge on each row's distance, in concepts, to the nearest decision boundary.
 
     Unlike SPECTRA's, the distance has a sign, so a row on the wrong side is drawn back; and the
     loss is bounded below, so that nothing is gained by merging two classes' weights.
@@ -95,7 +127,7 @@ def margin_loss(weight: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def jacobian_size(concepts: Tensor, x: Tensor, norm: float) -> Tensor:
-    """For L2, an unbiased estimate of the mean squared Frobenius norm, which bounds L²."""
+    """Hutchinson's estimate of the Jacobian's mean squared norm; for L2, the Frobenius norm."""
     signs = torch.randn_like(concepts).sign()
     (gradient,) = torch.autograd.grad((concepts * signs).sum(), x, create_graph=True)
     dual = 2 if norm == 2 else 1

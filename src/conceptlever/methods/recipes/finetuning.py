@@ -1,149 +1,188 @@
-"""The recipes of Laguna et al. (2024) for a trained black box, as published.
+"""The fine-tuning methods of Laguna et al. (2024) for a trained black box, as published.
 
-Each learns from the rows that have concept labels, changes nothing but its own copy of the model,
-and takes its schedule from the caller. Activations are in raw units, as in the paper.
+Each learns from the rows that have concept labels. Activations are in raw units, as in the paper.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from conceptlever.core.errors import LeverError
-from conceptlever.fitting.loop import Loss, Schedule, fit_model
-from conceptlever.fitting.training_set import TrainingSet
-from conceptlever.methods.recipes.standard import random_corrections
+from conceptlever.core.errors import LeverError, argument
+from conceptlever.data.dataset import ConceptData
+from conceptlever.fitting.loop import Loss, fit_model
+from conceptlever.fitting.schedule import Schedule
+from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
+from conceptlever.methods.method import Method, random_corrections
 from conceptlever.models.appended import AppendedModel
-from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.state import take
 from conceptlever.runtime.devices import reference_tensor
 
-PUBLISHED = Schedule(epochs=100, rate=1e-4, batch_size=64, optimiser="adam", cosine=False)
-# The paper's weight λ of the concept loss. Its scaling of both terms makes our strength 2dλ/K.
+PUBLISHED = Schedule(epochs=100, learning_rate=1e-4, batch_size=64, optimiser="adam", cosine=False)
+# The paper's weight λ of the concept loss. With d units and K concepts, it averages the two terms
+# of an edit's objective where we sum them, so our edit strength is 2dλ/K.
 LAMBDA = 0.8
 
 
+class _OfBlackBox(Method):
+    """A method that trains the probed network itself."""
+
+    used_by = ("tune",)
+
+    def check(self, model: LeverModel, data: ConceptData) -> None:
+        if not model.edits_activation:
+            raise LeverError(
+                f"{self.name!r} fine-tunes a probed black box, and this is a {model.kind} model."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneForIntervenability(_OfBlackBox):
+    """Minimises (1 − β) CE(unedited) + β CE(after intervening on a random half of the concepts).
+
+    Unless `train_backbone` is set, only the layers after the probe learn.
+    """
+
+    name = "finetune-i"
+
+    beta: float = 1.0
+    train_backbone: bool = False
+
+    def check(self, model: LeverModel, data: ConceptData) -> None:
+        super().check(model, data)
+        if not 0 <= self.beta <= 1:
+            raise LeverError(f"{argument('beta', self.beta)} must be from 0 to 1.")
+        if not (self.train_backbone or model.backbone.tail_parameters()):
+            raise LeverError("The network has no weights after the probed layer to fine-tune.")
+
+    def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
+        rows, concepts, beta = training.labelled(), model.concept_set, self.beta
+        place = torch.zeros(len(training.rows), dtype=torch.long)
+        place = place.index_put((rows,), torch.arange(len(rows))).to(training.labels.device)
+        edited_all = {}
+
+        def edit_all() -> None:
+            # While backbone and probe are fixed, one large solve replaces an epoch's small ones.
+            edits = random_corrections(concepts, training.concepts(rows), 0.5)
+            with torch.no_grad():
+                edited_all["z"] = model.edit(model.lift(training.features(rows)), edits)["z"]
+
+        def loss(batch: TrainingBatch) -> Tensor:
+            state = model.lift(batch.features)
+            if training.frozen:
+                edited = state | take(edited_all, place[batch.at])
+            else:
+                edited = model.edit(state, random_corrections(concepts, batch.concepts, 0.5))
+            total = beta * F.cross_entropy(model.decide(edited), batch.labels)
+            if beta == 1:
+                return total
+            return total + (1 - beta) * F.cross_entropy(model.decide(state), batch.labels)
+
+        backbone = model.backbone
+        fit_model(
+            model,
+            training,
+            loss,
+            schedule,
+            self,
+            rows=rows,
+            parameters=backbone.tail_parameters() if training.frozen else backbone.parameters(),
+            before_epoch=edit_all if training.frozen else None,
+        )
+        return model
+
+
+class FinetuneMultitask(_OfBlackBox):
+    """The network and its probe learn class and concepts together. Then a new probe is fitted."""
+
+    name = "finetune-mt"
+    train_backbone = True
+
+    def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
+        def loss(batch: TrainingBatch) -> Tensor:
+            state = model.lift(batch.features)
+            on_concepts = model.concept_set.loss(model.concept_logits(state), batch.concepts)
+            return F.cross_entropy(model.decide(state), batch.labels) + on_concepts
+
+        fit_model(model, training, loss, schedule, self.name, rows=training.labelled())
+        training.freeze()
+        return probed_as_published(training, schedule)
+
+
+class FinetuneAppended(Method):
+    """A new head on the activation, with a random half of the concepts appended to it."""
+
+    name = "finetune-a"
+    used_by = ("tune",)
+
+    def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
+        new = AppendedModel(training.data.schema, training.backbone).to(reference_tensor(model))
+
+        def loss(batch: TrainingBatch) -> Tensor:
+            edits = random_corrections(new.concept_set, batch.concepts, 0.5)
+            state = new.edit(new.lift(batch.features), edits)
+            return F.cross_entropy(new.decide(state), batch.labels)
+
+        _fit_part(new, "head", training, loss, schedule)
+        return new
+
+
+class PostHocBottleneck(Method):
+    """A post hoc CBM (Yuksekgonul et al., 2023): a probe, and a new head on its probabilities."""
+
+    name = "posthoc-cbm"
+    used_by = ("tune",)
+    residual = False
+
+    def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
+        new = BottleneckModel(
+            training.data.schema, training.backbone, "mlp", residual=self.residual
+        )
+        new.to(reference_tensor(model)).requires_grad_(False)
+        _fit_probe(new, training, schedule)
+
+        def loss(batch: TrainingBatch) -> Tensor:
+            return F.cross_entropy(new.decide(new.lift(batch.features)), batch.labels)
+
+        _fit_part(new, "head", training, loss, schedule)
+        if self.residual:
+            _fit_part(new, "residual", training, loss, schedule)
+        return new
+
+
+class PostHocResidualBottleneck(PostHocBottleneck):
+    """A post hoc CBM, and then a linear path from the activation to the logits."""
+
+    name = "posthoc-cbm-residual"
+    residual = True
+
+
 def probed_as_published(training: TrainingSet, schedule: Schedule) -> ProbedModel:
-    """The paper's plain black box: the training set's backbone with a fresh probe."""
+    """The paper's plain black box: the training set's backbone with a new probe."""
     strength = 2 * training.backbone.width * LAMBDA / training.data.concept_set.width
-    model = ProbedModel(training.data.schema, training.backbone, strength).to(
-        reference_tensor(training.backbone)
-    )
-    _fit_probe(model, training, schedule)
+    model = ProbedModel(training.data.schema, training.backbone, strength)
+    _fit_probe(model.to(reference_tensor(training.backbone)), training, schedule)
     return model
 
 
 def _fit_probe(
     model: ProbedModel | BottleneckModel, training: TrainingSet, schedule: Schedule
 ) -> None:
-    def loss(at: Tensor, epoch: float) -> Tensor:
-        return training.data.concept_set.loss(
-            model.probe(training.features(at)["z"]), training.concepts(at)
-        )
+    def loss(batch: TrainingBatch) -> Tensor:
+        return model.concept_set.loss(model.probe(batch.features["z"]), batch.concepts)
 
-    by_sgd = replace(schedule, rate=0.01, optimiser="sgd")
+    by_sgd = replace(schedule, learning_rate=0.01, optimiser="sgd")
     _fit_part(model, "probe", training, loss, by_sgd)
 
 
 def _fit_part(
     model: LeverModel, part: str, training: TrainingSet, loss: Loss, schedule: Schedule
 ) -> None:
-    trained, title = model.get_submodule(part).parameters(), f"Fitting the {part}"
+    trained, rows = model.get_submodule(part).parameters(), training.labelled()
     fit_model(
-        model, training, loss, training.labelled(), schedule, part, parameters=trained, title=title
+        model, training, loss, schedule, "published", stage=part, rows=rows, parameters=trained
     )
-
-
-def finetune_i(
-    model: LeverModel, training: TrainingSet, schedule: Schedule, beta: float
-) -> LeverModel:
-    """(1 − β) times the loss unedited, plus β times the loss with a random half set.
-
-    With a frozen backbone only the layers after the probe learn. Otherwise all do.
-    """
-    if not 0 <= beta <= 1:
-        raise LeverError(f"beta must be from 0 to 1, not {beta}.")
-    rows, concepts = training.labelled(), model.concept_set
-    place = torch.zeros(len(training.rows), dtype=torch.long).index_put(
-        (rows,), torch.arange(len(rows))
-    )
-    place, moved = place.to(training.labels.device), {}
-
-    def edit_all(epoch: int = 0) -> None:
-        # Where front and probe stand still, one large solve an epoch replaces many small ones.
-        edits = random_corrections(concepts, training.concepts(rows), 0.5)
-        with torch.no_grad():
-            moved["z"] = model.edit(model.lift(training.features(rows)), edits)["z"]
-
-    def loss(at: Tensor, epoch: float) -> Tensor:
-        state, labels = model.lift(training.features(at)), training.labels[at]
-        if training.frozen:
-            edited = state | take(moved, place[at])
-        else:
-            edited = model.edit(state, random_corrections(concepts, training.concepts(at), 0.5))
-        total = beta * F.cross_entropy(model.decide(edited), labels)
-        return (
-            total + (1 - beta) * F.cross_entropy(model.decide(state), labels) if beta < 1 else total
-        )
-
-    if training.frozen:
-        edit_all()
-    trained = _tail(model.backbone) if training.frozen else model.backbone.parameters()
-    renew = edit_all if training.frozen else None
-    fit_model(
-        model, training, loss, rows, schedule, ("I", beta), parameters=trained, after_epoch=renew
-    )
-    return model
-
-
-def _tail(backbone: Backbone) -> list[nn.Parameter]:
-    if not (parameters := backbone.tail_parameters()):
-        raise LeverError("The network has no weights after the probed layer, so none to fine-tune.")
-    return parameters
-
-
-def finetune_mt(model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
-    """Network and probe learn class and concepts together. Then comes a fresh probe."""
-
-    def loss(at: Tensor, epoch: float) -> Tensor:
-        state = model.lift(training.features(at))
-        concepts = model.concept_set.loss(model.concept_logits(state), training.concepts(at))
-        return F.cross_entropy(model.decide(state), training.labels[at]) + concepts
-
-    fit_model(model, training, loss, training.labelled(), schedule, "MT")
-    training.freeze()
-    return probed_as_published(training, schedule)
-
-
-def finetune_a(training: TrainingSet, schedule: Schedule) -> LeverModel:
-    """A new head on the activation and a random half of the concepts."""
-    model = AppendedModel(training.data.schema, training.backbone).to(
-        reference_tensor(training.backbone)
-    )
-
-    def loss(at: Tensor, epoch: float) -> Tensor:
-        edits = random_corrections(model.concept_set, training.concepts(at), 0.5)
-        state = model.edit(model.lift(training.features(at)), edits)
-        return F.cross_entropy(model.decide(state), training.labels[at])
-
-    _fit_part(model, "head", training, loss, schedule)
-    return model
-
-
-def post_hoc_cbm(training: TrainingSet, schedule: Schedule, residual: bool) -> LeverModel:
-    """A probe, a new head on its probabilities, and then perhaps a residual from the activation."""
-    model = BottleneckModel(training.data.schema, training.backbone, "mlp", residual=residual)
-    model.to(reference_tensor(training.backbone)).requires_grad_(False)
-    _fit_probe(model, training, schedule)
-
-    def loss(at: Tensor, epoch: float) -> Tensor:
-        return F.cross_entropy(model.decide(model.lift(training.features(at))), training.labels[at])
-
-    _fit_part(model, "head", training, loss, schedule)
-    if residual:
-        _fit_part(model, "residual", training, loss, schedule)
-    return model

@@ -1,112 +1,168 @@
-"""Recipes for models that are trained from the start: each a loss and a set of trainable parts."""
+"""The methods that train a model from the start: concept bottlenecks, CEM and a black box."""
 
-import torch
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.core.concepts import ConceptSet
-from conceptlever.fitting.loop import Schedule, epochs_for, fit, fit_model
-from conceptlever.fitting.training_set import TrainingSet
+from conceptlever.core.errors import LeverError, argument
+from conceptlever.core.schema import Schema
+from conceptlever.fitting.loop import fit_model
+from conceptlever.fitting.schedule import Schedule, epochs_for
+from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
+from conceptlever.methods.method import Method, class_loss, concept_loss, training_features
+from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
+from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.embedding import EmbeddingModel
 from conceptlever.models.probed import ProbedModel
-from conceptlever.models.state import State
 
-# The weight of the mean concept loss, beside the class loss.
-CONCEPT_WEIGHT = 5.0
-HEAD_STEPS, HEAD_RATE = 600, 2e-2
+HEAD_STEPS, HEAD_LEARNING_RATE = 600, 2e-2
 
 
-def random_corrections(concepts: ConceptSet, truth: Tensor, share: float | None = None) -> Tensor:
-    """Reveal each concept with probability `share`; by default each row draws its own."""
-    chance = torch.rand(len(truth), 1, device=truth.device) if share is None else share
-    return concepts.reveal(truth, truth.new_empty(len(truth), len(concepts)).uniform_() < chance)
+@dataclass(frozen=True, kw_only=True)
+class _Joint(Method):
+    """Learns class and concepts together, by the default loss."""
+
+    used_by = ("train",)
+
+    concept_weight: float = Method.concept_weight
+    corrections: bool = True
+
+    def __post_init__(self) -> None:
+        if not 0 <= (weight := self.concept_weight) < math.inf:
+            raise LeverError(f"{argument('concept_weight', weight)} must be finite and at least 0.")
 
 
-def class_loss(
-    model: LeverModel, state: State, labels: Tensor, truth: Tensor, corrections: bool
-) -> Tensor:
-    """With `corrections`, half of the loss is taken after random true concepts are set, so that
-    the head learns to read 0 and 1 as an expert means them."""
-    loss = F.cross_entropy(model.decide(state), labels)
-    if not corrections:
-        return loss
-    edited = model.edit(state, random_corrections(model.concept_set, truth))
-    return (loss + F.cross_entropy(model.decide(edited), labels)) / 2
+@dataclass(frozen=True, kw_only=True)
+class JointBottleneck(_Joint):
+    """The joint concept bottleneck model of Koh et al. (2020)."""
+
+    name = "cbm"
+
+    head: str = "linear"
+    hard: bool = False
+
+    def build(self, schema: Schema, backbone: Backbone) -> LeverModel:
+        return BottleneckModel(schema, backbone, self.head, hard=self.hard)
 
 
-def fit_jointly(
-    model: LeverModel,
-    training: TrainingSet,
-    schedule: Schedule,
-    concept_weight: float,
-    corrections: bool,
-    balanced: bool = True,
-) -> None:
-    """The class loss and the mean concept loss together."""
-    concepts, rows = model.concept_set, learning_rows(training)
-    weights = training.balancing_weights(rows) if balanced else None
+@dataclass(frozen=True, kw_only=True)
+class SequentialBottleneck(Method):
+    """The concept predictor first, and then the head on its predictions."""
 
-    def loss(at: Tensor, epoch: float) -> Tensor:
-        state, truth = model.lift(training.features(at)), training.concepts(at)
-        misread = concepts.loss(model.concept_logits(state), truth, weights)
-        return (
-            class_loss(model, state, training.labels[at], truth, corrections)
-            + concept_weight * misread
+    name = "cbm-sequential"
+    used_by = ("train",)
+    head_sees_truth: ClassVar[bool] = False
+
+    head: str = "linear"
+    hard: bool = False
+    corrections: bool = True
+
+    def build(self, schema: Schema, backbone: Backbone) -> LeverModel:
+        return BottleneckModel(schema, backbone, self.head, hard=self.hard)
+
+    def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
+        def head_loss(batch: TrainingBatch) -> Tensor:
+            state = model.lift(batch.features)
+            if self.head_sees_truth:
+                return class_loss(model, model.edit(state, batch.concepts), batch, False)
+            return class_loss(model, state, batch, self.corrections)
+
+        rows = training.learning_rows
+        fit_model(
+            model,
+            training,
+            lambda batch: concept_loss(model, model.lift(batch.features), batch),
+            schedule,
+            self,
+            stage="concept predictor",
+            rows=training.labelled(rows),
+            validation_rows=training.labelled(training.val),
         )
-
-    fit_model(
-        model, training, loss, rows, schedule, ("joint", concept_weight, corrections, balanced)
-    )
-
-
-def fit_in_stages(
-    model: LeverModel,
-    training: TrainingSet,
-    schedule: Schedule,
-    independent: bool,
-    corrections: bool,
-) -> None:
-    """The concept predictor first, then the head: on its readings, or if `independent` on the true
-    concepts wherever they are known."""
-    concepts, rows = model.concept_set, learning_rows(training)
-    weights = training.balancing_weights(rows)
-
-    def concept_loss(at: Tensor, epoch: float) -> Tensor:
-        logits = model.concept_logits(model.lift(training.features(at)))
-        return concepts.loss(logits, training.concepts(at), weights)
-
-    fit_model(model, training, concept_loss, training.labelled(rows), schedule, "concepts")
-    training.freeze()
-
-    def head_loss(at: Tensor, epoch: float) -> Tensor:
-        state, truth = model.lift(training.features(at)), training.concepts(at)
-        state = model.edit(state, truth) if independent else state
-        return class_loss(model, state, training.labels[at], truth, corrections and not independent)
-
-    by_itself = Schedule(epochs_for(HEAD_STEPS, len(rows)), HEAD_RATE, weight_decay=0.01)
-    fit(
-        model.get_submodule("head").parameters(),
-        head_loss,
-        rows,
-        by_itself,
-        title="Learning the head",
-    )
+        training.freeze()
+        epochs, head = epochs_for(HEAD_STEPS, len(rows)), model.get_submodule("head").parameters()
+        schedule = Schedule(epochs, HEAD_LEARNING_RATE, weight_decay=0.01, monitor=schedule.monitor)
+        fit_model(model, training, head_loss, schedule, self, stage="head", parameters=head)
+        return model
 
 
-def learning_rows(training: TrainingSet) -> Tensor:
-    """The training rows; and the validation rows too if only they have concept labels."""
-    return (
-        training.train
-        if training.has_concepts[training.train].any()
-        else torch.cat([training.train, training.val])
-    )
+class IndependentBottleneck(SequentialBottleneck):
+    """The head learns from the true concepts, wherever they are known."""
+
+    name = "cbm-independent"
+    head_sees_truth = True
 
 
-def fit_black_box(model: ProbedModel, training: TrainingSet, schedule: Schedule) -> None:
-    """The class loss alone. No concept label is seen."""
+@dataclass(frozen=True, kw_only=True)
+class ConceptEmbedding(_Joint):
+    """The concept embedding model (CEM) of Espinosa Zarlenga et al. (2022)."""
 
-    def loss(at: Tensor, epoch: float) -> Tensor:
-        return F.cross_entropy(model.decide(training.features(at)), training.labels[at])
+    name = "cem"
 
-    trained = model.backbone.tail_parameters() if training.frozen else model.backbone.parameters()
-    fit_model(model, training, loss, training.train, schedule, "black box", parameters=trained)
+    head: str = "linear"
+
+    def build(self, schema: Schema, backbone: Backbone) -> LeverModel:
+        return EmbeddingModel(schema, backbone, self.head)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlackBox(Method):
+    """A plain classifier, which sees no concept label. Its probe is fitted afterwards."""
+
+    name = "blackbox"
+    used_by = ("train",)
+
+    head: str = "linear"
+
+    @property
+    def network_head(self) -> str:
+        return self.head
+
+    def build(self, schema: Schema, backbone: Backbone) -> LeverModel:
+        return ProbedModel(schema, backbone)
+
+    def initialise(self, model: LeverModel, training: TrainingSet) -> None:
+        if training.frozen:
+            model.backbone.head_standardisation().fit(training_features(training))
+
+    def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
+        def loss(batch: TrainingBatch) -> Tensor:
+            return F.cross_entropy(model.decide(batch.features), batch.labels)
+
+        fixed = training.fixed_parameters()
+        network = [p for p in model.backbone.parameters() if p not in fixed]
+        fit_model(model, training, loss, schedule, self, rows=training.train, parameters=network)
+        return model
+
+
+@dataclass(frozen=True, kw_only=True)
+class _UsersOwn(_Joint):
+    """Joint training with a user's model class, a user's loss, or both."""
+
+    name = "joint training"
+
+    own_build: Callable[[Schema, Backbone], LeverModel]
+    own_loss: Callable[[LeverModel, TrainingBatch], Tensor] | None = None
+
+    def build(self, schema: Schema, backbone: Backbone) -> LeverModel:
+        return self.own_build(schema, backbone)
+
+    def loss(self, model: LeverModel, batch: TrainingBatch) -> Tensor:
+        return (self.own_loss or super().loss)(model, batch)
+
+
+def for_model_class(build: Callable[[Schema, Backbone], LeverModel]) -> Method:
+    return _UsersOwn(own_build=build)
+
+
+def with_loss(method: Method, loss: Callable[[LeverModel, TrainingBatch], Tensor]) -> Method:
+    if type(method).fit is not Method.fit:
+        raise LeverError(
+            f"The method {method.name!r} is defined by its own losses, so it takes no "
+            f"{argument('loss')}. Use 'cbm', 'cem' or a model class."
+        )
+    return _UsersOwn(own_build=method.build, own_loss=loss)

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from conceptlever.core.errors import LeverError, unknown_name
+from conceptlever.core.errors import LeverError, argument, unknown_name
 from conceptlever.models.backbones import huggingface, plain_layers
+from conceptlever.models.backbones.own_module import PooledFeatures
 from conceptlever.models.backbones.pair import Pair
 from conceptlever.models.backbones.text import SentenceEncoder, TextClassifier
 from conceptlever.models.layers import Standardise, make_head
@@ -17,7 +18,7 @@ from conceptlever.models.layers import Standardise, make_head
 SMALL_WIDTH = 128
 MLP_WIDTH = 256
 TIMM, TORCHVISION = "timm:", "torchvision:"
-LAYERS, PAIR = "plain layers", "a predictor and a head"
+LAYERS, PAIR, OWN = "plain layers", "a predictor and a head", "a module of the user's"
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,13 @@ class Blueprint:
 
     Attributes:
         name: "small", "mlp", the name of a timm model, "torchvision:NAME" or "hf:NAME"; or
-            `LAYERS` or `PAIR`.
+            `LAYERS`, `PAIR` or `OWN`.
         input_shape: That of one input; () for text.
         classes: The number of logits; with 0, the network ends at its features.
         head: "linear" or "mlp" puts a head of ours on the features, as the layers `features` and
             `head`. None keeps the network's own classifier.
-        config: A Hugging Face model's configuration, a description of plain layers, or the
-            blueprints of a pair's `parts`.
+        config: A Hugging Face model's configuration; a description of plain layers; or, for a
+            pair or a user's module, the blueprints of its `parts` (None where there is none).
     """
 
     name: str
@@ -59,13 +60,23 @@ class Blueprint:
         return cls(**{**saved, "input_shape": tuple(saved["input_shape"])})
 
     def build(self, pretrained: bool = False, own: nn.Module | None = None) -> nn.Module:
-        """Only `pretrained` downloads anything. `own` stands for parts without a blueprint."""
+        """Only `pretrained` downloads anything. `own` is the part that has no blueprint."""
+        parts = self.config["parts"] if self.name in (PAIR, OWN) else []
+        parts = [part and Blueprint.from_json(part).build() for part in parts]
         if self.name == PAIR:
-            parts = [part and Blueprint.from_json(part).build() for part in self.config["parts"]]
             return Pair.completed(parts, own)
+        if self.name == OWN:
+            if (module := own if parts[0] is None else parts[0]) is None:
+                raise LeverError(
+                    f"This model's backbone is your own {self.config['class']}. Give its "
+                    f"architecture with {argument('network')}."
+                )
+            return self.with_head(PooledFeatures(module))
+        return self.with_head(self._body(0 if self.head else self.classes, pretrained))
+
+    def with_head(self, features: nn.Module) -> nn.Module:
         if self.head is None:
-            return self._body(self.classes, pretrained)
-        features = self._body(0, pretrained)
+            return features
         width = self._width(features)
         head = nn.Sequential(Standardise(width), make_head(width, self.classes, self.head))
         sequence = TextClassifier if self.takes_text else nn.Sequential
@@ -91,6 +102,8 @@ class Blueprint:
         return _timm_model(name, shape, classes, pretrained)
 
     def _width(self, features: Any) -> int:
+        if self.name == OWN:
+            return self.config["width"]
         if self.is_built_in:
             return MLP_WIDTH if self.name == "mlp" else SMALL_WIDTH
         if not self.name.startswith(huggingface.HF):

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from conceptlever.core.errors import LeverError
-from conceptlever.models.backbones.architectures import PAIR, Blueprint
+from conceptlever.core.errors import LeverError, argument
+from conceptlever.models.backbones.architectures import OWN, PAIR, Blueprint
 from conceptlever.models.backbones.cutting import Cut, as_logits, find_cut, run_graph, tail_graph
 from conceptlever.models.backbones.hooks import (
     activation_at,
@@ -27,6 +27,8 @@ Batch = Tensor | Sequence[str]
 
 # As a layer, this asks for the one before the network's last weight matrix.
 SUGGESTED = ":suggested"
+# A network with more weights than this is taken to be pretrained, and is trained more gently.
+LARGE = 10**6
 
 
 class Backbone(nn.Module):
@@ -52,6 +54,8 @@ class Backbone(nn.Module):
         super().__init__()
         self.network, self.normalise, self.tokeniser = network, normalise, tokeniser
         self.width, self.cut, self.blueprint = width, cut, blueprint
+        # The parameters that a user's module came with frozen. It is not saved.
+        self.frozen_by_user: frozenset[str] = frozenset()
         self._tail = tail_graph(network.eval(), cut) if cut and cut.traced else None
 
     def forward(self, x: Batch) -> State:
@@ -107,6 +111,14 @@ class Backbone(nn.Module):
         modules = (self.network.get_submodule(name) for name in names)
         return list(dict.fromkeys(p for m in modules for p in m.parameters(recurse=False)))
 
+    def head_standardisation(self) -> Standardise:
+        """The first layer of the head that a blueprint puts on the features, for a black box."""
+        return cast(Standardise, self.network.get_submodule("head.0"))
+
+    @property
+    def is_large(self) -> bool:
+        return sum(parameter.numel() for parameter in self.parameters()) > LARGE
+
     def front_tensors(self) -> list[Tensor]:
         """The weights and buffers that the features depend on."""
         tail = {f"network.{name}" for name in (self.cut.tail if self.cut else ())}
@@ -132,7 +144,7 @@ class Backbone(nn.Module):
         if network is None:
             raise LeverError(
                 "This model was attached to a network of your own class. Give its architecture "
-                "with --network module:factory (in Python, network=...)."
+                f"with {argument('network')}."
             )
         cut = saved["cut"] and Cut.from_json(saved["cut"])
         if cut and module_name(cut.layer) not in dict(network.named_modules()):
@@ -148,6 +160,7 @@ class Backbone(nn.Module):
     @property
     def description(self) -> str:
         name = self.blueprint.name if self.blueprint else type(self.network).__name__
+        name = self.blueprint.config["class"] if self.blueprint and name == OWN else name
         return f"{name}, cut at {self.cut.layer}" if self.cut and name != PAIR else name
 
 

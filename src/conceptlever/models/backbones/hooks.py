@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 
 # After a module's name, this means what goes into the module, and not what comes out.
 INPUT = ":input"
@@ -95,7 +95,9 @@ def suggest_layer(network: nn.Module, run: Pass) -> str:
     once = [name for name in calls if name and calls.count(name) == 1]
     weighted = [name for name in once if _has_matrix(network.get_submodule(name))]
     if not weighted:
-        raise LeverError("The network has no last linear layer to go by. Name one with --layer.")
+        raise LeverError(
+            f"The network has no last linear layer to go by. Name one with {argument('layer')}."
+        )
     head = weighted[-1]
     wanted = activation_at(network, head + INPUT, run)
     earlier = [name for name in once[: once.index(head)] if not head.startswith(f"{name}.")]

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.models.backbones.text import EXTRA, Tokeniser
 from conceptlever.runtime.isolation import without_hub_kernels
 
@@ -107,7 +107,7 @@ def build(config: dict[str, Any], text: bool, classifier: bool, source: str | No
     if untrained := [key for key in missing if classifier or not key.startswith("pooler.")]:
         raise LeverError(
             f"{source} has no trained weights for {listed(untrained, 4)}. A model without a "
-            "classifier can serve as the --backbone of `train`."
+            f"classifier can serve as the {argument('backbone')} of `train`."
         )
     # An unused pooler starts at random, which would give each seed a feature cache of its own.
     for key in missing:
@@ -131,7 +131,9 @@ def read_tokenizer(name: str) -> Any:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     # For a folder without a vocabulary, transformers makes one that knows no word.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise LeverError(f"{name} has no tokenizer. Save it there, or name one with --tokenizer.")
+        raise LeverError(
+            f"{name} has no tokenizer. Save it there, or name one with {argument('tokenizer')}."
+        )
     return tokenizer
 
 

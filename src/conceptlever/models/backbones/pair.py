@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.models.backbones.cutting import Cut
 
 
@@ -46,6 +46,5 @@ class Pair(nn.Module):
         else:
             wanted = "the predictor" if predictor is None else "the head"
         raise LeverError(
-            f"This model wraps a class of your own. Give {wanted} with --network module:factory "
-            "(in Python, network=...)."
+            f"This model wraps a class of your own. Give {wanted} with {argument('network')}."
         )

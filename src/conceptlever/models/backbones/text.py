@@ -94,8 +94,8 @@ class SentenceEncoder(nn.Module):
 
 
 class TextClassifier(nn.Sequential):
-    """The layers `features` and `head`, of which the first takes a mask too."""
+    """The layers `features` and `head`, of which the first takes token ids and a mask."""
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, *texts: Any, **tokens: Tensor) -> Tensor:
         features, head = self
-        return head(features(input_ids, attention_mask))
+        return head(features(*texts, **tokens))

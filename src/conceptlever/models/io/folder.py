@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.runtime.files import refuse_existing, staged
 
 FORMAT = "conceptlever model"
@@ -47,7 +47,7 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str | 
     if (folder / "config.json").is_file() and not (folder / DESCRIPTION).exists():
         raise LeverError(
             f"{folder} holds a Hugging Face model, which has no lever yet. Give it one with "
-            f"`conceptlever attach --network hf:{folder}`."
+            f"`attach` and {argument('network', f'hf:{folder}')}."
         )
     if missing := [name for name in (DESCRIPTION, WEIGHTS) if not (folder / name).is_file()]:
         raise LeverError(f"{folder} is not a whole model folder: it lacks {listed(missing)}.")

@@ -1,4 +1,4 @@
-"""Opens saved models, and a user's own network and weights."""
+"""`load`: opens a model folder."""
 
 import copy
 from pathlib import Path
@@ -7,7 +7,7 @@ from torch import nn
 
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
-from conceptlever.models import (  # noqa: F401
+from conceptlever.models import (  # noqa: F401  (they define the kinds of model)
     appended,
     bottleneck,
     embedding,
@@ -16,18 +16,25 @@ from conceptlever.models import (  # noqa: F401
     wrapped,
 )
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.base import KINDS, LeverModel
+from conceptlever.models.base import LeverModel
 from conceptlever.models.io.folder import read_folder
 from conceptlever.models.io.weights import set_weights
+from conceptlever.models.registry import build_model
+from conceptlever.runtime.devices import Device, checked_device
 from conceptlever.runtime.isolation import isolated
 
 
-def load(folder: str | Path, *, network: nn.Module | None = None) -> LeverModel:
-    """Open a model that `save` wrote, on the CPU and in eval mode.
+def load(
+    folder: str | Path, *, network: nn.Module | None = None, device: Device = None
+) -> LeverModel:
+    """Open a model that `save` wrote, in eval mode.
+
+    If it is of your own subclass of `LeverModel`, import that first. No code in the folder is run.
 
     Args:
-        network: For a model attached to a class of your own, an instance of that class. It gives
-            only the architecture, and is left as it is: all weights come from the folder.
+        network: For a model whose network or backbone is your own class, an instance of it. It
+            gives only the architecture, and is left as it is: all weights come from the folder.
+        device: Where to put the model; by default the CPU.
     """
     description, weights, tokenizer = read_folder(Path(folder))
     with isolated():
@@ -36,7 +43,7 @@ def load(folder: str | Path, *, network: nn.Module | None = None) -> LeverModel:
                 description["backbone"], copy.deepcopy(network), tokenizer
             )
             schema = Schema.from_json(description["schema"])
-            model = KINDS[description["kind"]](schema, backbone, **description["settings"])
+            model = build_model(description["kind"], schema, backbone, description["settings"])
             dtype = next(t.dtype for t in weights.values() if t.is_floating_point())
         except LeverError:
             raise
@@ -44,4 +51,5 @@ def load(folder: str | Path, *, network: nn.Module | None = None) -> LeverModel:
             raise LeverError(f"Cannot rebuild the model in {folder}: {error!r}.") from error
         model.to("cpu", dtype)
         set_weights(model, weights, Path(folder))
-    return model.eval()
+    model.method = description.get("method")
+    return model.to(checked_device(device or "cpu")).eval()

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,24 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.core.arguments import as_list
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.images import Images
-from conceptlever.models.backbones import huggingface
+from conceptlever.models.backbones import huggingface, plain_layers
 from conceptlever.models.backbones.architectures import (
+    LAYERS,
+    OWN,
     TIMM,
     TORCHVISION,
     Blueprint,
     timm_normalisation,
 )
-from conceptlever.models.backbones.backbone import Backbone
+from conceptlever.models.backbones.backbone import Backbone, make_backbone
 from conceptlever.models.backbones.cutting import LIBRARIES, as_logits, library_of
+from conceptlever.models.backbones.own_module import PooledFeatures
 from conceptlever.models.backbones.text import Tokeniser
 from conceptlever.models.io.weights import read_weights, set_weights
-from conceptlever.runtime.devices import reference_tensor
+from conceptlever.runtime.devices import reference_tensor, work_device
 from conceptlever.runtime.isolation import working_copy
 
 Normalisation = tuple[Sequence[float], Sequence[float]]
@@ -72,7 +75,7 @@ def open_network(
     if isinstance(network, str) and network.startswith((TIMM, TORCHVISION)):
         if weights is None:
             raise LeverError(
-                f"{network} needs --weights: a file with the network that you trained."
+                f"{network} needs {argument('weights')}: a file with the network that you trained."
             )
         blueprint = Blueprint(network.removeprefix(TIMM), data.inputs.shape, outputs)
         network = blueprint.build()
@@ -104,6 +107,42 @@ def open_network(
     return replace(opened, blueprint=replace(blueprint, input_shape=shape, config=opened.config))
 
 
+def own_backbone(
+    module: nn.Module,
+    data: ConceptData,
+    head: str | None,
+    normalise: Normalisation | None,
+    tokenizer: Any,
+) -> tuple[Backbone, ConceptData]:
+    """A copy of a user's module as a backbone for `train`, and the data at its image size."""
+    if normalise is None and library_of(module) == "timm":
+        normalise = timm_normalisation(module)
+    opened = open_network(module, data, 0, None, normalise, tokenizer)
+    features, example = PooledFeatures(opened.module.float()), opened.example
+    body = make_backbone(features, example, None, opened.normalise, None, opened.tokeniser)
+    if isinstance(example, Tensor):
+        with torch.no_grad():
+            shape = tuple(features.unpooled(body.prepare(example).clone()).shape[1:])
+        if len(shape) > 1:
+            message = "The backbone's output of shape %s is averaged to %d features."
+            log.warning(message, shape, body.width)
+    part = opened.blueprint or plain_blueprint(opened.module)
+    config = {"parts": [part and asdict(part)], "class": type(module).__name__, "width": body.width}
+    blueprint = Blueprint(OWN, opened.data.inputs.shape, len(data.classes), head, config)
+    network, layer = blueprint.with_head(features).to(work_device()), head and "features"
+    body = make_backbone(network, example, layer, opened.normalise, blueprint, opened.tokeniser)
+    frozen = {name for name, p in module.named_parameters() if not p.requires_grad}
+    prefix = "network.features.module." if head else "network.module."
+    body.frozen_by_user = frozenset(prefix + name for name in frozen)
+    return body, opened.data
+
+
+def plain_blueprint(module: nn.Module) -> Blueprint | None:
+    """The blueprint of a module that consists of torch's simplest layers alone."""
+    layers = plain_layers.describe(module)
+    return None if layers is None else Blueprint(LAYERS, (), config=layers)
+
+
 def is_name(spec: str) -> bool:
     """Whether it is a name that `open_network` takes, and not the user's own factory."""
     return spec.startswith((TIMM, TORCHVISION, huggingface.HF)) or Path(spec).is_dir()
@@ -132,9 +171,7 @@ def _with_tokeniser(opened: Network, tokenizer: Any) -> Network:
         tokenizer = huggingface.read_tokenizer(str(tokenizer).removeprefix(huggingface.HF))
     if not tokenizer:
         if opened.config:
-            raise LeverError(
-                "Give the network's tokenizer with --tokenizer (in Python, tokenizer=)."
-            )
+            raise LeverError(f"Give the network's tokenizer with {argument('tokenizer')}.")
         return opened
     tokeniser = huggingface.tokeniser_of(tokenizer, opened.config)
     if opened.config and opened.config.get("pad_token_id") is None:
@@ -154,8 +191,7 @@ def _with_image_steps(opened: Network, source: str) -> Network:
         except LeverError as error:
             if normalise is None:
                 raise LeverError(
-                    f"{error} Say how its inputs are normalised with --mean and --std (in Python, "
-                    "normalise=)."
+                    f"{error} Say how its inputs are normalised with {argument('normalise')}."
                 ) from error
         else:
             normalise = normalise or stated
@@ -164,8 +200,9 @@ def _with_image_steps(opened: Network, source: str) -> Network:
         data = replace(data, inputs=data.inputs.fitted_to((data.inputs.shape[0], *shape), ()))
     if normalise is None and library_of(opened.module) in LIBRARIES and data.inputs.are_images:
         log.warning(
-            "The network is given pixels in [0, 1]. If it was trained on normalised ones, pass "
-            "normalise=(means, deviations)."
+            "The network is given pixels in [0, 1]. If it was trained on normalised ones, give "
+            "the means and deviations with %s.",
+            argument("normalise"),
         )
     return replace(opened, data=data, normalise=normalise)
 

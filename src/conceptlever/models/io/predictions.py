@@ -6,8 +6,9 @@ from torch import Tensor
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.tables.edit_table import key_title
 from conceptlever.data.tables.files.writing import csv_text
-from conceptlever.models.base import LeverModel, Prediction
+from conceptlever.models.base import LeverModel
 from conceptlever.models.encoding import Encoder
+from conceptlever.models.prediction import Prediction
 from conceptlever.runtime.isolation import working_copy
 
 

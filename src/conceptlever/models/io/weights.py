@@ -8,14 +8,6 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, listed
-from conceptlever.models import (  # noqa: F401
-    appended,
-    bottleneck,
-    embedding,
-    probed,
-    tuned,
-    wrapped,
-)
 
 
 def read_weights(path: Path) -> Mapping[str, Tensor]:

@@ -2,28 +2,27 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from conceptlever.auditing.report import plain
 from conceptlever.core.errors import unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.datasets.synthetic import GENERATORS, synthetic_data
 from conceptlever.data.inputs.base import TensorInputs
-from conceptlever.fitting.loop import Schedule
-from conceptlever.fitting.training_set import TrainingSet
+from conceptlever.fitting.schedule import Schedule
+from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.interventions.curves import scores_of
-from conceptlever.interventions.policies import InterventionPlan, run_interventions
+from conceptlever.methods.method import Method, class_loss
 from conceptlever.methods.recipes.finetuning import PUBLISHED, probed_as_published
-from conceptlever.methods.recipes.standard import fit_black_box, fit_jointly
+from conceptlever.methods.recipes.standard import BlackBox
 from conceptlever.methods.tune import tune
 from conceptlever.metrics.ceiling import ceiling_logits
-from conceptlever.metrics.classes import Calibration, every_row
-from conceptlever.metrics.concepts import concept_quality
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.backbones.named import new_backbone
@@ -34,6 +33,7 @@ from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.files import write_text
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.progress import track
+from conceptlever.studies.compare import measured_run
 from conceptlever.studies.intervenability.tables import MODELS, SHARES, write_results
 from conceptlever.studies.runs import data_setup, refuse_others, stored_runs
 
@@ -98,6 +98,16 @@ def _as_features(data: ConceptData) -> ConceptData:
     return replace(data, inputs=TensorInputs(z.cpu()))
 
 
+@dataclass(frozen=True)
+class _PublishedBottleneck(Method):
+    """The paper's joint loss: no interventions in training, and the concepts' losses summed."""
+
+    def loss(self, model: LeverModel, batch: TrainingBatch) -> Tensor:
+        state, concepts = model.lift(batch.features), model.concept_set
+        on_concepts = len(concepts) * concepts.loss(model.concept_logits(state), batch.concepts)
+        return class_loss(model, state, batch, corrections=False) + on_concepts
+
+
 class _Models:
     """One seed's models, with the paper's networks and schedules. Nothing is made until needed."""
 
@@ -125,19 +135,16 @@ class _Models:
                 self.few_labels, new_backbone(self.data, "mlp", "mlp"), frozen=False
             )
             model = ProbedModel(self.data.schema, training.backbone).to(work_device())
-            fit_black_box(model, training, self.schedule)
+            BlackBox().fit(model, training, self.schedule)
             training.freeze()
             return probed_as_published(training, self.schedule)
 
-    def bottleneck(self) -> BottleneckModel:
+    def bottleneck(self) -> LeverModel:
         with isolated(self.seed):
             training = TrainingSet(self.data, new_backbone(self.data, "mlp"), frozen=False)
             model = BottleneckModel(self.data.schema, training.backbone, "mlp").to(work_device())
             schedule = self.schedule.lasting(self.schedule.epochs * 3 // 2)
-            # The paper sums the concepts' losses.
-            summed = len(self.data.concept_set)
-            fit_jointly(model, training, schedule, summed, corrections=False, balanced=False)
-            return model
+            return _PublishedBottleneck().fit(model, training, schedule)
 
     def make(self, name: str) -> LeverModel:
         if name in RECIPES:
@@ -153,21 +160,10 @@ class _Models:
     def measured(self, name: str) -> dict[str, Any]:
         model = self.make(name)
         with isolated(self.seed):
-            trial, curves = Evaluation.of(model, self.data), {}
-            model, labels = trial.model, trial.labels
-            for policy in ("random", "uncertainty")[: 1 + model.reads_concepts]:
-                plan = InterventionPlan(policy, shares=SHARES, rankings=1)
-                curve = run_interventions(model, trial.state, trial.truth, labels, plan)
-                curves[policy] = [scores_of(trial, logits, None) for logits in curve]
-            run: dict[str, Any] = {"curves": curves}
-            (calibration,) = Calibration.of_classes(trial.logits, labels, every_row(labels))
-            run["calibration"] = asdict(calibration)
-            if model.reads_concepts:
-                quality = concept_quality(model.concept_set, model.read(trial.state), trial.truth)
-                run["concepts"] = {
-                    k: getattr(quality, k).nanmean() for k in ("auroc", "aupr", "brier")
-                }
+            evaluation = Evaluation.of(model, self.data)
+            policies = ("random", "uncertainty") if model.reads_concepts else ("random",)
+            run = measured_run(evaluation, SHARES, policies)
             if name == "black box":
-                ceiling = ceiling_logits(model, self.data, trial.rows)
-                run["ceiling"] = ceiling if ceiling is None else scores_of(trial, ceiling, None)
+                ceiling = ceiling_logits(evaluation.model, self.data, evaluation.rows)
+                run["ceiling"] = None if ceiling is None else scores_of(evaluation, ceiling, None)
         return run

@@ -11,7 +11,7 @@ from conceptlever.data.datasets.cub import cub_root
 from conceptlever.data.inputs.images import Images
 from conceptlever.data.inputs.preprocessing import IMAGE_SIZE
 from conceptlever.data.load import load_data
-from conceptlever.fitting.loop import epochs_for
+from conceptlever.fitting.schedule import epochs_for
 from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, VARIANTS
 from conceptlever.studies.spectra.paper import ACCURACY_BUDGET
 from conceptlever.studies.spectra.sweep import PAPER_STRENGTHS, sweep

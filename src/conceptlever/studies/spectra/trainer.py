@@ -11,15 +11,18 @@ from conceptlever.auditing.measurements import Measurements
 from conceptlever.core.errors import LeverError
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import TensorInputs
-from conceptlever.fitting.loop import Schedule
+from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import RESIDENT_FLOATS, TrainingSet
-from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra, fit_spectra
+from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.named import new_backbone
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.isolation import isolated
 from conceptlever.studies.runs import data_setup
+
+# A schedule's fields, where stored runs have other names for them.
+STORED_KEYS = {"learning_rate": "rate", "head_factor": "boost"}
 
 
 class SpectraTrainer:
@@ -40,11 +43,12 @@ class SpectraTrainer:
     @cached_property
     def setup(self) -> dict[str, Any]:
         """The settings that two runs must have in common to be compared."""
+        schedule = asdict(self.schedule)
         return {
             **data_setup(self.data),
             "backbone": self.training.backbone.description,
             "frozen": self.frozen,
-            "schedule": asdict(self.schedule),
+            "schedule": {STORED_KEYS.get(k, k): v for k, v in schedule.items() if k != "monitor"},
         }
 
     def train(self, settings: Spectra, seed: int) -> BottleneckModel:
@@ -56,7 +60,7 @@ class SpectraTrainer:
             # Features stay unstandardised, as in the paper. Centred, they would leave a concept's
             # base rate to the bias alone, which the paper's schedule is too short to move.
             model = BottleneckModel(self.data.schema, training.backbone).to(work_device())
-            fit_spectra(model.requires_grad_(False), training, self.schedule, settings)
+            settings.fit(model.requires_grad_(False), training, self.schedule)
         return model
 
     def measure(self, model: BottleneckModel, split: str) -> Measurements:

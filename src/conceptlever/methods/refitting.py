@@ -1,0 +1,52 @@
+"""What a model may ask for when it refits itself to a backbone that has been trained."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from conceptlever.fitting.training_set import TrainingSet
+from conceptlever.methods.recipes.edit_strength import fit_probe_and_strength
+from conceptlever.methods.recipes.evidence import fit_evidence
+from conceptlever.models.base import LeverModel
+from conceptlever.models.probed import ProbedModel
+from conceptlever.models.state import State
+
+MOST_ROWS = 2000
+
+
+def refit(model: LeverModel, training: TrainingSet) -> None:
+    """End a training run: freeze the backbone, and call the model's `refit`."""
+    training.freeze()
+    with torch.no_grad():
+        model.eval().refit(_Rows(training))
+
+
+class _Rows:
+    """The `RefitRows` of a training set. Nothing is computed until a model asks for it."""
+
+    def __init__(self, training: TrainingSet) -> None:
+        self._training = training
+
+    @cached_property
+    def _at(self) -> Tensor:
+        return torch.randperm(len(self._training.rows))[:MOST_ROWS].sort().values
+
+    @property
+    def features(self) -> State:
+        return self._training.features(self._at)
+
+    @property
+    def concepts(self) -> Tensor:
+        return self._training.concepts(self._at)
+
+    @property
+    def labels(self) -> Tensor:
+        return self._training.labels[self._at]
+
+    def fit_probe(self, model: ProbedModel) -> None:
+        fit_probe_and_strength(model, self._training)
+
+    @torch.enable_grad()
+    def tuned(self, base: LeverModel) -> LeverModel:
+        return fit_evidence(base, self._training)

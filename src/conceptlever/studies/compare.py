@@ -1,0 +1,134 @@
+"""`compare`: several methods, each from several seeds, in one table."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from functools import cache, partial
+from typing import Any
+
+import pandas as pd
+
+from conceptlever.core.arguments import as_list
+from conceptlever.core.errors import LeverError, argument, unknown_name
+from conceptlever.data.dataset import ConceptData
+from conceptlever.interventions.curves import labelled_evaluation, scores_of
+from conceptlever.interventions.policies import InterventionPlan, run_interventions
+from conceptlever.methods.method import METHODS
+from conceptlever.methods.train import train
+from conceptlever.methods.tune import tune
+from conceptlever.metrics.classes import Calibration, every_row
+from conceptlever.metrics.concepts import concept_quality
+from conceptlever.metrics.evaluation import Evaluation
+from conceptlever.models.base import LeverModel, require_lever
+from conceptlever.runtime.devices import Device, using_device
+from conceptlever.runtime.isolation import isolated
+from conceptlever.runtime.progress import track
+
+
+def compare(
+    data: ConceptData,
+    methods: Sequence[Any] | Mapping[str, Any],
+    *,
+    seeds: int | Sequence[int] = 3,
+    split: str = "test",
+    device: Device = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Train each method from each seed, and give every figure's mean and standard deviation.
+
+    The table has a row for each method, and the columns (figure, "mean") and (figure, "sd"). The
+    figures are `accuracy`, `auroc`, `aupr` and `brier` without interventions; `concept_auroc`;
+    `accuracy_half_corrected`, with a random half of each row's concepts set to the truth; and
+    `corrected_accuracy` and `intervenability`, with all of them set. All seeds use the same
+    split, so "sd" shows the spread of training, and not that of drawing other rows.
+
+    Args:
+        methods: A list, or a dict from the rows' names. Each is a method or a model class that
+            `train` takes; the name of a method of `tune`, which then tunes the seed's "blackbox";
+            or a function that is called as `make(data, seed=seed)` and returns a model.
+        seeds: The seeds, or how many.
+        split: The rows to measure on. To choose between methods, use "val".
+        settings: Further arguments for `train`, such as `backbone` or `epochs`.
+    """
+    seeds = list(range(seeds)) if isinstance(seeds, int) else as_list(seeds)
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise LeverError(f"{argument('seeds')} needs at least one seed, and none twice.")
+    black_box = cache(lambda seed: train(data, "blackbox", seed=seed, **settings))
+    makers = {name: _maker(m, data, black_box, settings) for name, m in _by_name(methods).items()}
+    if not len(data.rows(split)):
+        raise LeverError(f"The data has no {split} rows with a class to measure on.")
+    rows = []
+    with using_device(device):
+        for seed in seeds:
+            for name in track(list(makers), f"Seed {seed}"):
+                require_lever(model := makers[name](seed=seed))
+                with isolated(seed):
+                    run = measured_run(labelled_evaluation(model, data, split), (0.0, 0.5, 1.0))
+                rows.append({"method": name, **_figures(run)})
+            black_box.cache_clear()
+    runs = pd.DataFrame(rows).set_index("method").astype(float)
+    return runs.groupby("method", sort=False).agg(["mean", "std"]).rename(columns={"std": "sd"})
+
+
+def measured_run(
+    evaluation: Evaluation, shares: tuple[float, ...], policies: Sequence[str] = ("random",)
+) -> dict[str, Any]:
+    """One trained model's intervention curves, calibration and concept scores."""
+    model, state, labels = evaluation.model, evaluation.state, evaluation.labels
+    curves = {}
+    for policy in policies:
+        plan = InterventionPlan(policy, shares=shares, rankings=1)
+        curve = run_interventions(model, state, evaluation.truth, labels, plan)
+        curves[policy] = [scores_of(evaluation, logits, None) for logits in curve]
+    (calibration,) = Calibration.of_classes(evaluation.logits, labels, every_row(labels))
+    run = {"curves": curves, "calibration": asdict(calibration)}
+    if model.reads_concepts:
+        quality = concept_quality(model.concept_set, model.read(state), evaluation.truth)
+        run["concepts"] = {k: getattr(quality, k).nanmean() for k in ("auroc", "aupr", "brier")}
+    return run
+
+
+def _figures(run: dict[str, Any]) -> dict[str, Any]:
+    unedited, half, whole = run["curves"]["random"]
+    return {
+        **{key: unedited[key] for key in ("accuracy", "auroc", "aupr", "brier")},
+        "concept_auroc": float(run["concepts"]["auroc"]) if "concepts" in run else None,
+        "accuracy_half_corrected": half["accuracy"],
+        "corrected_accuracy": whole["accuracy"],
+        "intervenability": whole["intervenability"],
+    }
+
+
+def _by_name(methods: Sequence[Any] | Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(methods, Mapping):
+        given = as_list(methods)
+        methods = {m if isinstance(m, str) else _name_of(m): m for m in given}
+        if len(methods) < len(given):
+            raise LeverError("Two methods have the same name. Name them in a dict.")
+    if not methods:
+        raise LeverError("Name at least one method to compare.")
+    return methods
+
+
+def _name_of(method: Any) -> str:
+    method = method.func if isinstance(method, partial) else method
+    if isinstance(method, Mapping):
+        return str(method.get("name"))
+    return getattr(method, "name", None) or getattr(method, "__name__", repr(method))
+
+
+def _maker(
+    method: Any, data: ConceptData, black_box: Callable[[int], LeverModel], settings: dict[str, Any]
+) -> Callable[..., LeverModel]:
+    """A function of `seed` that makes the model."""
+    if isinstance(method, str):
+        known = [name for name, kind in METHODS.items() if {"train", "tune"} & {*kind.used_by}]
+        if method not in known:
+            raise unknown_name("method", method, known)
+        if method == "blackbox":
+            return lambda seed: black_box(seed)
+        if "train" not in METHODS[method].used_by:
+            return lambda seed: tune(black_box(seed), data, method, seed=seed)
+    inner = method.func if isinstance(method, partial) else method
+    if callable(inner) and not isinstance(inner, type):
+        return partial(method, data)
+    return partial(train, data, method, **settings)
