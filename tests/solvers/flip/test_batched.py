@@ -7,8 +7,7 @@ from solvers.flip.test_reference import GROUPS, HEADS, every_kind, every_region,
 from torch.testing import assert_close
 
 from conceptlever.solvers.flip import smallest_flip as flip_module
-from conceptlever.solvers.flip.l2.batched import dual as flip_batched_dual
-from conceptlever.solvers.flip.l2.batched import solver as flip_batched
+from conceptlever.solvers.flip.l2.batched import dual, solver
 from conceptlever.solvers.flip.smallest_flip import smallest_flip
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -18,7 +17,7 @@ both_aims = pytest.mark.parametrize("targeted", [True, False], ids=["target", "a
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def compare(request, monkeypatch):
     """Checks that both solvers agree. Gives the flip, and how many rows went to the kernels."""
-    device, kernels = request.param, flip_batched.solve_l2
+    device, kernels = request.param, solver.solve_l2
 
     def run(weight, bias, concepts, target, *options, dtype=torch.float64, **rules):
         inputs = [torch.tensor(np.array(array), dtype=dtype) for array in (weight, bias, concepts)]
@@ -32,9 +31,9 @@ def compare(request, monkeypatch):
         # A tensor that is made without a device lands on "meta", and fails as it would on a GPU.
         with monkeypatch.context() as patch, torch.device("meta"):
             patch.setattr(flip_module, "GPU_FROM_ROWS", 0)
-            patch.setattr(flip_batched, "solve_l2", counted)
+            patch.setattr(solver, "solve_l2", counted)
             if device == "cpu":
-                patch.setattr(flip_module, "solve_l2", flip_batched.solve_batched)
+                patch.setattr(flip_module, "solve_l2", solver.solve_batched)
             flip = smallest_flip(*inputs, target, *options, **rules)
         assert flip.delta.device.type == flip.distance.device.type == device
         assert flip.status.tolist() == expected.status.tolist()
@@ -106,6 +105,6 @@ def test_ties(compare, weight, bias, margin, target):
 @both_aims
 @pytest.mark.parametrize(("limit", "value"), [("STEPS", 1), ("MOST_RIVALS", 0)])
 def test_rows_that_are_cut_short_go_to_the_kernels(compare, monkeypatch, targeted, limit, value):
-    monkeypatch.setattr(flip_batched_dual, limit, value)
+    monkeypatch.setattr(dual, limit, value)
     weight, bias, concepts, targets = problem("plain", (20, 40), [], rows=30)
     assert compare(weight, bias, concepts, targets if targeted else None)[1] > 0

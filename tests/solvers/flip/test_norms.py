@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from scipy.optimize import linprog
 
 from conceptlever.core.errors import LeverError
-from conceptlever.solvers.flip.linear_programs import solver as flip_linear
+from conceptlever.solvers.flip.linear_programs import solver
 from conceptlever.solvers.flip.smallest_flip import smallest_flip
 
 INF, MARGIN, K = np.inf, 0.013, 7
@@ -165,7 +165,7 @@ def test_the_fewest_concepts_equal_brute_force(targeted, rules, groups, whole):
 
 
 def test_a_count_without_the_integer_program_is_bracketed_and_says_so(monkeypatch):
-    monkeypatch.setattr(flip_linear, "FEW_CONCEPTS", 0)
+    monkeypatch.setattr(solver, "FEW_CONCEPTS", 0)
     weight, bias, concepts, targets = problem([], classes=20, rows=16, k=20)
     quick, exact = (
         smallest_flip(weight, bias, concepts, targets, norm=0, exhaustive=on)

@@ -13,7 +13,7 @@ from conceptlever.runtime.blocks import rows_per_solve
 from conceptlever.runtime.isolation import evaluating
 from conceptlever.solvers.edit import checks
 from conceptlever.solvers.edit.conjugate_gradients import conjugate_gradients
-from conceptlever.solvers.edit.lbfgs import descend
+from conceptlever.solvers.edit.lbfgs import lbfgs
 from conceptlever.solvers.edit.linear_probe import Edit, statuses
 from conceptlever.solvers.edit.loss import EditLoss
 
@@ -30,24 +30,24 @@ def edit_through(
 ) -> Edit:
     """Minimise distance(z, z′) + strength · Σ cross-entropy(probe(z′), values) for each row.
 
-    The problem need not be convex, so `solved` means that the search came to rest at a local
+    The problem need not be convex, so `solved` means that L-BFGS has converged to a local
     optimum. No row ends worse than it started. For a linear probe and the Euclidean distance,
     `edit_representation` gives the same answer much faster.
 
     Gradients reach `z`, `values` and the probe's parameters by the implicit function theorem. They
-    are exact for a smooth probe. Where the optimum lies on a ReLU's corner they are those of one
-    adjoining piece, and so approximate.
+    are exact for a smooth probe. Where the optimum lies on a ReLU's corner, they are those of one
+    of the linear pieces that meet there, and so approximate.
 
     Args:
         z: N x d representations.
         probe: maps each row of `z` to K logits. It runs in evaluation mode on float64 copies of
             its weights, and is left as found.
         values: N x K probabilities to move towards. NaN leaves a concept out of the sum.
-        strength: the distance that one nat of cross-entropy is worth.
+        strength: the weight of the cross-entropy against the distance.
         groups: as for `edit_representation`.
         distance: "euclidean" is |z′ − z|₂. "cosine" is 1 − cos(z, z′), with |z′| held at |z|: the
-            cosine puts no price on length, so without that the minimum need not exist. A row of
-            zeros then stays as it is.
+            cosine ignores length, so a minimum need not exist otherwise. A row of zeros then
+            stays as it is.
 
     Raises:
         LeverError: as `edit_representation`, and for a probe that does not give K finite logits.
@@ -63,7 +63,9 @@ def edit_through(
 
     size = rows_per_solve(8 * z.shape[1], z.device)
     blocks = [
-        _edit_block(problem, rows, checks.completed(wanted, group, i * size), list(state.values()))
+        _edit_block(
+            problem, rows, checks.checked_values(wanted, group, i * size), list(state.values())
+        )
         for i, (rows, wanted) in enumerate(zip(z.split(size), values.split(size), strict=True))
     ]
     edited, objective, moved, converged = (torch.cat(part) for part in zip(*blocks, strict=True))
@@ -72,7 +74,7 @@ def edit_through(
 
 @dataclass(frozen=True)
 class _Problem:
-    """The objective, as a function of a step that is 0 at the start."""
+    """The objective as a function of the step from z, which is the variable that L-BFGS moves."""
 
     probe: nn.Module
     names: list[str]
@@ -80,8 +82,8 @@ class _Problem:
     group: Tensor | None
     cosine: bool
 
-    def place(self, z: Tensor, step: Tensor) -> Tensor:
-        """z′. For the cosine, the step moves the unit vector along z."""
+    def edited_by(self, z: Tensor, step: Tensor) -> Tensor:
+        """z′ after this step. For the cosine, it is added to z / |z|, and the length restored."""
         if not self.cosine:
             return z + step
         heading = z / _length(z) + step
@@ -100,16 +102,19 @@ class _Problem:
             )
         gap = _length(edited - z)[:, 0]
         if self.cosine:
-            # Between equally long vectors this is 1 − cos, without its cancellation.
+            # For vectors of equal length this is 1 − cos, and it loses no digits at small angles.
             gap = (edited - z).square().sum(1) / (2 * z.square().sum(1)).clamp_min(1e-300)
         return gap + loss(logits)
 
-    def searched(self, z: Tensor, step: Tensor, loss: EditLoss, state: list[Tensor]) -> Tensor:
-        """What the search minimises."""
-        objective = self.objective(z, self.place(z, step), loss, state)
+    def search_objective(
+        self, z: Tensor, step: Tensor, loss: EditLoss, state: list[Tensor]
+    ) -> Tensor:
+        """The objective after this step, plus a term that fixes the cosine's free length."""
+        objective = self.objective(z, self.edited_by(z, step), loss, state)
         if not self.cosine:
             return objective
-        # The heading's length does not matter. Tying it to 1 makes the Hessian invertible.
+        # The length of z / |z| + step has no effect on z′. A penalty that holds it at 1 makes the
+        # Hessian invertible.
         return objective + (_length(z / _length(z) + step)[:, 0] - 1).square() / 2
 
 
@@ -137,7 +142,7 @@ def _edit_block(
             return z, objective, moved, converged
 
     step, converged[rows] = _Search.apply(problem, z.dtype == torch.float64, start, values, *state)
-    edited = problem.place(start, step).to(z.dtype)
+    edited = problem.edited_by(start, step).to(z.dtype)
     with torch.no_grad():
         # Judged after rounding to the caller's dtype, which can undo a small gain.
         after = problem.objective(start, edited.double(), loss, state)
@@ -148,10 +153,12 @@ def _edit_block(
 
 
 class _Search(torch.autograd.Function):
-    """The best step, and its derivative."""
+    """The optimal step by L-BFGS, and its derivative by the implicit function theorem."""
 
     @staticmethod
-    def forward(ctx: Any, problem: _Problem, fine: bool, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        ctx: Any, problem: _Problem, in_float64: bool, *inputs: Tensor
+    ) -> tuple[Tensor, Tensor]:
         with torch.inference_mode(False), torch.no_grad():
             # Autograd cannot record tensors made in inference mode, but it can record copies.
             z, values, *state = (tensor.detach().clone() for tensor in inputs)
@@ -160,16 +167,17 @@ class _Search(torch.autograd.Function):
             def evaluate(rows: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
                 with torch.enable_grad():
                     step = step.detach().requires_grad_()
-                    objective = problem.searched(z[rows], step, loss[rows], state)
+                    objective = problem.search_objective(z[rows], step, loss[rows], state)
                     (gradient,) = torch.autograd.grad(objective.sum(), step)
                 if not problem.cosine:
-                    # At its kink the distance can cancel any gradient up to a length of 1.
+                    # At step 0 the distance's subgradient is the unit ball. Take the shortest
+                    # subgradient of the sum, which is 0 if the loss's gradient lies in that ball.
                     shrink = (1 - 1 / _length(gradient)).clamp_min(0)
                     gradient = gradient * torch.where(step.any(1, keepdim=True), 1.0, shrink)
                 return objective.detach()[:, None], gradient
 
-            tolerance, progress = (1e-9, 1e-9) if fine else (1e-5, 1e-5)
-            step, converged = descend(evaluate, torch.zeros_like(z), tolerance, progress)
+            tolerance, progress = (1e-9, 1e-9) if in_float64 else (1e-5, 1e-5)
+            step, converged = lbfgs(evaluate, torch.zeros_like(z), tolerance, progress)
         ctx.problem = problem
         ctx.save_for_backward(step, *inputs)
         ctx.mark_non_differentiable(converged)
@@ -190,13 +198,15 @@ class _Search(torch.autograd.Function):
             z, values, *state = inputs
             step = step.detach()[rows].requires_grad_()
             loss = EditLoss.of(values[rows], problem.strength, problem.group)
-            objective = problem.searched(z[rows], step, loss, state)
+            objective = problem.search_objective(z[rows], step, loss, state)
             (gradient,) = torch.autograd.grad(objective.sum(), step, create_graph=True)
 
-        def times(vector: Tensor, _: Tensor) -> Tensor:
+        def hessian_times(vector: Tensor, _: Tensor) -> Tensor:
             return torch.autograd.grad(gradient, step, vector, retain_graph=True)[0]
 
-        v = conjugate_gradients(times, incoming[rows], 1e-8, steps=2 * step.shape[1] + 20)[0]
+        v = conjugate_gradients(hessian_times, incoming[rows], 1e-8, steps=2 * step.shape[1] + 20)[
+            0
+        ]
         wanted = [tensor for tensor in inputs if tensor.requires_grad]
         found = iter(torch.autograd.grad(gradient, wanted, -v, allow_unused=True))
         return None, None, *(next(found) if need else None for need in needed)

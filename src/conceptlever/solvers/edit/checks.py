@@ -1,4 +1,4 @@
-"""Checks of what a caller hands to the representation editors."""
+"""Checks the arguments of `edit_representation` and `edit_through`."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def check_finite(name: str, tensor: Tensor) -> None:
 
 
 def check_problem(z: Tensor, values: Tensor, strength: float) -> None:
-    """Check what does not depend on the probe."""
+    """Check the arguments that do not depend on the probe."""
     if z.ndim != 2 or not z.shape[1] or not z.is_floating_point():
         raise LeverError(f"z must be N x d floats, not {tuple(z.shape)} of {z.dtype}.")
     if values.ndim != 2 or len(values) != len(z):
@@ -47,7 +47,7 @@ def check_linear_probe(weight: Tensor, bias: Tensor, concepts: int, features: in
 
 
 def group_numbers(groups: Groups | None, concepts: int, device: torch.device) -> Tensor | None:
-    """For each column its group's number, counted from 1, or 0. None if there are no groups."""
+    """Each column's group, counted from 1; 0 for a yes/no concept. None without any groups."""
     if groups is None or not len(groups):
         return None
     numbers = [0] * concepts
@@ -67,8 +67,8 @@ def group_numbers(groups: Groups | None, concepts: int, device: torch.device) ->
     return torch.tensor(numbers, device=device)
 
 
-def completed(values: Tensor, group: Tensor | None, first_row: int = 0) -> Tensor:
-    """Check the values, and put 0 for the NaN of each group in which one value is 1."""
+def checked_values(values: Tensor, group: Tensor | None, first_row: int = 0) -> Tensor:
+    """Check the values. Where a group is set by a single 1, fill in 0 for its other columns."""
     values = values.to(torch.promote_types(values.dtype, torch.float32))
     known = values.detach().nan_to_num()
     low, high = torch.aminmax(known) if known.numel() else (0, 0)

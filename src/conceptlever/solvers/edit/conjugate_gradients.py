@@ -1,4 +1,4 @@
-"""Conjugate gradients for a batch of systems, each of which stops by itself."""
+"""The conjugate gradient method for a batch of systems. Each has its own stopping test."""
 
 from collections.abc import Callable
 
@@ -12,46 +12,48 @@ def dot(left: Tensor, right: Tensor) -> Tensor:
 
 
 def conjugate_gradients(
-    times: Callable[[Tensor, Tensor], Tensor],
-    right: Tensor,
+    matvec: Callable[[Tensor, Tensor], Tensor],
+    rhs: Tensor,
     tolerance: Tensor | float,
     steps: int,
     metric: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Solve A x = `right` for each row. A must be symmetric in the inner product vᵀ M w.
+    """Solve A x = `rhs` for each row. A must be symmetric in the inner product vᵀ M w.
 
     Args:
-        times: gives A v from v and M v.
-        right: N x m.
-        tolerance: the share of the residual's length that may be left; one, or N x 1.
-        steps: the most products to spend.
+        matvec: gives A v from v and M v.
+        rhs: N x m.
+        tolerance: the relative residual at which a row stops; one number, or N x 1.
+        steps: the most iterations.
         metric: gives M v. None stands for the identity.
 
     Returns:
         x, and which rows met the tolerance. A row stops where it meets a direction in which A is
-        not positive, so x is always zero or a direction of descent for ½ xᵀA x − xᵀ`right`.
+        not positive, so x is always zero or a direction of descent for ½ xᵀA x − xᵀ`rhs`.
     """
-    measure = metric or (lambda vector: vector)
-    x = torch.zeros_like(right)
-    residual, direction, image = right.clone(), right, measure(right)
-    size = dot(residual, image)
+    apply_metric = metric or (lambda vector: vector)
+    x = torch.zeros_like(rhs)
+    residual, direction, metric_direction = rhs.clone(), rhs, apply_metric(rhs)
+    size = dot(residual, metric_direction)
     goal = (tolerance**2 * size).clamp_min(0)
-    live = size > goal
+    active = size > goal
     for _ in range(steps):
-        if not live.any():
+        if not active.any():
             break
-        product = times(direction, image)
-        bend = dot(product, image)
-        live &= bend > 0
-        length = torch.where(live, size / bend, 0.0)
-        x.addcmul_(length, direction)
-        residual.addcmul_(length, product, value=-1)
-        measured = measure(residual)
-        size, before = dot(residual, measured), size
-        live &= size > goal
-        keep = torch.where(live, size / before, 0.0)
-        direction = torch.addcmul(residual, keep, direction)
-        image = torch.addcmul(measured, keep, image) if metric else direction
-    # A singular metric is blind to part of the residual, which may have grown unseen.
-    bounded = dot(residual, residual) <= 4 * dot(right, right)
+        product = matvec(direction, metric_direction)
+        curvature = dot(product, metric_direction)
+        active &= curvature > 0
+        alpha = torch.where(active, size / curvature, 0.0)
+        x.addcmul_(alpha, direction)
+        residual.addcmul_(alpha, product, value=-1)
+        metric_residual = apply_metric(residual)
+        size, before = dot(residual, metric_residual), size
+        active &= size > goal
+        beta = torch.where(active, size / before, 0.0)
+        direction = torch.addcmul(residual, beta, direction)
+        metric_direction = (
+            torch.addcmul(metric_residual, beta, metric_direction) if metric else direction
+        )
+    # If M is singular, `size` misses the residual's part in its null space, which may have grown.
+    bounded = dot(residual, residual) <= 4 * dot(rhs, rhs)
     return x, ((size <= goal) & bounded)[:, 0]

@@ -13,9 +13,9 @@ from conceptlever.runtime.blocks import rows_per_solve
 from conceptlever.solvers.edit import checks
 from conceptlever.solvers.edit.conjugate_gradients import dot
 from conceptlever.solvers.edit.loss import EditLoss
-from conceptlever.solvers.edit.newton import minimise
+from conceptlever.solvers.edit.newton import damped_newton
+from conceptlever.solvers.edit.newton_system import NewtonSystem
 from conceptlever.solvers.edit.span import Span, spans
-from conceptlever.solvers.edit.system import System
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Edit:
     Attributes:
         z: N x d, with the input's dtype and device.
         objective: N, the objective at the solution, in float64. It carries no gradient.
-        status: N strings. `already`: the row is returned bit for bit, because it sets nothing or
-            no shift pays for its length. `solved`: it was moved to the optimum. `step_limit`: it
+        status: N strings. `already`: the row is returned bit for bit, because it sets no concept
+            or z itself is the optimum. `solved`: it was moved to the optimum. `step_limit`: it
             was improved, but the search had not converged.
     """
 
@@ -51,15 +51,16 @@ def edit_representation(
 ) -> Edit:
     """Minimise |z′ − z|₂ + strength · Σ cross-entropy(weight z′ + bias, values) for each row.
 
-    The problem is convex, and is solved in float64 whatever the inputs' dtype. Gradients reach
-    `z`, `weight`, `bias` and `values` by the implicit function theorem (first derivatives only).
+    This is the intervention of Laguna et al. (2024) on a black box. The problem is convex, and is
+    solved by Newton's method, in float64 whatever the inputs' dtype. Gradients reach `z`,
+    `weight`, `bias` and `values` by the implicit function theorem (first derivatives only).
 
     Args:
         z: N x d representations.
         weight: K x d, the probe's.
         bias: K, the probe's.
         values: N x K probabilities to move towards. NaN leaves a concept out of the sum.
-        strength: the distance that one nat of cross-entropy is worth.
+        strength: the weight of the cross-entropy against the distance.
         groups: lists of columns that are the exclusive values of one concept, read by a softmax.
             A row leaves a group all NaN, sets it whole to a sum of 1, or gives a single 1. A sum
             within 0.025 of 1 is rescaled to 1.
@@ -80,7 +81,7 @@ def edit_representation(
 
 
 class _LinearEdit(torch.autograd.Function):
-    """The solution, block by block, and its derivative."""
+    """Solves block by block, and differentiates by the implicit function theorem."""
 
     @staticmethod
     def forward(
@@ -102,17 +103,17 @@ class _LinearEdit(torch.autograd.Function):
             loss = _loss(span, values.index_select(0, rows), strength, group)
             start = z.index_select(0, rows).double()
             logits = span.read(start) + span.pack(bias)
-            a, converged[rows] = minimise(span, loss, logits, tolerance)
+            a, converged[rows] = damped_newton(span, loss, logits, tolerance)
             shift = span.shift(a)
             distance = torch.linalg.vector_norm(shift, dim=1)
-            logits += span.image(a)
+            logits += span.gram_times(a)
             objective[rows] = distance + loss(logits)
-            left = distance > 0
-            moved[rows] = left
-            shift[(~left).nonzero()[:, 0]] = -0.0  # the one zero whose sum keeps every bit
+            shifted = distance > 0
+            moved[rows] = shifted
+            shift[(~shifted).nonzero()[:, 0]] = -0.0  # x + -0.0 is x bit for bit, even for -0.0
             edited.index_copy_(0, rows, shift.add_(start).to(z.dtype))
             if grad_enabled and any(ctx.needs_input_grad):
-                keep = left.nonzero()[:, 0]
+                keep = shifted.nonzero()[:, 0]
                 ctx.blocks.append((rows[keep], span[keep], loss[keep], logits[keep], a[keep]))
         ctx.save_for_backward(z, weight, bias, values)
         ctx.mark_non_differentiable(objective, moved, converged)
@@ -121,8 +122,9 @@ class _LinearEdit(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, incoming: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        # At the optimum F = δ/|δ| + Wᵀ pull(W (z + δ) + b) is 0. With H its derivative in δ and
-        # v = H⁻¹ incoming, an input θ receives −vᵀ ∂F/∂θ. A row at the kink has δ = 0 all around.
+        # At the optimum F = δ/|δ| + Wᵀ ∇loss(W (z + δ) + b) is 0, where δ = z′ − z. With H its
+        # derivative in δ and v = H⁻¹ incoming, an input θ receives −vᵀ ∂F/∂θ. A row with δ = 0
+        # keeps it under any small change of the inputs, so it passes `incoming` straight on to z.
         z, weight, bias, values = ctx.saved_tensors
         to_z, to_weight, to_bias = (
             incoming.clone(),
@@ -134,9 +136,9 @@ class _LinearEdit(torch.autograd.Function):
             shift, outer = span.shift(a), incoming[rows].double()
             radius = dot(shift, shift).sqrt()
             probabilities = loss.probabilities(logits)
-            system = System(span, loss.curvature(probabilities, radius), a / radius)
-            # H = (I + WᵀB W) / r, so H⁻¹ = r (I − WᵀJ⁻¹B W).
-            inner = system.solve(system.bend(span.read(outer)), ctx.tolerance / 100)
+            system = NewtonSystem(span, loss.curvature(probabilities, radius), a / radius)
+            # H = (I + WᵀB W) / r, so H⁻¹ = r (I − WᵀJ⁻¹B W). See `NewtonSystem`.
+            inner = system.solve(system.b_times(span.read(outer)), ctx.tolerance / 100)
             v = radius * (outer - span.shift(inner))
             reading = span.read(v)
             to_logits = -system.curvature.times(reading) / radius
@@ -144,8 +146,8 @@ class _LinearEdit(torch.autograd.Function):
             to_logits = span.unpack(to_logits)
             to_bias += to_logits.sum(0)
             if ctx.needs_input_grad[1]:
-                pull = span.unpack(loss.gradient(probabilities))
-                to_weight += to_logits.T @ (z[rows] + shift) - pull.T @ v
+                loss_gradient = span.unpack(loss.gradient(probabilities))
+                to_weight += to_logits.T @ (z[rows] + shift) - loss_gradient.T @ v
             if to_values is not None:
                 given = ~values[rows].isnan()
                 sums = loss.group_sums(span.pack(values[rows]).double().nan_to_num())
@@ -158,11 +160,13 @@ def _set_entries(values: Tensor, group: Tensor | None) -> Tensor:
     """Check the values, and mark those that enter the loss."""
     size = rows_per_solve(4 * values.shape[1], values.device)
     blocks = enumerate(values.split(size))
-    return torch.cat([~checks.completed(block, group, i * size).isnan() for i, block in blocks])
+    return torch.cat(
+        [~checks.checked_values(block, group, i * size).isnan() for i, block in blocks]
+    )
 
 
 def _loss(span: Span, values: Tensor, strength: float, group: Tensor | None) -> EditLoss:
-    """The loss in the span's slots. The NaN in a used slot belongs to a group named by a 1."""
+    """The loss in the span's slots. A NaN in a used slot is a 0: a single 1 has set its group."""
     spare = span.used == 0
     slots = span.pack(values).double().nan_to_num().masked_fill(spare, torch.nan)
     numbers = None if group is None else span.pack(group).masked_fill(spare, 0)

@@ -9,46 +9,52 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Curvature:
-    """The loss's Hessian in the logits, for each row: diag(`diagonal`) − Σ over groups of s sᵀ."""
+    """The loss's Hessian in the logits, for each row: diag(`diagonal`) − Σ over groups of s sᵀ.
+
+    s is `softmax_part` on the group's columns, and 0 elsewhere.
+    """
 
     diagonal: Tensor
-    shares: Tensor | None = None
+    softmax_part: Tensor | None = None
     group: Tensor | None = None
-    slots: int = 0
+    group_count: int = 0
 
     def __getitem__(self, rows: Tensor) -> "Curvature":
-        if self.shares is None or self.group is None:
+        if self.softmax_part is None or self.group is None:
             return Curvature(self.diagonal[rows])
-        return Curvature(self.diagonal[rows], self.shares[rows], self.group[rows], self.slots)
+        return Curvature(
+            self.diagonal[rows], self.softmax_part[rows], self.group[rows], self.group_count
+        )
 
-    def rounded(self) -> "Curvature":
-        """The same in float32."""
-        shares = None if self.shares is None else self.shares.float()
-        return Curvature(self.diagonal.float(), shares, self.group, self.slots)
+    def in_float32(self) -> "Curvature":
+        softmax_part = None if self.softmax_part is None else self.softmax_part.float()
+        return Curvature(self.diagonal.float(), softmax_part, self.group, self.group_count)
 
     def times(self, vectors: Tensor) -> Tensor:
         """Multiply one vector for each row (N x m), or a stack of them (j x N x m)."""
         product = self.diagonal * vectors
-        if self.shares is None or self.group is None:
+        if self.softmax_part is None or self.group is None:
             return product
-        return product - self.shares * _over_group(self.shares * vectors, self.group, self.slots)
+        return product - self.softmax_part * _over_group(
+            self.softmax_part * vectors, self.group, self.group_count
+        )
 
 
 @dataclass(frozen=True)
 class EditLoss:
-    """The concept term of the objective, for N rows of m columns.
+    """The term strength · Σ cross-entropy of the objective, for N rows of m columns.
 
     Attributes:
         values: N x m probabilities, and 0 where nothing is set.
         strength: N x m; the strength where a value is set, and 0 elsewhere.
         group: N x m; 0 for a yes/no concept, else the group's number. None if there are no groups.
-        slots: more than the largest number in `group`.
+        group_count: the largest number in `group`, plus 1.
     """
 
     values: Tensor
     strength: Tensor
     group: Tensor | None = None
-    slots: int = 0
+    group_count: int = 0
 
     @classmethod
     def of(cls, values: Tensor, strength: float, group: Tensor | None) -> "EditLoss":
@@ -57,21 +63,21 @@ class EditLoss:
         values = values.nan_to_num()
         if group is None or not group.any():
             return cls(values, strengths)
-        group, slots = group.expand_as(values), int(group.max()) + 1
+        group, group_count = group.expand_as(values), int(group.max()) + 1
         # The derivatives below assume that a group sums to exactly 1, which rounded values miss.
-        loss = cls(values, strengths, group, slots)
+        loss = cls(values, strengths, group, group_count)
         return replace(loss, values=values / loss.group_sums(values.detach()))
 
     def group_sums(self, values: Tensor) -> Tensor | float:
         """What `of` divides these values by: their group's sum, or 1 outside a set group."""
         if self.group is None:
             return 1.0
-        total = _over_group(values, self.group, self.slots)
+        total = _over_group(values, self.group, self.group_count)
         return torch.where((self.group > 0) & (total > 0), total, 1.0)
 
     def __getitem__(self, rows: Tensor) -> "EditLoss":
         group = None if self.group is None else self.group[rows]
-        return EditLoss(self.values[rows], self.strength[rows], group, self.slots)
+        return EditLoss(self.values[rows], self.strength[rows], group, self.group_count)
 
     def __call__(self, logits: Tensor) -> Tensor:
         """The loss of each row."""
@@ -103,18 +109,18 @@ class EditLoss:
             return Curvature(scaled * (1 - probabilities) + extra)
         grouped = self.group > 0
         diagonal = torch.where(grouped, scaled, scaled * (1 - probabilities)) + extra
-        shares = strength.sqrt() * probabilities * grouped
-        return Curvature(diagonal, shares, self.group, self.slots)
+        softmax_part = strength.sqrt() * probabilities * grouped
+        return Curvature(diagonal, softmax_part, self.group, self.group_count)
 
     def _log_softmax(self, logits: Tensor, group: Tensor) -> Tensor:
-        peaks = logits.new_full((len(logits), self.slots), -torch.inf)
+        peaks = logits.new_full((len(logits), self.group_count), -torch.inf)
         peaks.scatter_reduce_(1, group, logits.detach(), "amax")
         shifted = logits - peaks.gather(1, group)
-        return shifted - _over_group(shifted.exp(), group, self.slots).log()
+        return shifted - _over_group(shifted.exp(), group, self.group_count).log()
 
 
-def _over_group(terms: Tensor, group: Tensor, slots: int) -> Tensor:
+def _over_group(terms: Tensor, group: Tensor, group_count: int) -> Tensor:
     """Replace each term by the sum over its group."""
     group = group.expand_as(terms)
-    sums = terms.new_zeros(*terms.shape[:-1], slots).scatter_add(-1, group, terms)
+    sums = terms.new_zeros(*terms.shape[:-1], group_count).scatter_add(-1, group, terms)
     return sums.gather(-1, group)

@@ -1,7 +1,8 @@
-"""The span of the probe's rows that an edit sets, in which its shift lies.
+"""Reduces an edit from d features to one coefficient for each concept that it sets.
 
-A shift is Wᵀa, with one coefficient in a for each concept set. It changes their logits by G a,
-where G = W Wᵀ, and its squared length is aᵀG a. So the search never touches the d features.
+The optimal shift z′ − z lies in the span of the probe's weights W for those concepts, since any
+other direction adds distance and changes no logit. So it is Wᵀa for some coefficients a. It changes
+the logits by G a, where G = W Wᵀ is the Gram matrix, and its squared length is aᵀG a.
 """
 
 from collections.abc import Iterator
@@ -13,15 +14,18 @@ from torch import Tensor
 
 from conceptlever.runtime.blocks import rows_per_solve
 
-# Up to this many concepts in a row, factorising its own matrix beats iterating on the shared one.
-NARROW = 40
+# If a row sets at most this many concepts, it is faster to factorise its own small Gram matrix than
+# to run conjugate gradients on the shared K x K one.
+MOST_TO_FACTORISE = 40
 # A gathered row of W costs about as much as this many rows of a dense matrix product.
 GATHER_COST = 24
 
 
 @dataclass(frozen=True)
 class Span:
-    """The concepts that each of N rows sets, in m slots.
+    """The concepts that each of N rows sets.
+
+    Each row has m *slots*, a slot being the place of one of its concepts in the solver's arrays.
 
     Attributes:
         weight: the probe's, K x d.
@@ -80,7 +84,7 @@ class Span:
             self.columns, self.weight, per_sample_weights=coefficients, mode="sum"
         )
 
-    def image(self, coefficients: Tensor) -> Tensor:
+    def gram_times(self, coefficients: Tensor) -> Tensor:
         """G a: how the shift Wᵀa changes the logits."""
         if self.columns is None:
             return (coefficients @ self.gram).mul_(self.used)
@@ -88,12 +92,12 @@ class Span:
 
 
 def spans(weight: Tensor, is_set: Tensor) -> Iterator[tuple[Tensor, Span]]:
-    """Blocks of the rows that set anything, with their spans. Like counts share a block."""
+    """The rows that set anything, in blocks, with their spans. Sorted by how many they set."""
     gram = weight @ weight.T
     blocks = is_set.split(rows_per_solve(len(weight), weight.device))
     counts = torch.cat([block.sum(1, dtype=torch.int32) for block in blocks])
     order = counts.argsort(stable=True)
-    start, wide = int((counts == 0).sum()), int((counts <= NARROW).sum())
+    start, wide = int((counts == 0).sum()), int((counts <= MOST_TO_FACTORISE).sum())
     if start < wide:
         size = max(int(counts[order[wide - 1]]) ** 2, *weight.shape)
         for rows in order[start:wide].split(rows_per_solve(size, weight.device)):

@@ -57,7 +57,7 @@ def with_rules(
     costs: Tensor | ArrayLike | None,
     exhaustive: bool,
 ) -> FlipProblem:
-    """Add what the attacker may change, and how a change is measured."""
+    """Add the threat model: which columns may change, and how a change is measured."""
     k = problem.concepts.shape[1]
     if norm not in (2, 1, math.inf, 0):
         raise LeverError(f"norm must be 2, 1, math.inf or 0, not {norm!r}.")

@@ -1,7 +1,13 @@
-"""The two closed-form attacks of Sridhar's SPECTRA paper (Algorithm 1), as printed.
+"""The two closed-form attacks of Sridhar's SPECTRA paper (Algorithm 1), as printed there.
 
-Neither knows of bounds or groups, and neither is the smallest change that reaches a target. So
-each change is tried on the head, and the result says what came of it.
+Let row j of A be w_t − w_j, and r_j the lead that the target t must gain over class j. With p the
+predicted class:
+
+    "single":  δ = r_p A_p / |A_p|²
+    "pinv":    δ = A⁺ r, with the Moore-Penrose pseudo-inverse
+
+Both ignore bounds and groups, and neither gives the smallest change that reaches a target. So each
+change is tried on the head, and the result says whether it worked.
 """
 
 import math
@@ -17,7 +23,7 @@ from conceptlever.solvers.flip.result import Flip
 METHODS = ("exact", "single", "pinv")
 
 
-def printed_flip(problem: FlipProblem, method: str) -> Flip:
+def closed_form_flip(problem: FlipProblem, method: str) -> Flip:
     """The margin is the paper's ε. With no target, the target with the shortest change is taken."""
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
@@ -29,12 +35,14 @@ def printed_flip(problem: FlipProblem, method: str) -> Flip:
         plain, unit = problem.reduced()
         delta, found = _shortest(plain, start, method, problem.cushion())
         flip.delta.copy_(delta * unit)
-        flip.lower_bound.copy_(_floor(plain, start) * (1 - problem.cushion()))
-        return judged(flip, problem, start, problem.logits(concepts + flip.delta), found)
+        flip.lower_bound.copy_(_lower_bound(plain, start) * (1 - problem.cushion()))
+        return with_outcome(flip, problem, start, problem.logits(concepts + flip.delta), found)
 
 
-def judged(flip: Flip, problem: FlipProblem, start: Tensor, after: Tensor, found: Tensor) -> Flip:
-    """Fill in what `flip.delta` achieves, given the logits `after` it, in the rows `found`."""
+def with_outcome(
+    flip: Flip, problem: FlipProblem, start: Tensor, after: Tensor, found: Tensor
+) -> Flip:
+    """Fill in what `flip.delta` achieves, from the logits `after` it. `found` rows have one."""
     end, target = after.argmax(dim=1), problem.target
     already = torch.zeros_like(found) if target is None else start == target
     flip.reached.copy_(end != start if target is None else end == target)
@@ -72,15 +80,15 @@ def _shortest(
     return best, shortest.isfinite()
 
 
-def _formula(normals: Tensor, inverse: Tensor | None, needs: Tensor, start: Tensor) -> Tensor:
+def _formula(normals: Tensor, inverse: Tensor | None, rhs: Tensor, start: Tensor) -> Tensor:
     if inverse is not None:  # the target's own row of A is zero, so its entry has no effect
-        return needs @ inverse.T
+        return rhs @ inverse.T
     normal = normals[start]
-    return needs.gather(1, start[:, None]) * normal / normal.square().sum(dim=1, keepdim=True)
+    return rhs.gather(1, start[:, None]) * normal / normal.square().sum(dim=1, keepdim=True)
 
 
-def _floor(problem: FlipProblem, start: Tensor) -> Tensor:
-    """No flip is shorter than the way to a boundary that it must cross."""
+def _lower_bound(problem: FlipProblem, start: Tensor) -> Tensor:
+    """The distance to a decision boundary that any flip must cross, ignoring the bounds."""
     logits = problem.logits(problem.concepts)
     anchor = (start if problem.target is None else problem.target)[:, None]
     apart = class_gaps(problem.weight)[anchor[:, 0]]
@@ -92,5 +100,5 @@ def _floor(problem: FlipProblem, start: Tensor) -> Tensor:
 
 
 def class_gaps(weight: Tensor) -> Tensor:
-    """|w_i − w_j| for all pairs (C x C), from differences: products cancel for close classes."""
+    """|w_i − w_j| for all pairs (C x C). The faster matrix product is inexact for close pairs."""
     return torch.cdist(weight, weight, compute_mode="donot_use_mm_for_euclid_dist")

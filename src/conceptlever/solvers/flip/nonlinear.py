@@ -1,6 +1,8 @@
-"""Flips of a head that is not affine, through its Jacobian. They are estimates or upper bounds.
+"""Flips of a nonlinear head, by linearising it. The distances are estimates or upper bounds.
 
-A `FlipProblem` says what is asked and allowed. Its weight and bias give only their shapes.
+The *tangent* is the head's first-order Taylor expansion at a point: a linear head, which the exact
+solver can flip. A `FlipProblem` says what is asked and allowed; of its weight and bias, only the
+shapes are used.
 """
 
 import math
@@ -10,7 +12,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from conceptlever.solvers.flip.closed_forms import judged
+from conceptlever.solvers.flip.closed_forms import with_outcome
 from conceptlever.solvers.flip.problem import FlipProblem
 from conceptlever.solvers.flip.result import Flip
 from conceptlever.solvers.flip.smallest_flip import flip_of
@@ -20,29 +22,32 @@ Head = Callable[[Tensor, Tensor], Tensor]
 
 STEPS = 8
 RIVALS = 6  # the classes that a step towards a target takes into account
-OVERSHOOT = 0.01  # the lead that a step aims for, as a share of the first gap. Misses raise it
+OVERSHOOT = 0.01  # the lead to aim for, as a share of the first gap. A miss doubles it
 SAFE_LEAD = 2e-5  # relative to the logits, so that a flip also holds in a batch of another size
 HALVINGS = 14
 
 
 def one_step_flip(head: Head, problem: FlipProblem, method: str) -> Flip:
-    """The paper's attack: solve the head's tangent at each row, then see what the head does."""
+    """SPECTRA's attack: flip the head's tangent at each row, then try the change on the head."""
     concepts, flip = problem.concepts, Flip.none(problem.concepts)
     rows = torch.arange(len(concepts), device=concepts.device)
-    everyone = torch.arange(len(problem.weight), device=rows.device).expand(len(rows), -1)
-    weights, biases = _tangents(head, rows, concepts, everyone)
+    all_classes = torch.arange(len(problem.weight), device=rows.device).expand(len(rows), -1)
+    weights, biases = _tangents(head, rows, concepts, all_classes)
     for i in range(len(rows)):
         one = replace(problem.rows(slice(i, i + 1)), weight=weights[i], bias=biases[i, None])
         flip.delta[i] = flip_of(one, method).delta[0]
     start, after = head(rows, concepts).argmax(1), head(rows, concepts + flip.delta)
-    return judged(flip, problem, start, after, flip.delta.any(1))
+    return with_outcome(flip, problem, start, after, flip.delta.any(1))
 
 
 def iterated_flip(head: Head, problem: FlipProblem) -> Flip:
-    """Solve the tangent at the last point found, again and again. Keep the shortest real flip."""
+    """Linearise at the last point found and solve again, as DeepFool does.
+
+    Each change that works is shortened by bisection, and the shortest one is kept.
+    """
     concepts, flip = problem.concepts, Flip.none(problem.concepts)
-    everyone = torch.arange(len(concepts), device=concepts.device)
-    logits = head(everyone, concepts)
+    all_rows = torch.arange(len(concepts), device=concepts.device)
+    logits = head(all_rows, concepts)
     start = logits.argmax(1)
     anchor, sign = (start, -1) if problem.target is None else (problem.target, 1)
 
@@ -53,8 +58,8 @@ def iterated_flip(head: Head, problem: FlipProblem) -> Flip:
         other = after.scatter(1, anchor[rows, None], -math.inf).amax(1)
         return sign * (own - other) - SAFE_LEAD * (own.abs() + other.abs())
 
-    aim = -OVERSHOOT * lead(everyone, flip.delta)
-    rows = everyone if problem.target is None else everyone[start != anchor]
+    aim = -OVERSHOOT * lead(all_rows, flip.delta)
+    rows = all_rows if problem.target is None else all_rows[start != anchor]
     delta = one_step_flip(head, problem, "exact").delta[rows]
     for step in range(STEPS + 1):
         if step:
@@ -69,8 +74,8 @@ def iterated_flip(head: Head, problem: FlipProblem) -> Flip:
         rows, delta = rows[moving], delta[moving]
         if not len(rows):
             break
-    after = head(everyone, concepts + flip.delta)
-    return judged(flip, problem, start, after, flip.distance.isfinite())
+    after = head(all_rows, concepts + flip.delta)
+    return with_outcome(flip, problem, start, after, flip.distance.isfinite())
 
 
 def _step(
@@ -88,7 +93,8 @@ def _step(
     result, first = delta.clone(), rows.new_zeros(1)
     for i, row in enumerate(rows.tolist()):
         one = replace(problem.rows(slice(row, row + 1)), weight=weights[i], target=first)
-        # Where the tangent is too flat to get there, part of the way leads to a steeper one.
+        # If the tangent is too flat to reach the boundary within the bounds, aim for part of the
+        # way. The next tangent may be steeper.
         for forgiven in (0.0, 0.5, 0.9, 0.99):
             bias = biases[i, None].clone()
             bias[0, 0] += forgiven * behind[i] - aim[i]
@@ -102,8 +108,8 @@ def _shortened(lead: Callable[[Tensor, Tensor], Tensor], rows: Tensor, delta: Te
     """Cut changes that work back to the boundary, by bisection."""
     works = delta.new_ones(len(delta), 1)
     for halving in range(1, HALVINGS + 1 if len(rows) else 0):
-        trial = works - 0.5**halving
-        works = trial.where(lead(rows, trial * delta)[:, None] > 0, works)
+        candidate = works - 0.5**halving
+        works = candidate.where(lead(rows, candidate * delta)[:, None] > 0, works)
     return works * delta
 
 

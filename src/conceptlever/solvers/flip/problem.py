@@ -48,17 +48,17 @@ class FlipProblem:
         return (concepts.to(self.weight.dtype) @ self.weight.T).add_(self.bias)
 
     def cushion(self) -> float:
-        """The rounding error to allow for in a logit, relative to the largest sum on the way.
+        """The rounding error to allow for in a logit, relative to its largest partial sum.
 
-        The K roundings of a sum add up like a random walk. This is several standard deviations of
-        that, so that the flip also holds when a logit is summed in another order than in the
-        check. The floor is the solver's own accuracy.
+        The K rounding errors of a sum add up like a random walk, to about sqrt(K) · eps. This is
+        several standard deviations of that, so the flip also holds when the logit is summed in
+        another order. It is never below 1e-13, the solver's own accuracy.
         """
         eps = torch.finfo(self.concepts.dtype).eps
         return max(eps * (1 + 0.25 * math.sqrt(self.concepts.shape[1])), 1e-13)
 
     def length(self, delta: Tensor) -> Tensor:
-        """What each change costs. In norm 0, a group counts once."""
+        """The norm of each change, weighted by the costs. In norm 0, a group counts once."""
         if self.norm == 0:
             changed = delta != 0
             for group in self.groups:
@@ -77,10 +77,11 @@ class FlipProblem:
         return inside
 
     def reduced(self) -> tuple[Self, Tensor]:
-        """The same problem in float64 without locks, and the unit of each column's change.
+        """An equivalent float64 problem without locks or costs, and the factor that undoes that.
 
-        A locked column's share of the logits moves into the bias. Costs become a change of units,
-        except in norm 0, which has no units.
+        A locked column's share of the logits moves into the bias. Each column is multiplied by its
+        cost, so a change of the new problem, times the factor (K), is one of this problem. Norm 0
+        keeps its costs, as rescaling does not change a count.
         """
         weight, concepts = self.weight.double().clone(), self.concepts.double()
         locked = list(self.locked)

@@ -16,8 +16,8 @@ from conceptlever.core.tabular import Tabular
 class Flip(Tabular):
     """The smallest flip of each of N rows.
 
-    The paper's methods hand back their change whether or not it works. It counts as "solved" only
-    if it is both `reached` and `in_range`.
+    The methods "single" and "pinv" return their change whether or not it works. It counts as
+    "solved" only if it is both `reached` and `in_range`.
 
     Attributes:
         delta: N x K. The change to add to the concepts; zero where there is none.
@@ -55,9 +55,9 @@ class Flip(Tabular):
 
 @dataclass(frozen=True)
 class Proposal:
-    """What a solver hands in for N rows. Its changes are yet to be verified."""
+    """A solver's changes for N rows, before they are verified on the head."""
 
     delta: Tensor  # N x K, float64; zero where nothing was found
     lower_bound: Tensor  # N, float64, for margin 0
-    optimal: Tensor  # N, bool: the search ran to its end
-    unreachable: Tensor  # N, bool: proven
+    optimal: Tensor  # N, bool: the solver converged
+    unreachable: Tensor  # N, bool: it is proven that no allowed change flips the row

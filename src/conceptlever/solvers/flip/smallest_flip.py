@@ -11,22 +11,22 @@ from torch import Tensor
 from conceptlever.core.status import Status
 from conceptlever.runtime.blocks import rows_per_block
 from conceptlever.solvers.flip.checks import checked_problem, with_rules
-from conceptlever.solvers.flip.closed_forms import printed_flip
+from conceptlever.solvers.flip.closed_forms import closed_form_flip
 from conceptlever.solvers.flip.l2.batched.solver import solve_batched
 from conceptlever.solvers.flip.l2.cpu import solve_l2
 from conceptlever.solvers.flip.linear_programs.solver import solve_linear
 from conceptlever.solvers.flip.problem import FlipProblem
 from conceptlever.solvers.flip.result import Flip, Proposal
 
-# Takes a problem, each row's class to reach or leave, its logits, and a cushion against rounding.
+# Takes a problem, each row's anchor class, its logits, and the cushion.
 Solver = Callable[[FlipProblem, Tensor, Tensor, float], Proposal]
 
-# On a GPU every chunk costs thousands of launches, so it is as large as the memory allows. An
+# On a GPU each chunk costs thousands of kernel launches, so it is as large as memory allows. An
 # entry takes about 200 bytes while it is solved, and up to 600 where many classes compete.
 GPU_BYTES_PER_ENTRY = 1024
-GPU_FROM_ROWS = 256  # fewer rows are solved sooner on the CPU than those launches are made
-# A row whose change fails its check is solved again with these multiples of the usual cushion.
-# The small ones are for a target that leads only in a sliver of the box.
+GPU_FROM_ROWS = 256  # for fewer rows, the CPU is done before those launches are
+# A row whose change fails verification is solved again with the next of these multiples of the
+# cushion. The small ones are for a target that wins only in a thin slice of the allowed region.
 CUSHIONS = (1.0, 8.0, 512.0, 0.125, 0.0)
 
 
@@ -78,14 +78,14 @@ def smallest_flip(
 def flip_of(problem: FlipProblem, method: str = "exact") -> Flip:
     """`smallest_flip`, for a problem that has been checked."""
     if method != "exact":
-        return printed_flip(problem, method)
+        return closed_form_flip(problem, method)
     n, concepts = len(problem), problem.concepts
     flip = Flip.none(concepts)
     size = _rows_per_chunk(sum(problem.weight.shape), concepts.device)
     with torch.autocast(concepts.device.type, enabled=False):
         for start in range(0, n, size):
             rows = torch.arange(start, min(start + size, n), device=concepts.device)
-            _settle(problem.rows(slice(start, start + size)), _solve, flip, rows)
+            _solve_and_verify(problem.rows(slice(start, start + size)), _solve, flip, rows)
     return flip
 
 
@@ -97,8 +97,8 @@ def _rows_per_chunk(entries_per_row: int, device: torch.device) -> int:
     return max(1, memory // GPU_BYTES_PER_ENTRY // entries_per_row)
 
 
-def _settle(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> None:
-    """Solve a chunk, and write into `rows` of `flip` whatever passes the check or is proven."""
+def _solve_and_verify(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> None:
+    """Solve a chunk. Write verified flips, and proofs that none exists, into `rows` of `flip`."""
 
     def mark(which: Tensor, status: Status) -> None:
         flip.status[rows[which].cpu().numpy()] = status
@@ -113,7 +113,8 @@ def _settle(problem: FlipProblem, solve: Solver, flip: Flip, rows: Tensor) -> No
         flip.reached[rows] = done
         mark(done, Status.ALREADY)
 
-    # A count jumps: a cushion on a margin that is met exactly would cost a whole concept.
+    # In norm 0, try without a cushion first: if the margin is met exactly, even a tiny extra lead
+    # would cost one more concept.
     bare_first = problem.norm == 0 and problem.margin is not None
     for multiple in (0.0, *CUSHIONS[:-1]) if bare_first else CUSHIONS:
         if done.all():

@@ -8,17 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.solvers.flip.l2.dual import INFEASIBLE, OPTIMAL, ROUNDING, STALLED, empty_dual
+from conceptlever.solvers.flip.l2.dual import INFEASIBLE, OPTIMAL, ROUNDING, STALLED, allocate_dual
 from conceptlever.solvers.flip.l2.region import Region, aligned
-from conceptlever.solvers.flip.l2.rows import Batch
-from conceptlever.solvers.flip.l2.targeted import reach_targets
+from conceptlever.solvers.flip.l2.stages import Batch
+from conceptlever.solvers.flip.l2.targeted import flip_to_target
 from conceptlever.solvers.flip.l2.untargeted import flip_to_nearest_rival
 from conceptlever.solvers.flip.problem import FlipProblem
 from conceptlever.solvers.flip.result import Proposal
 
 ROWS_PER_THREAD = 64  # fewer do not repay starting a thread
-LEAST_PIECE = 32
-VECTOR = 32  # the float32 numbers that a compiled loop takes at a time. It takes a remainder singly
+FEWEST_ROWS_PER_TASK = 32
+SIMD_WIDTH = 32  # float32 rows are padded to a multiple of this, as a loop's remainder is slow
 
 
 def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: float) -> Proposal:
@@ -36,7 +36,7 @@ def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: floa
     batch = Batch(
         weight=weight.numpy(),
         lengths=lengths.numpy(),
-        directions=F.pad(directions, (0, -k % VECTOR)).numpy(),
+        directions=F.pad(directions, (0, -k % SIMD_WIDTH)).numpy(),
         bias=bias.numpy(),
         concepts=concepts.numpy(),
         logits=_double(logits).numpy(),
@@ -54,31 +54,31 @@ def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: floa
     starts = np.cumsum([0, *map(len, problem.groups)])
     if problem.target is None:
         anchors, slot = anchor.unique(return_inverse=True)
-        apart = distances_from(anchors, weight, problem.groups)
+        weight_gaps = weight_distances(anchors, weight, problem.groups)
 
     def run(rows: np.ndarray) -> None:
         region = Region(aligned(k), aligned(k), columns, starts)
         if problem.target is None:
             flip_to_nearest_rival(
-                batch, rows, region, empty_dual(1, k), apart.numpy(), slot.numpy()
+                batch, rows, region, allocate_dual(1, k), weight_gaps.numpy(), slot.numpy()
             )
         else:
-            reach_targets(batch, rows, region, empty_dual(len(weight), k))
+            flip_to_target(batch, rows, region, allocate_dual(len(weight), k))
 
     threads = min(torch.get_num_threads(), n // ROWS_PER_THREAD)
     if threads > 1:
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(run, _pieces(np.arange(n), threads)))
+            list(pool.map(run, _tasks(np.arange(n), threads)))
     else:
         run(np.arange(n))
     answers = batch.delta, batch.lower_bound, batch.outcome == OPTIMAL, batch.outcome == INFEASIBLE
     return Proposal(*(torch.from_numpy(array).to(problem.concepts.device) for array in answers))
 
 
-def _pieces(rows: np.ndarray, threads: int) -> Iterator[np.ndarray]:
-    """Ever smaller ones, so that the threads end together though rows differ in cost."""
+def _tasks(rows: np.ndarray, threads: int) -> Iterator[np.ndarray]:
+    """Ever smaller blocks of rows, so that the threads end together though rows differ in cost."""
     while len(rows):
-        size = max(LEAST_PIECE, len(rows) // (2 * threads))
+        size = max(FEWEST_ROWS_PER_TASK, len(rows) // (2 * threads))
         yield rows[:size]
         rows = rows[size:]
 
@@ -87,14 +87,20 @@ def _double(tensor: Tensor) -> Tensor:
     return tensor.cpu().double().contiguous()
 
 
-def distances_from(anchors: Tensor, weight: Tensor, groups: tuple[tuple[int, ...], ...]) -> Tensor:
-    """Positive upper bounds on |w_c − w_anchor|, without the parts that no allowed change feels."""
+def weight_distances(
+    anchors: Tensor, weight: Tensor, groups: tuple[tuple[int, ...], ...]
+) -> Tensor:
+    """Positive upper bounds on |w_c − w_anchor|, for each anchor and each class c.
+
+    Each group's mean is taken out first, as a change that sums to 0 in the group is not affected by
+    it.
+    """
     weight = weight - weight.mean(dim=0)
     # |a − b|² = |a|² + |b|² − 2a·b cancels for similar rows, so its rounding error is added.
-    doubt = weight.square().sum(dim=1) * (weight.shape[1] * ROUNDING) + 1e-300
+    rounding = weight.square().sum(dim=1) * (weight.shape[1] * ROUNDING) + 1e-300
     for group in groups:
         weight[:, group] -= weight[:, group].mean(dim=1, keepdim=True)
-    square = weight.square().sum(dim=1) + doubt
+    square = weight.square().sum(dim=1) + rounding
     return (
         torch.addmm(square, weight[anchors], weight.T, alpha=-2).add_(square[anchors, None]).sqrt_()
     )

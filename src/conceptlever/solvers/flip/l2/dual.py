@@ -1,9 +1,14 @@
-"""The shortest δ in a region with Aδ ≥ r, by Newton steps on the dual.
+"""The shortest δ in a region with Aδ ≥ r, by a projected semismooth Newton method on the dual.
 
-For multipliers μ ≥ 0 the best change is δ(μ), the projection of the pull Aᵀμ onto the region.
-The dual is g(μ) = ½|δ|² + μ·(r − Aδ). It is concave and piecewise quadratic, with gradient r − Aδ
-and Hessian −A D Aᵀ, where D is the projection's derivative. The rows of A have length 1, so r and
-μ are distances, and no tolerance here depends on the scale of the weights.
+For Lagrange multipliers μ ≥ 0, the best change δ(μ) is the projection of Aᵀμ (`unprojected`) onto
+the region. The dual function is
+
+    g(μ) = ½|δ|² + μ·(r − Aδ)
+
+It is concave and piecewise quadratic, with gradient r − Aδ and Hessian −A D Aᵀ, where D is the
+projection's derivative. By weak duality, sqrt(2 g(μ)) is a lower bound on the distance for any μ.
+The rows of A have length 1, so r and μ are distances, and no tolerance here depends on the scale of
+the weights.
 """
 
 from typing import NamedTuple
@@ -18,31 +23,31 @@ from conceptlever.solvers.flip.l2.region import (
     assign,
     dot,
     project,
-    reach,
     routine,
+    support,
     tangent,
 )
 
 OPTIMAL, INFEASIBLE, STALLED = 0, 1, 2
 
 ROUNDING = 1e-14  # the relative error granted to a float64 sum
-RIDGE = 1e-12  # where the Hessian is singular, this turns the step into a long one along the ray
+RIDGE = 1e-12  # added to the Hessian's diagonal; a singular direction then gets a long step
 
 
 class Dual(NamedTuple):
-    """Room for up to M constraints, made once and used for many rows. The first n are in use."""
+    """Work arrays for up to M constraints, reused from row to row. The first n are in use."""
 
     normals: ndarray  # M x K: A
-    needs: ndarray  # M: r
+    rhs: ndarray  # M: r
     multipliers: ndarray  # M: μ
-    gradient: ndarray  # M
-    pull: ndarray  # K
-    delta: ndarray  # K
+    gradient: ndarray  # M: r − Aδ
+    unprojected: ndarray  # K: Aᵀμ
+    delta: ndarray  # K: δ(μ)
     scratch: ndarray  # 3 x K
 
 
-class System(NamedTuple):
-    """Room for Newton's equations on n constraints."""
+class NewtonSystem(NamedTuple):
+    """Work arrays for Newton's equations on n constraints."""
 
     hessian: ndarray  # n x n. It is read from its upper triangle, and its factor is kept below that
     pivots: ndarray  # n
@@ -50,64 +55,75 @@ class System(NamedTuple):
     step: ndarray  # n
 
 
-def empty_dual(m: int, k: int) -> Dual:
+def allocate_dual(m: int, k: int) -> Dual:
     return Dual(*(aligned(*shape) for shape in [(m, k), [m], [m], [m], [k], [k], (3, k)]))
 
 
 @routine
 def restart(dual: Dual) -> None:
     """Go back to μ = 0, for a new set of constraints."""
-    dual.pull.fill(0.0)
+    dual.unprojected.fill(0.0)
     dual.delta.fill(0.0)
 
 
 @allocating
-def maximise(dual: Dual, n: int, region: Region, size: float) -> tuple[int, float]:
-    """Solve from where `dual` stands, and leave the change in `dual.delta`.
+def maximise_dual(dual: Dual, n: int, region: Region, size: float) -> tuple[int, float]:
+    """Solve from the current multipliers, and leave the change in `dual.delta`.
 
     Between calls r may change, and constraints may be added with μ = 0. `size` is the norm of the
     row's concepts, which sets the rounding error of r.
     Returns the outcome, and a lower bound on |δ| that holds whatever the outcome.
     """
-    normals, needs, multipliers, gradient, _, delta, _ = dual
-    bound, system = 0.0, System(np.empty((n, n)), np.empty(n), np.empty(n, np.bool_), np.empty(n))
+    normals, rhs, multipliers, gradient, _, delta, _ = dual
+    bound, system = (
+        0.0,
+        NewtonSystem(np.empty((n, n)), np.empty(n), np.empty(n, np.bool_), np.empty(n)),
+    )
     for _step in range(200 + 50 * n):
         length = np.sqrt(dot(delta, delta))
-        mass, doubt, worst, value = 0.0, 0.0, 0.0, 0.5 * length**2
+        multiplier_sum, rounding, worst, value = 0.0, 0.0, 0.0, 0.5 * length**2
         for i in range(n):
-            gradient[i] = needs[i] - dot(normals[i], delta)
+            gradient[i] = rhs[i] - dot(normals[i], delta)
             worst = max(worst, abs(gradient[i]) if multipliers[i] > 0 else gradient[i])
-            mass += multipliers[i]
+            multiplier_sum += multipliers[i]
             value += multipliers[i] * gradient[i]
-            doubt += ROUNDING * multipliers[i] * (abs(needs[i]) + size + length)
-        bound = max(bound, np.sqrt(2 * max(value - doubt, 0.0)))
+            rounding += ROUNDING * multipliers[i] * (abs(rhs[i]) + size + length)
+        bound = max(bound, np.sqrt(2 * max(value - rounding, 0.0)))
         if worst <= ROUNDING * (size + length):
             return OPTIMAL, bound
         # With no feasible point μ grows without limit, so the test can wait until μ is large.
-        if mass > 10 * length and _refutes(dual, n, region, mass, doubt):
+        if multiplier_sum > 10 * length and _proves_infeasible(
+            dual, n, region, multiplier_sum, rounding
+        ):
             return INFEASIBLE, np.inf
         _newton_step(dual, n, region, system)
-        if not _advance(dual, n, region, system.step):
+        if not _line_search(dual, n, region, system.step):
             break
     return STALLED, bound
 
 
 @routine
-def _refutes(dual: Dual, n: int, region: Region, mass: float, doubt: float) -> bool:
-    """Farkas: a feasible δ has (Aᵀμ)·δ ≥ μ·r, so there is none if the region cannot give that much.
+def _proves_infeasible(
+    dual: Dual, n: int, region: Region, multiplier_sum: float, rounding: float
+) -> bool:
+    """Whether μ is a certificate of infeasibility, by Farkas' lemma.
 
-    On sides without a bound the normals must cancel, which they can only do to within rounding.
+    A feasible δ has (Aᵀμ)·δ ≥ μ·r, so there is none if no δ in the region reaches that. Where the
+    region is unbounded, Aᵀμ must be 0, which it can be only to within rounding.
     """
-    pull, delta = dual.scratch[0], dual.scratch[1]
-    _combine(dual.normals, dual.multipliers, n, pull)
-    project(region, pull, delta)
-    gain, loose = reach(region, pull)
-    excess = dot(dual.multipliers[:n], dual.needs[:n]) - gain - doubt
-    return loose <= 10 * ROUNDING * mass and excess > 1e3 * loose * np.sqrt(dot(delta, delta))
+    unprojected, delta = dual.scratch[0], dual.scratch[1]
+    _combine(dual.normals, dual.multipliers, n, unprojected)
+    project(region, unprojected, delta)
+    gain, unbounded = support(region, unprojected)
+    excess = dot(dual.multipliers[:n], dual.rhs[:n]) - gain - rounding
+    return unbounded <= 10 * ROUNDING * multiplier_sum and excess > 1e3 * unbounded * np.sqrt(
+        dot(delta, delta)
+    )
 
 
 @routine
 def _combine(normals: ndarray, factors: ndarray, n: int, out: ndarray) -> None:
+    """Set `out` to Aᵀ `factors`."""
     for j in range(len(out)):
         out[j] = 0.0
     for i in range(n):
@@ -118,20 +134,20 @@ def _combine(normals: ndarray, factors: ndarray, n: int, out: ndarray) -> None:
 
 
 @routine
-def _newton_step(dual: Dual, n: int, region: Region, system: System) -> None:
+def _newton_step(dual: Dual, n: int, region: Region, system: NewtonSystem) -> None:
     """Newton's step for the multipliers that are positive, or that it makes positive."""
-    normals, _, multipliers, gradient, pull, _, scratch = dual
+    normals, _, multipliers, gradient, unprojected, _, scratch = dual
     hessian, _, moving, step = system
     for i in range(n):
         moving[i] = multipliers[i] > 0 or gradient[i] > 0
         if moving[i]:
-            tangent(region, pull, normals[i], scratch[0])
+            tangent(region, unprojected, normals[i], scratch[0])
             for j in range(i + 1):
                 if moving[j]:
                     hessian[j, i] = dot(scratch[0], normals[j])
     settled = False
     while not settled:
-        _solve(system, gradient)
+        _cholesky_solve(system, gradient)
         settled = True
         for i in range(n):
             if multipliers[i] == 0 and step[i] < 0:
@@ -139,7 +155,7 @@ def _newton_step(dual: Dual, n: int, region: Region, system: System) -> None:
 
 
 @routine
-def _solve(system: System, right: ndarray) -> None:
+def _cholesky_solve(system: NewtonSystem, right: ndarray) -> None:
     """Solve for the moving unknowns by Cholesky, and set the others to 0."""
     matrix, pivots, used, out = system
     n = len(out)
@@ -167,15 +183,15 @@ def _solve(system: System, right: ndarray) -> None:
 
 
 @routine
-def _advance(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
-    """Move the multipliers along `step` to a point that meets Wolfe's conditions, or to μ = 0.
+def _line_search(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
+    """Move the multipliers along `step` to a point that meets Wolfe's conditions, or to a bound.
 
     With u = Aᵀstep and Δ = δ(t) − δ(0), the dual's slope has fallen by u·Δ at t, and its value
-    lags behind its tangent by (pull(t) − δ(0) − Δ/2)·Δ. Neither form subtracts two dual values,
+    lags behind its tangent by (Aᵀμ(t) − δ(0) − Δ/2)·Δ. Neither form subtracts two dual values,
     so both stay accurate close to the optimum.
     """
-    normals, _, multipliers, gradient, pull, delta, scratch = dual
-    along, new_pull, new_delta = scratch[0], scratch[1], scratch[2]
+    normals, _, multipliers, gradient, unprojected, delta, scratch = dual
+    along, new_unprojected, new_delta = scratch[0], scratch[1], scratch[2]
     _combine(normals, step, n, along)
     slope, limit = 0.0, 1e3
     for i in range(n):
@@ -186,15 +202,15 @@ def _advance(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
         return False
 
     short, long, t = 0.0, np.inf, min(1.0, limit)
-    for _trial in range(60):
-        for j in range(len(pull)):
-            new_pull[j] = pull[j] + t * along[j]
-        project(region, new_pull, new_delta)
+    for _attempt in range(60):
+        for j in range(len(unprojected)):
+            new_unprojected[j] = unprojected[j] + t * along[j]
+        project(region, new_unprojected, new_delta)
         fall, lag = 0.0, 0.0
-        for j in range(len(pull)):
+        for j in range(len(unprojected)):
             change = new_delta[j] - delta[j]
             fall += along[j] * change
-            lag += (new_pull[j] - delta[j] - 0.5 * change) * change
+            lag += (new_unprojected[j] - delta[j] - 0.5 * change) * change
         if fall > slope and lag > 0.7 * t * slope:
             long = t
         elif fall < 0.3 * slope and t < limit:
@@ -209,9 +225,9 @@ def _advance(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
             t = np.sqrt(short * long)
     else:
         return False
-    # The pull is carried along, not formed anew from μ. Where large multipliers nearly cancel, its
-    # error then shrinks with the steps, and the constraints can still be met to the last digits.
-    assign(pull, new_pull)
+    # Aᵀμ is updated, not computed again from μ. Where large multipliers nearly cancel, its error
+    # then shrinks with the steps, and the constraints can still be met to the last digits.
+    assign(unprojected, new_unprojected)
     assign(delta, new_delta)
     for i in range(n):
         blocked = step[i] < 0 and t >= (1 - ROUNDING) * -multipliers[i] / step[i]

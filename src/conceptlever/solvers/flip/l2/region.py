@@ -1,4 +1,7 @@
-"""The changes that one row allows: a box round 0, in which each group's change sums to 0."""
+"""One row's feasible region: the changes δ with low ≤ δ ≤ high that sum to 0 in each group.
+
+Also the Numba decorators and small vector routines that the kernels share.
+"""
 
 from typing import NamedTuple
 
@@ -21,7 +24,7 @@ routine = register_jitable(no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
 
 
 def aligned(*shape: int) -> ndarray:
-    """Room for float64s that starts on a cache line, so that no vector load straddles two."""
+    """An empty float64 array that starts on a cache line, for fast vector loads."""
     return torch.empty(shape, dtype=torch.float64, device="cpu").numpy()
 
 
@@ -54,36 +57,37 @@ def clip(value: float, low: float, high: float) -> float:
 
 
 @routine
-def project(region: Region, pull: ndarray, delta: ndarray) -> None:
-    """Set `delta` to the allowed change that is nearest to `pull`.
+def project(region: Region, unprojected: ndarray, delta: ndarray) -> None:
+    """Set `delta` to the Euclidean projection of `unprojected` onto the region.
 
-    Each group of `pull` is shifted in place by the multiplier of its sum. After that a group's
-    coordinates are clipped like any others, and bounds that hold for the box hold for groups too.
+    Within a group it is clip(unprojected − shift), where the shift makes the sum 0. The shift is
+    subtracted in place. After that, a group's coordinates are clipped like any others, and bounds
+    that hold for the box hold for groups too.
     """
     low, high, columns, starts = region
     for g in range(len(starts) - 1):
         group = columns[starts[g] : starts[g + 1]]
-        shift = _balancing_shift(pull, low, high, group)
+        shift = _balancing_shift(unprojected, low, high, group)
         for j in group:
-            pull[j] -= shift
-    for j in range(len(pull)):
-        delta[j] = clip(pull[j], low[j], high[j])
+            unprojected[j] -= shift
+    for j in range(len(unprojected)):
+        delta[j] = clip(unprojected[j], low[j], high[j])
 
 
 @routine
-def _balancing_shift(pull: ndarray, low: ndarray, high: ndarray, group: ndarray) -> float:
-    """The root of Σ clip(pull − shift), which falls piecewise linearly: Newton inside a bracket."""
+def _balancing_shift(unprojected: ndarray, low: ndarray, high: ndarray, group: ndarray) -> float:
+    """The root of Σ clip(unprojected − shift), by Newton's method with bisection as a guard."""
     left, right = np.inf, -np.inf
     for j in group:
-        left, right = min(left, pull[j]), max(right, pull[j])
+        left, right = min(left, unprojected[j]), max(right, unprojected[j])
     shift = clip(0.0, left, right)
     for _ in range(200):
         total, size, free = 0.0, 0.0, 0
         for j in group:
-            value = clip(pull[j] - shift, low[j], high[j])
+            value = clip(unprojected[j] - shift, low[j], high[j])
             total += value
             size += abs(value)
-            free += low[j] <= pull[j] - shift <= high[j]
+            free += low[j] <= unprojected[j] - shift <= high[j]
         if abs(total) <= 4e-16 * (size + free * abs(shift)):
             break
         left, right = (shift, right) if total > 0 else (left, shift)
@@ -95,23 +99,23 @@ def _balancing_shift(pull: ndarray, low: ndarray, high: ndarray, group: ndarray)
 
 
 @routine
-def tangent(region: Region, pull: ndarray, direction: ndarray, out: ndarray) -> None:
-    """The derivative of `project` at an already shifted `pull`, along `direction`.
+def tangent(region: Region, unprojected: ndarray, direction: ndarray, out: ndarray) -> None:
+    """The derivative of `project` at an already shifted `unprojected`, along `direction`.
 
     It keeps the unclipped coordinates, and takes their mean out of each group.
     """
     low, high, columns, starts = region
-    for j in range(len(pull)):
+    for j in range(len(unprojected)):
         value = direction[j]
-        out[j] = value if (low[j] <= pull[j]) & (pull[j] <= high[j]) else 0.0
+        out[j] = value if (low[j] <= unprojected[j]) & (unprojected[j] <= high[j]) else 0.0
     for g in range(len(starts) - 1):
         group = columns[starts[g] : starts[g + 1]]
         total, free = 0.0, 0
         for j in group:
             total += out[j]
-            free += low[j] <= pull[j] <= high[j]
+            free += low[j] <= unprojected[j] <= high[j]
         for j in group:
-            if low[j] <= pull[j] <= high[j]:
+            if low[j] <= unprojected[j] <= high[j]:
                 out[j] -= total / free
 
 
@@ -130,13 +134,16 @@ def centre(region: Region, normal: ndarray) -> None:
 
 
 @routine
-def reach(region: Region, pull: ndarray) -> tuple[float, float]:
-    """The most that pull·δ gains on sides with a bound, and the norm of `pull` on the others."""
+def support(region: Region, unprojected: ndarray) -> tuple[float, float]:
+    """The box's support function, max unprojected·δ, over the coordinates where that is finite.
+
+    Also returns the norm of `unprojected` on the other coordinates.
+    """
     low, high = region.low, region.high
-    gain, loose = 0.0, 0.0
-    for j in range(len(pull)):
-        below, above, value = low[j], high[j], pull[j]
+    gain, unbounded = 0.0, 0.0
+    for j in range(len(unprojected)):
+        below, above, value = low[j], high[j], unprojected[j]
         bound = above if value > 0 else below
         gain += value * bound if abs(bound) < np.inf else 0.0
-        loose += 0.0 if abs(bound) < np.inf else value * value
-    return gain, np.sqrt(loose)
+        unbounded += 0.0 if abs(bound) < np.inf else value * value
+    return gain, np.sqrt(unbounded)

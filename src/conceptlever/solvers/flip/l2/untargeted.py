@@ -1,4 +1,4 @@
-"""The L2 kernel for any other class: the nearest way out of a class crosses one boundary."""
+"""The L2 kernel without a target: the distance to the nearest decision boundary."""
 
 import numpy as np
 from numpy import ndarray
@@ -9,71 +9,75 @@ from conceptlever.solvers.flip.l2.dual import (
     ROUNDING,
     STALLED,
     Dual,
-    maximise,
+    maximise_dual,
     restart,
 )
 from conceptlever.solvers.flip.l2.region import Region, clip, dot, kernel, routine
-from conceptlever.solvers.flip.l2.rows import (
-    BARE,
+from conceptlever.solvers.flip.l2.stages import (
     CUSHION,
     MARGIN,
+    NO_MARGIN,
     Batch,
-    constrain,
-    enter,
+    argmax,
     extra_leads,
-    keep,
-    largest,
+    record_change,
+    set_constraint,
+    set_region,
 )
 
 
 @kernel
 def flip_to_nearest_rival(
-    batch: Batch, rows: ndarray, region: Region, dual: Dual, apart: ndarray, slot: ndarray
+    batch: Batch, rows: ndarray, region: Region, dual: Dual, weight_gaps: ndarray, slot: ndarray
 ) -> None:
-    """Make any class lead each row's anchor: the best of the one-constraint problems.
+    """Make any class overtake each row's predicted class, by branch and bound over the rivals.
 
-    `apart[slot[row], c]` is at least |w_c − w_anchor|, so a gap divided by it is at most the
-    distance without the box. A rival whose floor is above the best distance so far is skipped.
+    Each rival gives a program with one constraint, and the shortest solution wins. `floor` holds a
+    lower bound on each rival's distance, at first its logit gap divided by
+    `weight_gaps[slot[row]]`, which is at least |w_c − w_anchor|. A rival whose bound is above the
+    best distance so far is skipped.
     """
     classes = len(batch.weight)
     floor, extra, near = np.empty(classes), np.empty(classes), np.empty(classes)
     for row in rows:
-        anchor, logits, spans = batch.anchor[row], batch.logits[row], apart[slot[row]]
-        size = enter(batch, row, region)
+        anchor, logits, spans = batch.anchor[row], batch.logits[row], weight_gaps[slot[row]]
+        size = set_region(batch, row, region)
         for c in range(classes):
             floor[c] = 0.0
         for stage in range(3):
             if stage == MARGIN and batch.margin == 0:
                 continue
             extra_leads(batch, row, stage, batch.delta[row], extra)
-            margin = 0.0 if stage == BARE else batch.margin
+            margin = 0.0 if stage == NO_MARGIN else batch.margin
             for c in range(classes):
                 floor[c] = max(floor[c], (logits[anchor] - logits[c] + margin) / spans[c])
                 near[c] = -floor[c]
             floor[anchor], near[anchor] = np.inf, -np.inf
-            best, outcome, first = np.inf, INFEASIBLE, largest(near)
+            best, outcome, first = np.inf, INFEASIBLE, argmax(near)
             for turn in range(classes):  # the likeliest rival changes places with class 0
                 c = first if turn == 0 else (0 if turn == first else turn)
                 if floor[c] >= best:
                     continue
                 gap = logits[anchor] - logits[c] + margin
                 if best < np.inf and gap > 0:
-                    floor[c] = max(floor[c], _floor(batch.weight, c, anchor, gap, best, region))
+                    floor[c] = max(
+                        floor[c], _quick_lower_bound(batch.weight, c, anchor, gap, best, region)
+                    )
                     if floor[c] >= best:
                         continue
                 result, length = OPTIMAL, 0.0
                 restart(dual)
-                if constrain(batch, row, c, anchor, extra[c], region, dual, 0) > 0:
-                    result, floor[c] = maximise(dual, 1, region, size)
+                if set_constraint(batch, row, c, anchor, extra[c], region, dual, 0) > 0:
+                    result, floor[c] = maximise_dual(dual, 1, region, size)
                     length = np.sqrt(dot(dual.delta, dual.delta))
-                elif not batch.strict and dual.needs[0] + margin <= 0:  # a tie that counts
+                elif not batch.strict and dual.rhs[0] + margin <= 0:  # a tie that counts
                     floor[c] = 0.0
                 else:
                     result, floor[c] = INFEASIBLE, np.inf
                 if result != INFEASIBLE and length < best:
                     best, outcome = length, result
-                    keep(batch, row, region, dual.delta)
-            if stage == BARE:
+                    record_change(batch, row, region, dual.delta)
+            if stage == NO_MARGIN:
                 lowest = np.inf
                 for c in range(classes):
                     lowest = min(lowest, floor[c])
@@ -85,18 +89,19 @@ def flip_to_nearest_rival(
 
 
 @routine
-def _floor(
+def _quick_lower_bound(
     weight: ndarray, winner: int, loser: int, gap: float, best: float, region: Region
 ) -> float:
-    """A lower bound on one rival's distance from one dual value, in a single pass over the box.
+    """A lower bound on one rival's distance, from the dual function at a single multiplier.
 
-    Were the distance `best`, and all clipping at 0, the optimal multiplier would be best² / gap.
+    Any multiplier gives a valid bound. The guess best² / gap would be optimal if the distance were
+    `best` and every clipped coordinate were clipped at 0.
     """
     low, high = region.low, region.high
     multiplier = best * best / gap
     value = best * best
     for j in range(len(low)):
-        pull = multiplier * (weight[winner, j] - weight[loser, j])
-        change = clip(pull, low[j], high[j])
-        value += change * (0.5 * change - pull)
+        unprojected = multiplier * (weight[winner, j] - weight[loser, j])
+        change = clip(unprojected, low[j], high[j])
+        value += change * (0.5 * change - unprojected)
     return np.sqrt(2 * max(value, 0.0)) * (1 - 100 * ROUNDING)

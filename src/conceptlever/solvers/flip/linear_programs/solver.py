@@ -1,7 +1,7 @@
 """The exact solver for L1, L∞ and L0, row by row.
 
 Whether a row can be flipped does not depend on the norm. So the L2 solver goes first: it proves
-which rows cannot, and its change stands in wherever a program fails.
+which rows cannot, and its change is the fallback wherever a program fails.
 """
 
 import math
@@ -13,9 +13,14 @@ from numpy import ndarray
 from torch import Tensor
 
 from conceptlever.solvers.flip.l2.cpu import solve_l2
-from conceptlever.solvers.flip.linear_programs.highs import ACCURACY, Answer, fewest, shortest
+from conceptlever.solvers.flip.linear_programs.highs import (
+    ACCURACY,
+    Solution,
+    fewest_concepts,
+    shortest_change,
+)
 from conceptlever.solvers.flip.linear_programs.one_boundary import (
-    Room,
+    AllowedChanges,
     across_l0,
     across_l1,
     across_linf,
@@ -24,11 +29,12 @@ from conceptlever.solvers.flip.problem import FlipProblem
 from conceptlever.solvers.flip.result import Proposal
 
 ACROSS = {1: across_l1, math.inf: across_linf, 0: across_l0}
-# An open side ends at this multiple of the L2 distance, which no shortest change gets near.
+# The programs need finite bounds. A missing one is put at this multiple of the L2 distance, which
+# no shortest change comes near.
 FAR = 1e3
-# With so few concepts, the integer program is always solved to the end.
+# With at most this many concepts, the integer program is always solved to optimality.
 FEW_CONCEPTS = 32
-# The least cushions that HiGHS's tolerances do not swallow, in integer and in linear programs.
+# The smallest cushions that exceed HiGHS's feasibility tolerances, in integer and linear programs.
 INTEGER_CUSHION, LINEAR_CUSHION = 4e-6, 1e-11
 
 
@@ -42,16 +48,16 @@ def solve_linear(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: 
             *(first.delta, first.lower_bound),
         )
     )
-    owner, prices = _concepts(problem)
-    # No change is shorter in these norms than its L2 length allows.
-    bound = {1: floor, math.inf: floor / math.sqrt(len(owner)), 0: prices.min() * (floor > 0)}
+    concept_of, prices = _concepts(problem)
+    # The L2 distance bounds the others from below: |δ|₁ ≥ |δ|₂, and |δ|∞ ≥ |δ|₂ / sqrt(K).
+    bound = {1: floor, math.inf: floor / math.sqrt(len(concept_of)), 0: prices.min() * (floor > 0)}
     lower_bound = np.where(np.isinf(floor), np.inf, bound[problem.norm])
     optimal = np.count_nonzero(delta, axis=1) == 0
     if cushion and _needs_program(problem, prices):
         cushion = max(cushion, LINEAR_CUSHION if problem.norm else INTEGER_CUSHION)
     sign = -1 if problem.target is None else 1
     lengths, centred = np.linalg.norm(weight, axis=1), weight.copy()
-    for group in problem.groups:  # a group's change sums to 0, so it feels no common part
+    for group in problem.groups:  # a group's change sums to 0, so a constant in it has no effect
         centred[:, group] -= centred[:, group[:1]]
         centred[:, group] -= centred[:, group].mean(1, keepdims=True)
 
@@ -64,25 +70,25 @@ def solve_linear(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: 
             np.nan_to_num(low, neginf=-FAR * length),
             np.nan_to_num(high, posinf=FAR * length),
         )
-        room = Room(low, high, problem.groups, owner, prices)
+        allowed = AllowedChanges(low, high, problem.groups, concept_of, prices)
         normals = sign * (centred[own] - centred)
         rivals = normals.any(1)  # the L2 solver has settled the gaps that no change moves
         gaps = sign * ((weight - weight[own]) @ row + offset - offset[own])
         error = cushion * (lengths * (np.linalg.norm(row) + 2 * length + 1e-6) + np.abs(offset))
-        normals, needs = (
+        normals, rhs = (
             normals[rivals],
             (gaps + (problem.margin or 0) + error + error[own])[rivals],
         )
-        answer = _answer(problem, normals, needs, room)
-        if answer.delta is None:
+        solution = _solve_row(problem, normals, rhs, allowed)
+        if solution.delta is None:
             continue
-        delta[i] = answer.delta
+        delta[i] = solution.delta
         if boxed or problem.norm:
-            optimal[i] = answer.optimal
-            bare = _answer(problem, normals, gaps[rivals], room).bound
+            optimal[i] = solution.optimal
+            bare = _solve_row(problem, normals, gaps[rivals], allowed).bound
             lower_bound[i] = max(lower_bound[i], bare if bare < np.inf else 0)
-        else:  # a count within the stand-in box proves nothing, and its far side is not needed
-            delta[i] *= _share_needed(normals @ delta[i], needs, problem.target is not None)
+        else:  # the bounds are artificial, so the count is not proven and the change is too long
+            delta[i] *= _share_needed(normals @ delta[i], rhs, problem.target is not None)
     parts = {"delta": delta, "lower_bound": lower_bound, "optimal": optimal}
     return replace(first, **{k: torch.from_numpy(v).to(anchor.device) for k, v in parts.items()})
 
@@ -92,38 +98,41 @@ def _concepts(problem: FlipProblem) -> tuple[ndarray, ndarray]:
     leader = np.arange(problem.concepts.shape[1])
     for group in problem.groups:
         leader[list(group)] = group[0]
-    leaders, owner = np.unique(leader, return_inverse=True)
+    leaders, concept_of = np.unique(leader, return_inverse=True)
     costs = np.ones(len(leader)) if problem.costs is None else problem.costs.cpu().numpy()
-    return owner, costs[leaders]
+    return concept_of, costs[leaders]
 
 
 def _needs_program(problem: FlipProblem, prices: ndarray) -> bool:
+    """Whether the greedy solutions of `one_boundary` can be wrong for this problem."""
     sort_fails = bool(problem.groups) if problem.norm else bool(np.ptp(prices))
     return problem.target is not None or sort_fails
 
 
-def _answer(problem: FlipProblem, normals: ndarray, needs: ndarray, room: Room) -> Answer:
+def _solve_row(
+    problem: FlipProblem, normals: ndarray, rhs: ndarray, allowed: AllowedChanges
+) -> Solution:
     """With a target, cross every boundary. Without, cross the nearest."""
 
-    def program(which: slice, exhaustive: bool) -> Answer:
+    def program(which: slice, exhaustive: bool) -> Solution:
         if problem.norm:
-            return shortest(normals[which], needs[which], room, problem.norm)
-        return fewest(normals[which], needs[which], room, exhaustive)
+            return shortest_change(normals[which], rhs[which], allowed, problem.norm)
+        return fewest_concepts(normals[which], rhs[which], allowed, exhaustive)
 
     if problem.target is not None:
-        return program(slice(None), problem.exhaustive or len(room.prices) <= FEW_CONCEPTS)
-    changes, floors = ACROSS[problem.norm](normals, needs, room)
-    best = Answer(None, np.inf)
+        return program(slice(None), problem.exhaustive or len(allowed.prices) <= FEW_CONCEPTS)
+    changes, floors = ACROSS[problem.norm](normals, rhs, allowed)
+    best = Solution(None, np.inf)
     for c in np.argsort(floors):
         if floors[c] >= best.bound:
             break
-        if not _needs_program(problem, room.prices):
-            return Answer(changes[c], floors[c] * (1 - ACCURACY if problem.norm else 1))
-        best = min(best, program(slice(c, c + 1), True), key=lambda answer: answer.bound)
+        if not _needs_program(problem, allowed.prices):
+            return Solution(changes[c], floors[c] * (1 - ACCURACY if problem.norm else 1))
+        best = min(best, program(slice(c, c + 1), True), key=lambda solution: solution.bound)
     return best
 
 
-def _share_needed(gains: ndarray, needs: ndarray, all_boundaries: bool) -> float:
+def _share_needed(gains: ndarray, rhs: ndarray, all_boundaries: bool) -> float:
     """A share of a change that crosses the boundaries with room to spare."""
-    shares = (needs[gains > 0] / gains[gains > 0]).clip(min=0)
+    shares = (rhs[gains > 0] / gains[gains > 0]).clip(min=0)
     return min(1.0, 2 * (shares.max(initial=0) if all_boundaries else shares.min(initial=1)))

@@ -1,4 +1,4 @@
-"""The duals of many rows, raised together. A row leaves the batch as soon as it is settled."""
+"""`l2.dual` for many rows at once. A row leaves the batch as soon as it is solved."""
 
 import math
 from dataclasses import dataclass, fields, replace
@@ -15,23 +15,24 @@ from conceptlever.solvers.flip.l2.dual import ROUNDING
 from conceptlever.solvers.flip.l2.targeted import NEW_RIVALS
 
 STEPS = 50
-MOST_RIVALS = 24  # at a time. Memory grows with this, so a row that needs more is left unsettled
-# Most rows have few rivals, so Hessians are formed in bands, and not all at the greatest width.
+MOST_RIVALS = 24  # active at once. Memory grows with this, so a row with more goes to the CPU
+# Most rows have few active constraints. So rows are sorted into bands by their number, and each
+# band's Hessians are only as large as it needs.
 BANDS = (0, 4, 6, 9, MOST_RIVALS)
 
 
 @dataclass
 class Duals:
-    """For each row, the shortest δ with (w_winner − w_loser)·δ / scale ≥ need for its R losers."""
+    """For each row, the shortest δ with (w_winner − w_loser)·δ / scale ≥ rhs for its R losers."""
 
     winner: Tensor  # N
     loser: Tensor | None  # N x 1, or None for all classes
-    needs: Tensor  # N x R
+    rhs: Tensor  # N x R
     scales: Tensor  # N x R: |w_winner| + |w_loser|, which also sets the rounding error
     size: Tensor  # N: the norm of the concepts
     ceiling: Tensor  # N: a longer change is of no use
     multipliers: Tensor  # N x R
-    pull: Tensor  # N x K, balanced in each group, so that δ is its clip
+    unprojected: Tensor  # N x K: Aᵀμ, shifted in each group so that clipping it gives δ
 
     def rows(self, index: Tensor) -> Self:
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -46,7 +47,7 @@ class Duals:
             gains = ((weight[self.winner] - weight[self.loser[:, 0]]) * delta).sum(
                 dim=1, keepdim=True
             )
-        return torch.addcdiv(self.needs, gains, self.scales, value=-1)
+        return torch.addcdiv(self.rhs, gains, self.scales, value=-1)
 
     def combined(self, weight: Tensor, factors: Tensor) -> Tensor:
         """Aᵀ factors."""
@@ -73,15 +74,15 @@ class Duals:
         return hessian.div_(scales[:, None]).div_(scales[..., None])
 
 
-def maximise(duals: Duals, weight: Tensor, region: Regions) -> tuple[Tensor, Tensor]:
-    """Solve from where `duals` stand, in place. Returns which are optimal, and bounds on |δ|.
+def maximise_dual(duals: Duals, weight: Tensor, region: Regions) -> tuple[Tensor, Tensor]:
+    """Solve from the current multipliers, in place. Gives which are optimal, and bounds on |δ|.
 
-    A row stops once its bound passes its ceiling. `weight` has no part that a group cannot feel.
+    A row stops once its lower bound passes its ceiling. `weight` must have mean 0 in each group.
     """
     optimal, bounds = torch.zeros_like(duals.size, dtype=torch.bool), torch.zeros_like(duals.size)
     rows, live = torch.arange(len(bounds), device=bounds.device), duals
     for turn in range(STEPS + 1):
-        delta = live.pull.clamp(region.low, region.high)
+        delta = live.unprojected.clamp(region.low, region.high)
         gradient, held = live.gradient(weight, delta), live.multipliers > 0
         length = delta.norm(dim=1)
         rounding = ROUNDING * (live.size + length)
@@ -96,7 +97,7 @@ def maximise(duals: Duals, weight: Tensor, region: Regions) -> tuple[Tensor, Ten
             if live is not duals:
                 ended = (~going).nonzero()[:, 0]
                 duals.multipliers[rows[ended]] = live.multipliers[ended]
-                duals.pull[rows[ended]] = live.pull[ended]
+                duals.unprojected[rows[ended]] = live.unprojected[ended]
             live, region = live.rows(left), region.rows(left)
             rows, delta, gradient, count = (x[left] for x in (rows, delta, gradient, count))
         if not len(rows):
@@ -113,18 +114,18 @@ def _ascend(
     which = ranks.topk(int(count.amax()), dim=1).indices
     used = torch.arange(which.shape[1], device=which.device) < count[:, None]
     slopes, multipliers = gradient.gather(1, which), duals.multipliers.gather(1, which)
-    hessian = duals.hessian(weight, region, duals.pull == delta, which, count)
+    hessian = duals.hessian(weight, region, duals.unprojected == delta, which, count)
     step = newton_step(hessian, slopes, multipliers > 0, used)
     along = duals.combined(weight, torch.zeros_like(gradient).scatter_(1, which, step))
     room = (-multipliers / step).where(step < 0, math.inf)
     slope, limit = (step * slopes).sum(dim=1), room.amin(dim=1).clamp(max=1e3)
-    t = step_length(region, duals.pull, delta, along, slope, limit)[:, None]
+    t = step_length(region, duals.unprojected, delta, along, slope, limit)[:, None]
     moved = (multipliers + t * step).where(t < (1 - ROUNDING) * room, 0)
     duals.multipliers.scatter_(1, which, moved)
-    region.balance(duals.pull.addcmul_(along, t))
+    region.balance(duals.unprojected.addcmul_(along, t))
 
 
 def _bound(duals: Duals, gradient: Tensor, length: Tensor, rounding: Tensor) -> Tensor:
     """The lower bound on |δ| that the dual's value gives, less its rounding error."""
-    sure = (gradient - rounding[:, None]).sub_(duals.needs.abs(), alpha=ROUNDING)
+    sure = (gradient - rounding[:, None]).sub_(duals.rhs.abs(), alpha=ROUNDING)
     return (length.square() + 2 * sure.mul_(duals.multipliers).sum(dim=1)).clamp(min=0).sqrt()

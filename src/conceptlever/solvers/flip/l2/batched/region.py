@@ -1,4 +1,4 @@
-"""The changes that many rows allow, in torch. `flip_region` has the same for one row."""
+"""`l2.region` for many rows at once, in torch."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,7 +11,7 @@ from conceptlever.solvers.flip.problem import FlipProblem
 
 @dataclass(frozen=True)
 class Regions:
-    """For each row a box round 0, in which each group's change sums to 0. All in float64."""
+    """For each row a box around 0, in which each group's change sums to 0. All in float64."""
 
     low: Tensor  # N x K, at most 0
     high: Tensor  # N x K, at least 0
@@ -28,14 +28,14 @@ class Regions:
         return replace(self, low=self.low[index], high=self.high[index])
 
     def farthest(self) -> Tensor:
-        """A length that no allowed change reaches."""
+        """An upper bound on the length of any allowed change."""
         return self.high.maximum(-self.low).norm(dim=1) * (1 + 1e-9)
 
-    def balance(self, pull: Tensor) -> Tensor:
-        """Shift each group of `pull` in place, so that its clip is the nearest allowed change."""
+    def balance(self, unprojected: Tensor) -> Tensor:
+        """Shift each group of `unprojected` in place, so that clipping it gives its projection."""
         if self.members.numel():
-            pull -= self._balancing_shifts(pull) @ self.members.T
-        return pull
+            unprojected -= self._balancing_shifts(unprojected) @ self.members.T
+        return unprojected
 
     def tangents(self, free: Tensor, directions: Tensor) -> Tensor:
         """The projection's derivative along N x M x K directions, given the unclipped columns."""
@@ -46,15 +46,15 @@ class Regions:
             kept.sub_(means @ self.members.T).mul_(mask)
         return kept
 
-    def _balancing_shifts(self, pull: Tensor) -> Tensor:
-        """Each group's root of Σ clip(pull − shift), by Newton steps inside a bracket."""
+    def _balancing_shifts(self, unprojected: Tensor) -> Tensor:
+        """Each group's root of Σ clip(unprojected − shift), by Newton's method and bisection."""
         members = self.members
-        right = 2 * pull.abs() @ members
+        right = 2 * unprojected.abs() @ members
         left, shift = -right, torch.zeros_like(right)
         for _ in range(200):
-            shifted = torch.addmm(pull, shift, members.T, alpha=-1)
+            shifted = torch.addmm(unprojected, shift, members.T, alpha=-1)
             change = shifted.clamp(self.low, self.high)
-            total, free = change @ members, (change == shifted).to(pull.dtype) @ members
+            total, free = change @ members, (change == shifted).to(unprojected.dtype) @ members
             left, right = shift.where(total > 0, left), shift.where(total < 0, right)
             newton = shift + total / free
             better = newton.where((left < newton) & (newton < right), (left + right) / 2)

@@ -1,7 +1,8 @@
-"""The exact L2 solver in batched torch, for a GPU. It has the three stages of `flip_rows`.
+"""The exact L2 solver in batched torch, for a GPU. It has the three stages of `l2.stages`.
 
-It settles the rows that are optimal, and those whose bound passes the box's farthest corner. The
-others, such as ties and unreachable rows without a box, go to the CPU's kernels in one batch.
+It settles the rows that it solves to optimality, and those whose lower bound exceeds any allowed
+change, which cannot be flipped. The others, such as ties and unreachable rows without bounds, go to
+the CPU's kernels in one batch.
 """
 
 import math
@@ -10,13 +11,13 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-from conceptlever.solvers.flip.l2.batched.dual import Duals, maximise
+from conceptlever.solvers.flip.l2.batched.dual import Duals, maximise_dual
 from conceptlever.solvers.flip.l2.batched.region import Regions
-from conceptlever.solvers.flip.l2.cpu import distances_from, solve_l2
+from conceptlever.solvers.flip.l2.cpu import solve_l2, weight_distances
 from conceptlever.solvers.flip.problem import FlipProblem
 from conceptlever.solvers.flip.result import Proposal
 
-FEWEST_PAIRS = 1024  # of a row and a rival, that are worth a round of the untargeted search
+FEWEST_PAIRS = 1024  # a round of the untargeted search is sized for at least this many rows
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class _Rows:
     problem: FlipProblem
     concepts: Tensor  # N x K
     anchor: Tensor  # N: the class to reach, or to leave
-    weight: Tensor  # C x K, without each group's mean, which no allowed change feels
+    weight: Tensor  # C x K, without each group's mean, on which no allowed change depends
     lengths: Tensor  # C: the norms of the head's own rows
     ahead: Tensor  # N x C: each class's lead over the anchor
     region: Regions
@@ -37,7 +38,7 @@ class _Rows:
         return [(0.0, 0.0), *([(margin, 0.0)] if margin else []), (margin, cushion)]
 
     def extra_leads(self, margin: float, cushion: float, delta: Tensor) -> Tensor | float:
-        """As `flip_rows.extra_leads`."""
+        """As `l2.stages.extra_leads`."""
         if not cushion:
             return margin
         square = (self.concepts + delta).norm(dim=1) ** 2 + (0.25 * delta.norm(dim=1)) ** 2
@@ -49,7 +50,7 @@ def solve_batched(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion:
     """What `solve_l2` gives, worked out on the problem's own device."""
     if not cushion:  # the last resort for a lead that only a corner of the box gives
         return solve_l2(problem, anchor, logits, cushion)
-    search = _flip_to_nearest_rival if problem.target is None else _reach_targets
+    search = _flip_to_nearest_rival if problem.target is None else _flip_to_target
     proposal = search(_rows(problem, anchor), cushion)
     left = (~proposal.optimal & ~proposal.unreachable).nonzero()[:, 0]
     if len(left):
@@ -70,25 +71,25 @@ def _rows(problem: FlipProblem, anchor: Tensor) -> _Rows:
     return _Rows(problem, concepts, anchor, centred, weight.norm(dim=1) + 1e-150, ahead, region)
 
 
-def _reach_targets(rows: _Rows, cushion: float) -> Proposal:
+def _flip_to_target(rows: _Rows, cushion: float) -> Proposal:
     region, target = rows.region, rows.anchor
     duals = Duals(
         winner=target,
         loser=None,
-        needs=rows.ahead,
+        rhs=rows.ahead,
         scales=rows.lengths[target, None] + rows.lengths,
         size=rows.concepts.norm(dim=1),
         ceiling=region.farthest(),
         multipliers=torch.zeros_like(rows.ahead),
-        pull=torch.zeros_like(rows.concepts),
+        unprojected=torch.zeros_like(rows.concepts),
     )
-    delta, unreachable = duals.pull, torch.zeros_like(target, dtype=torch.bool)
+    delta, unreachable = duals.unprojected, torch.zeros_like(target, dtype=torch.bool)
     settled = ~unreachable
     for stage, (margin, slack) in enumerate(rows.stages(cushion)):
-        needs = (rows.ahead + rows.extra_leads(margin, slack, delta)).div_(duals.scales)
-        duals.needs = needs.scatter_(1, target[:, None], 0)
-        optimal, bound = maximise(duals, rows.weight, region)
-        delta, beyond = duals.pull.clamp(region.low, region.high), bound > duals.ceiling
+        rhs = (rows.ahead + rows.extra_leads(margin, slack, delta)).div_(duals.scales)
+        duals.rhs = rhs.scatter_(1, target[:, None], 0)
+        optimal, bound = maximise_dual(duals, rows.weight, region)
+        delta, beyond = duals.unprojected.clamp(region.low, region.high), bound > duals.ceiling
         if stage == 0:
             lower_bound = bound.masked_fill(beyond, math.inf)
         if not slack:
@@ -100,14 +101,14 @@ def _reach_targets(rows: _Rows, cushion: float) -> Proposal:
 
 def _flip_to_nearest_rival(rows: _Rows, cushion: float) -> Proposal:
     anchors, slot = rows.anchor.unique(return_inverse=True)
-    apart = distances_from(anchors, rows.problem.weight.double(), rows.problem.groups)[slot]
-    floor = torch.zeros_like(apart).scatter_(1, rows.anchor[:, None], math.inf)
+    weight_gaps = weight_distances(anchors, rows.problem.weight.double(), rows.problem.groups)[slot]
+    floor = torch.zeros_like(weight_gaps).scatter_(1, rows.anchor[:, None], math.inf)
     delta, unreachable = torch.zeros_like(rows.concepts), torch.zeros_like(slot, dtype=torch.bool)
     settled = ~unreachable
     for stage, (margin, slack) in enumerate(rows.stages(cushion)):
-        floor = floor.maximum((margin - rows.ahead) / apart)
-        needs = rows.extra_leads(margin, slack, delta) - rows.ahead
-        best = _nearest_rivals(rows, needs, floor, settled, delta)
+        floor = floor.maximum((margin - rows.ahead) / weight_gaps)
+        rhs = rows.extra_leads(margin, slack, delta) - rows.ahead
+        best = _nearest_rivals(rows, rhs, floor, settled, delta)
         if stage == 0:
             lower_bound = floor.amin(dim=1)
         if not slack:
@@ -117,7 +118,7 @@ def _flip_to_nearest_rival(rows: _Rows, cushion: float) -> Proposal:
 
 
 def _nearest_rivals(
-    rows: _Rows, needs: Tensor, floor: Tensor, settled: Tensor, delta: Tensor
+    rows: _Rows, rhs: Tensor, floor: Tensor, settled: Tensor, delta: Tensor
 ) -> Tensor:
     """Each row's least distance to a rival, trying rivals until no other's `floor` is below it.
 
@@ -138,17 +139,17 @@ def _nearest_rivals(
         duals = Duals(
             winner=rival,
             loser=anchor[:, None],
-            needs=needs[row, rival][:, None] / scales,
+            rhs=rhs[row, rival][:, None] / scales,
             scales=scales,
             size=size[row],
             ceiling=best.minimum(farthest)[row],
             multipliers=torch.zeros_like(scales),
-            pull=torch.zeros_like(region.low),
+            unprojected=torch.zeros_like(region.low),
         )
-        optimal, bound = maximise(duals, rows.weight, region)
+        optimal, bound = maximise_dual(duals, rows.weight, region)
         settled[row[~optimal & ~(bound > duals.ceiling)]] = False
         floor[row, rival] = bound.where(bound <= farthest[row], math.inf).maximum(floor[row, rival])
-        changes = duals.pull.clamp(region.low, region.high)
+        changes = duals.unprojected.clamp(region.low, region.high)
         lengths, pair = torch.full_like(floors, math.inf), torch.zeros_like(rivals)
         lengths[place, turn] = changes.norm(dim=1).where(optimal, math.inf)
         pair[place, turn] = torch.arange(len(row), device=row.device)

@@ -1,4 +1,4 @@
-"""The direction and length of a Newton step on many duals at once. `flip_dual` derives both."""
+"""The direction and length of a Newton step on many duals at once. `l2.dual` derives both."""
 
 import math
 
@@ -8,11 +8,15 @@ from torch import Tensor
 from conceptlever.solvers.flip.l2.batched.region import Regions
 from conceptlever.solvers.flip.l2.dual import RIDGE
 
-TRIALS = 30  # of a step's length
+LINE_SEARCH_STEPS = 30
 
 
 def newton_step(hessian: Tensor, gradient: Tensor, held: Tensor, moving: Tensor) -> Tensor:
-    """The step of the `moving` multipliers (N x M), less those not `held` that it would lower."""
+    """Newton's step for the `moving` multipliers (N x M).
+
+    `held` marks the positive ones. One that is 0, and that the step would make negative, is fixed
+    at 0, and the system is solved again.
+    """
     step = _solve(hessian, gradient, moving)
     dropped = ~held & (step < 0)
     again = dropped.any(dim=1).nonzero()[:, 0]
@@ -38,13 +42,13 @@ def _solve(matrix: Tensor, right: Tensor, used: Tensor) -> Tensor:
 
 
 def step_length(
-    region: Regions, pull: Tensor, delta: Tensor, along: Tensor, slope: Tensor, limit: Tensor
+    region: Regions, unprojected: Tensor, delta: Tensor, along: Tensor, slope: Tensor, limit: Tensor
 ) -> Tensor:
-    """How far to move the pull `along`, up to `limit`, to meet Wolfe's conditions; else 0."""
+    """How far to move `unprojected` by `along`, up to `limit`, by Wolfe's conditions; or 0."""
     found, rows = torch.zeros_like(slope), torch.arange(len(slope), device=slope.device)
     short, long, t = torch.zeros_like(slope), torch.full_like(slope, math.inf), limit.clamp(max=1)
-    for _ in range(TRIALS):
-        moved = torch.addcmul(pull, along, t[:, None])
+    for _ in range(LINE_SEARCH_STEPS):
+        moved = torch.addcmul(unprojected, along, t[:, None])
         change = region.balance(moved).clamp(region.low, region.high).sub_(delta)
         fall = (along * change).sum(dim=1)
         lag = moved.sub_(delta).sub_(change, alpha=0.5).mul_(change).sum(dim=1)
@@ -59,7 +63,8 @@ def step_length(
         between = (short * long).sqrt().where(short > 0, t / 8)
         t = between.where(long < math.inf, limit.minimum(4 * t))
         region = region.rows(left)
-        rows, pull, delta, along, slope, limit, short, long, t = (
-            tensor[left] for tensor in (rows, pull, delta, along, slope, limit, short, long, t)
+        rows, unprojected, delta, along, slope, limit, short, long, t = (
+            tensor[left]
+            for tensor in (rows, unprojected, delta, along, slope, limit, short, long, t)
         )
     return found

@@ -1,8 +1,11 @@
-"""What the targeted and the untargeted L2 kernels share.
+"""The arrays and steps that the targeted and the untargeted L2 kernels share.
 
-A row is solved in up to three stages. Margin 0 gives the lower bound. The caller's margin decides
-whether the row is reachable. Last comes a cushion against rounding, whose size depends on where the
-row ends up. Failing at that stage proves nothing.
+A row is solved in up to three stages, each starting from the last:
+
+1. NO_MARGIN: with margin 0. This gives the lower bound.
+2. MARGIN: with the caller's margin. This decides whether the row can be flipped at all.
+3. CUSHION: with the cushion against rounding too, whose size depends on where the row ends up.
+   If only this stage is infeasible, the row is not proven unreachable.
 """
 
 from typing import NamedTuple
@@ -13,11 +16,11 @@ from numpy import ndarray
 from conceptlever.solvers.flip.l2.dual import Dual
 from conceptlever.solvers.flip.l2.region import Region, centre, dot, routine
 
-BARE, MARGIN, CUSHION = 0, 1, 2
+NO_MARGIN, MARGIN, CUSHION = 0, 1, 2
 
 
 class Batch(NamedTuple):
-    """A `FlipProblem` as float64 arrays, with room for the answers."""
+    """A `FlipProblem` as float64 arrays, and the arrays that the kernels fill in."""
 
     weight: ndarray  # C x K
     lengths: ndarray  # C: the norms of the weight's rows
@@ -37,7 +40,7 @@ class Batch(NamedTuple):
 
 
 @routine
-def enter(batch: Batch, row: int, region: Region) -> float:
+def set_region(batch: Batch, row: int, region: Region) -> float:
     """Set `region` to what the row allows, and return the norm of its concepts."""
     concepts = batch.concepts[row]
     for j in range(len(concepts)):
@@ -48,11 +51,11 @@ def enter(batch: Batch, row: int, region: Region) -> float:
 
 @routine
 def extra_leads(batch: Batch, row: int, stage: int, delta: ndarray, out: ndarray) -> None:
-    """The lead that a stage asks for between the anchor and each class.
+    """Set `out` to the lead that a stage asks for between the anchor and each class.
 
     No partial sum of a logit exceeds |w||c + δ| + |b|, so its rounding error scales with that.
     """
-    margin = 0.0 if stage == BARE else batch.margin
+    margin = 0.0 if stage == NO_MARGIN else batch.margin
     cushion = batch.cushion if stage == CUSHION else 0.0
     bias, anchor = batch.bias[row % len(batch.bias)], batch.anchor[row]
     square = 1e-12  # so that a tie at the origin is broken too
@@ -65,22 +68,22 @@ def extra_leads(batch: Batch, row: int, stage: int, delta: ndarray, out: ndarray
 
 
 @routine
-def constrain(
+def set_constraint(
     batch: Batch, row: int, winner: int, loser: int, lead: float, region: Region, dual: Dual, i: int
 ) -> float:
     """Make constraint i say that `winner` leads `loser` by `lead`. Returns the normal's length.
 
-    Where that is 0 no change moves the gap, and `dual.needs[i]` is the gap itself.
+    Where that is 0 no change moves the gap, and `dual.rhs[i]` is the gap itself.
     """
     normal, bias = dual.normals[i], batch.bias[row % len(batch.bias)]
     for j in range(len(normal)):
         normal[j] = batch.weight[winner, j] - batch.weight[loser, j]
-    dual.needs[i] = bias[loser] - bias[winner] - dot(normal, batch.concepts[row])
+    dual.rhs[i] = bias[loser] - bias[winner] - dot(normal, batch.concepts[row])
     dual.multipliers[i] = 0.0
     centre(region, normal)
     span = np.sqrt(dot(normal, normal))
     if span > 0:
-        dual.needs[i] = (dual.needs[i] + lead) / span
+        dual.rhs[i] = (dual.rhs[i] + lead) / span
         scale = 1 / span
         for j in range(len(normal)):
             normal[j] *= scale
@@ -88,11 +91,12 @@ def constrain(
 
 
 @routine
-def keep(batch: Batch, row: int, region: Region, delta: ndarray) -> None:
-    """Record the row's change.
+def record_change(batch: Batch, row: int, region: Region, delta: ndarray) -> None:
+    """Store the row's change.
 
-    A lead that only a corner of the box gives leaves no room for a cushion, and a change that is
-    one rounding short of that corner fails. So without a cushion such a change goes all the way.
+    If the flip is possible only at a corner of the box, there is no room for a cushion, and a
+    change that stops one rounding error short of the corner fails. So when there is no cushion,
+    coordinates that are all but at a bound are snapped to it.
     """
     out, near = batch.delta[row], 1 + 1e-10 if batch.cushion == 0 else 1.0
     for j in range(len(delta)):
@@ -101,7 +105,7 @@ def keep(batch: Batch, row: int, region: Region, delta: ndarray) -> None:
 
 
 @routine
-def largest(values: ndarray) -> int:
+def argmax(values: ndarray) -> int:
     index, most = 0, values[0]
     for i in range(len(values)):
         if values[i] > most:
