@@ -14,9 +14,9 @@ from torch import Tensor
 
 import conceptlever as cl
 from conceptlever.data.inputs.images import ImageFiles
-from conceptlever.labelling.encoder import DEFAULT_MODEL, Encoder
-from conceptlever.labelling.label import drawn
+from conceptlever.labelling.label import sample_rows
 from conceptlever.labelling.rules import RULES, centred, standardised
+from conceptlever.labelling.vision_language import DEFAULT_MODEL, VisionLanguageModel
 
 FEWEST_POSITIVES = 10
 THRESHOLDS = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5)
@@ -52,19 +52,19 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     arguments = parser.parse_args()
     data = cl.load_data(arguments.cub)
-    rows = drawn(len(data), arguments.images).sort().values
+    rows = sample_rows(len(data), arguments.images).sort().values
     fit, people = torch.from_numpy(data.split != "test")[rows], data.concepts[rows] == 1
     common = people[fit].sum(0) >= FEWEST_POSITIVES
     columns = [k for k, name in enumerate(data.concept_names) if "_color::" in name and common[k]]
     truth, phrases = people[:, columns], [phrase_of(data.concept_names[k]) for k in columns]
 
-    encoder = Encoder(arguments.model)
-    embed = cache(encoder.phrases)
-    encoder.phrases = lambda texts: embed(tuple(texts))
+    encoder = VisionLanguageModel(arguments.model)
+    embed = cache(encoder.embed_phrases)
+    encoder.embed_phrases = lambda texts: embed(tuple(texts))
     paths = tuple(data.inputs.paths[row] for row in rows)
-    images = encoder.images(ImageFiles(paths, tuple(map(str, paths))))
-    similarity = images @ encoder.phrases(phrases).T
-    negated = images @ encoder.phrases([f"not {phrase}" for phrase in phrases]).T
+    images = encoder.embed_images(ImageFiles(paths, tuple(map(str, paths))))
+    similarity = images @ encoder.embed_phrases(phrases).T
+    negated = images @ encoder.embed_phrases([f"not {phrase}" for phrase in phrases]).T
     scores = {
         "plain": similarity,
         "less negation": similarity - negated,

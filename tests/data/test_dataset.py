@@ -7,7 +7,7 @@ from toys import CLASSES, NAMES, toy_data, toy_tensors
 
 import conceptlever as cl
 from conceptlever.data.inputs.text import TextInputs
-from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, settle_split
+from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, assign_splits
 
 
 def test_the_default_split_is_stratified(data):
@@ -18,7 +18,7 @@ def test_the_default_split_is_stratified(data):
 
 
 def test_validation_rows_come_from_training_rows_only():
-    split = settle_split(["Train"] * 50 + ["test"] * 10, np.zeros(60, dtype=int))
+    split = assign_splits(["Train"] * 50 + ["test"] * 10, np.zeros(60, dtype=int))
     assert [(split[:50] == name).sum() for name in ("train", "val")] == [40, 10]
     assert set(split[50:]) == {"test"}
 

@@ -12,10 +12,10 @@ from PIL import Image
 
 import conceptlever as cl
 from conceptlever.cli.label import label as label_command
-from conceptlever.labelling import encoder as encoding
 from conceptlever.labelling.label import label
 from conceptlever.labelling.phrases import read_phrases
-from conceptlever.labelling.rules import by_comparison
+from conceptlever.labelling.rules import relative_rule
+from conceptlever.labelling.vision_language import VisionLanguageModel
 
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
@@ -104,8 +104,8 @@ def test_the_relative_rule_ignores_offsets_of_phrases_and_images_and_the_test_ro
     truth = torch.eye(5).repeat(4, 1)
     similarity = truth + 10 * torch.arange(5) + 10 * torch.arange(20)[:, None]
     similarity[15:, 0] += 1000
-    encoder = SimpleNamespace(phrases=lambda phrases: torch.eye(5))
-    said = by_comparison(encoder, similarity, PHRASES, torch.arange(20) < 15)
+    encoder = SimpleNamespace(embed_phrases=lambda phrases: torch.eye(5))
+    said = relative_rule(encoder, similarity, PHRASES, torch.arange(20) < 15)
     assert torch.equal(said[:15], truth[:15].bool())
 
 
@@ -180,23 +180,23 @@ def test_a_cache_that_cannot_be_written_costs_a_warning(
     tiny, photos, tmp_path, monkeypatch, caplog
 ):
     images = cl.load_data(photos).inputs
-    expected = encoding.Encoder(tiny()).images(images)
+    expected = VisionLanguageModel(tiny()).embed_images(images)
     (tmp_path / "file").touch()
     monkeypatch.setenv("CONCEPTLEVER_CACHE", str(tmp_path / "file"))
-    assert torch.equal(encoding.Encoder(tiny()).images(images), expected)
+    assert torch.equal(VisionLanguageModel(tiny()).embed_images(images), expected)
     assert caplog.text.count("Going on without") == 1
 
 
 def test_embeddings_of_other_pixels_or_weights_are_not_reused(tiny, photos, tmp_path, monkeypatch):
     seen, images = [], cl.load_data(photos).inputs
     watch_batches(monkeypatch, lambda pixels: seen.append(len(pixels)))
-    encoding.Encoder(tiny()).images(images)
+    VisionLanguageModel(tiny()).embed_images(images)
     Image.new("RGB", (SIDE, SIDE)).save(images.paths[-1])
-    encoding.Encoder(tiny()).images(images)
+    VisionLanguageModel(tiny()).embed_images(images)
     assert seen == [16, 16, 8, 8]
-    other = encoding.Encoder(tiny())
+    other = VisionLanguageModel(tiny())
     next(other._model.vision_model.parameters()).data += 1
-    other.images(images)
+    other.embed_images(images)
     assert seen[4:] == [16, 16, 8]
 
 

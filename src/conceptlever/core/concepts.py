@@ -1,8 +1,14 @@
-"""Concept names and groups, and the arithmetic that depends on them.
+"""Concepts' names and values, and the arithmetic on tensors of concept probabilities.
 
-Three counts recur. Q *concepts* are the questions that an expert is asked. They fill K *columns*
-of a concept tensor: one for a concept with two values, else one for each value. Together they
-have A *answers*, an answer being one value of one concept. NaN is "not labelled" or "not edited".
+Three counts recur. Q *concepts* are the questions that an expert is asked. They fill K *columns* of
+a concept tensor: one for a concept with two values, and otherwise a *group* with one for each
+value. Together they have A *answers*, an answer being one value of one concept.
+
+    concepts (Q = 2):  round        colour
+    columns  (K = 4):  round        colour=red, colour=green, colour=blue
+    answers  (A = 5):  no, yes      red, green, blue
+
+NaN is "not labelled" in data, and "no intervention" in edits.
 """
 
 import re
@@ -16,6 +22,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.layout import Layout
 
 YES_NO = ("no", "yes")
 # As in `size=small`. In `age>=60` or `pH = 7`, the sign is part of a yes/no concept's name.
@@ -24,10 +31,10 @@ NAME_AND_VALUE = re.compile(r"[\w:./ -]*\w=\w[\w./ -]*")
 
 @dataclass(frozen=True)
 class Concept:
-    """One question, and where its answer stands in a concept tensor.
+    """One concept: its name, its values, and its columns in a concept tensor.
 
-    With one column, that column is the probability of `values[1]`. With several, there is one
-    for each value, and they sum to 1.
+    With one column, that column is the probability of `values[1]`. A categorical concept has a
+    column for each value, and they sum to 1.
     """
 
     name: str
@@ -51,24 +58,12 @@ class Concept:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Index tensors that map between concepts (Q), columns (K) and answers (A)."""
-
-    column_concept: Tensor  # K
-    grouped: Tensor  # K, true where the column belongs to a group
-    first_column: Tensor  # Q
-    answer_concept: Tensor  # A
-    answer_column: Tensor  # A
-    answer_negated: Tensor  # A, true where the answer's probability is 1 minus its column
-
-
-@dataclass(frozen=True)
 class ConceptSet:
     """The concepts of a data set or a model, in order.
 
     Attributes:
-        given_columns: The user's own columns, if `compact` dropped any. Tensors that are laid out
-            like these are still taken as edits.
+        given_columns: The user's own column names, if `compact` dropped any. An edit tensor with
+            those columns is still accepted.
     """
 
     items: tuple[Concept, ...]
@@ -86,7 +81,7 @@ class ConceptSet:
 
     @classmethod
     def from_values(cls, concepts: Iterable[tuple[str, Sequence[str]]]) -> "ConceptSet":
-        """Lay out (name, values) pairs from left to right."""
+        """From (name, values) pairs, whose columns follow each other in that order."""
         items, start = [], 0
         for name, values in concepts:
             width = 1 if len(values) == 2 else len(values)
@@ -159,26 +154,8 @@ class ConceptSet:
         if device not in self._layouts:
             # Indices made in inference mode could never be used in a backward pass.
             with torch.inference_mode(False):
-                self._layouts[device] = self._lay_out(device)
+                self._layouts[device] = Layout.of(self.items, device)
         return self._layouts[device]
-
-    def _lay_out(self, device: torch.device) -> Layout:
-        columns = sorted((k, q, c.is_group) for q, c in enumerate(self) for k in c.columns)
-        answers = [
-            (q, c.columns[v if c.is_group else 0], not c.is_group and v == 0)
-            for q, c in enumerate(self)
-            for v in range(len(c.values))
-        ]
-        by_column = torch.tensor(columns, dtype=torch.long, device=device).reshape(-1, 3).T
-        by_answer = torch.tensor(answers, dtype=torch.long, device=device).reshape(-1, 3).T
-        return Layout(
-            column_concept=by_column[1].contiguous(),
-            grouped=by_column[2].bool(),
-            first_column=torch.tensor([c.columns[0] for c in self], device=device).long(),
-            answer_concept=by_answer[0].contiguous(),
-            answer_column=by_answer[1].contiguous(),
-            answer_negated=by_answer[2].bool(),
-        )
 
     def activate(self, logits: Tensor) -> Tensor:
         """Concept logits to probabilities (N x K): a sigmoid, or a softmax within a group."""
@@ -204,7 +181,7 @@ class ConceptSet:
         return torch.where(own, chosen.to(like.dtype), torch.nan)
 
     def from_answers(self, answers: Tensor) -> Tensor:
-        """One answer's index for each concept (N x Q) to a concept tensor of 0 and 1 (N x K)."""
+        """From the index of each concept's answer (N x Q) to a tensor of 0 and 1 (N x K)."""
         layout = self.layout(answers.device)
         on = (~layout.answer_negated[answers]).float()
         return on.new_zeros(len(on), self.width).scatter(1, layout.answer_column[answers], on)
@@ -251,9 +228,10 @@ class ConceptSet:
         return torch.where(keep, concepts, torch.nan)
 
     def complete(self, edits: Tensor, readings: Tensor) -> Tensor:
-        """Fill in partly set groups: the unset values share what is left, as `readings` do.
+        """Fill in partly set groups: unset values share the rest, in proportion to `readings`.
 
-        So a 1 clears the other values, and a lone 0 rules one value out.
+        With the readings (0.5, 0.3, 0.2), the edit (1, NaN, NaN) becomes (1, 0, 0), and (0, NaN,
+        NaN) becomes (0, 0.6, 0.4).
         """
         if not self.groups:
             return edits
@@ -270,7 +248,7 @@ class ConceptSet:
         return torch.where(to_fill, left * weights / total(weights).clamp(min=1e-6), edits)
 
     def loss(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
-        """Mean cross-entropy over the labelled concepts. `weights` has one entry an answer."""
+        """Mean cross-entropy over the labelled concepts. `weights` is by answer (A)."""
         layout = self.layout(logits.device)
         logs = self._log_columns(logits)[:, layout.answer_column]
         # log(1 - sigmoid(l)) = log(sigmoid(l)) - l
@@ -280,7 +258,11 @@ class ConceptSet:
         return -(weighted * logs).sum() / targets.sum().clamp(min=1)
 
     def balancing_weights(self, labels: Tensor) -> Tensor:
-        """Weights (A) that lift a rare answer to 40% of an even share, by 20 times at most."""
+        """Loss weights (A) that count rare answers more.
+
+        An answer with the frequency p, of a concept with V values, gets 0.4 / (V p), clamped to [1,
+        20].
+        """
         owner = self.layout(labels.device).answer_concept
         share = self.to_answers(labels).nanmean(0).nan_to_num(1.0)
         even = 1 / torch.bincount(owner)[owner]

@@ -1,4 +1,4 @@
-"""Turns edits as people give them, by name or as a tensor, into an N x K tensor."""
+"""Turns edits (concept interventions), given by name or as a tensor, into an N x K tensor."""
 
 import logging
 import math
@@ -43,7 +43,8 @@ def from_given_columns(values: Tensor, concepts: ConceptSet) -> Tensor:
     values = checked_probabilities(values, given)
     kept = [concepts.given_columns.index(name) for name in concepts.column_names]
     whole = given.complete(values, values.new_ones(1, given.width))
-    # Larger groups are completed later, from a model's readings.
+    # Only two-valued concepts are filled in here. Larger groups are completed later, from a model's
+    # predicted probabilities.
     return values[:, kept].where(concepts.layout(values.device).grouped, whole[:, kept])
 
 
@@ -87,8 +88,8 @@ def _from_names(edits: Mapping[str, Any], concepts: ConceptSet, rows: int) -> Te
 def _with_named_floats(concept: Concept, values: list[Any]) -> list[Any]:
     """Replace the floats that stand for a value's name, such as 2.0 for "2", by that name.
 
-    For a concept with two values, floats from 0 to 1 are probabilities. Only beside a float that
-    cannot be one, as in a pandas column of 1.0 and 2.0, are they names too.
+    For a concept with two values, a float from 0 to 1 is a probability. It is taken as a name only
+    if another float in the list cannot be a probability, as in a pandas column of 1.0 and 2.0.
     """
     floats = {value for value in values if isinstance(value, float) and not math.isnan(value)}
     names = {value: f"{value:g}" for value in floats if f"{value:g}" in concept.values}
@@ -114,6 +115,7 @@ def _find(name: str, concepts: ConceptSet) -> Concept:
 
 
 def _encode(concept: Concept, value: object) -> list[float]:
+    """The concept's columns for one value: a name, a word for yes or no, or a probability."""
     width = len(concept.columns)
     word = str(value).strip().casefold()
     words = [name.casefold() for name in concept.values]

@@ -1,4 +1,4 @@
-"""The errors that a user can mend."""
+"""The error for bad input, and helpers for writing its messages."""
 
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar

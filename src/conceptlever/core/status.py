@@ -1,4 +1,4 @@
-"""What became of each row of a search."""
+"""How a solver or an attack ended, for each row."""
 
 from enum import StrEnum
 

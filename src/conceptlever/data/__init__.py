@@ -1,1 +1,5 @@
-"""Rows of inputs, classes and concept labels, and the readers that make them."""
+"""Data sets with concept labels. `load` is the entry point, and gives a `dataset.ConceptData`.
+
+`sources` picks the reader: `tables` for CSV, Excel and the like, `class_folders` for a folder of
+images for each class, or one of `datasets` for a published data set such as CUB.
+"""

@@ -9,19 +9,20 @@ import torch
 from torch import Tensor
 
 from conceptlever.core.arguments import as_list, as_tensor
-from conceptlever.core.concepts import Concept, ConceptSet
+from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor, checked_probabilities, from_given_columns
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import Inputs, TensorInputs
 from conceptlever.data.inputs.text import TextInputs
-from conceptlever.data.inputs.torch_datasets import DatasetInputs, indexable, scan
+from conceptlever.data.inputs.torch_datasets import DatasetInputs, indexable, scan_items
 from conceptlever.data.limits import MOST_CONCEPTS, check_limit
+from conceptlever.data.matching import matched_concepts, positions_in
 from conceptlever.data.splits import (
     DEFAULT_SPLIT_NOTE,
     SPLITS,
-    settle_split,
-    spelt_split,
+    assign_splits,
+    canonical_split,
     split_digest,
 )
 from conceptlever.runtime.blocks import BLOCK_ROWS
@@ -69,7 +70,8 @@ class ConceptData:
         """Wrap data that lies in memory.
 
         Args:
-            x: N inputs, raw. Images are N x C x H x W, in [0, 1]. Text is a list of strings.
+            x: N inputs, not normalised. Images are N x C x H x W, in [0, 1]. Text is a list of
+                strings.
             labels: N class indices, counted from 0.
             concepts: N x K probabilities, usually 0 or 1. NaN is unknown.
             concept_names: One for each column. Columns named `colour=red`, `colour=blue`, ...
@@ -104,7 +106,7 @@ class ConceptData:
             inputs,
             classes,
             concept_set.complete(values, values.new_ones(1, values.shape[1])),
-            settle_split(split, classes.numpy()),
+            assign_splits(split, classes.numpy()),
             concept_set,
             names,
             notes=(DEFAULT_SPLIT_NOTE,) if split is None else (),
@@ -123,7 +125,7 @@ class ConceptData:
             arguments: The keyword arguments of `from_tensors`.
         """
         items = indexable(dataset)
-        x, labels, own = scan(items)
+        x, labels, own = scan_items(items)
         data = cls.from_tensors(x, labels, own if concepts is None else concepts, **arguments)
         inputs = data.inputs if data.inputs.are_text else DatasetInputs(items, data.inputs.bounds)
         return replace(data, inputs=inputs, name=type(dataset).__name__)
@@ -151,7 +153,7 @@ class ConceptData:
 
     def rows(self, *splits: str) -> Tensor:
         """The indices of the rows in these splits whose class is known."""
-        names = [spelt_split(str(name)) for part in splits for name in as_list(part)]
+        names = [canonical_split(str(name)) for part in splits for name in as_list(part)]
         if not names:
             raise LeverError(f"Name at least one split: {listed(SPLITS)}.")
         return (torch.from_numpy(np.isin(self.split, names)) & (self.labels >= 0)).nonzero()[:, 0]
@@ -173,21 +175,9 @@ class ConceptData:
         return replace(self, concepts=concepts, notes=(*self.notes, note))
 
     def fitted_to(self, schema: Schema) -> "ConceptData":
-        """The same rows with a model's order of concepts and classes, and its size of image."""
-        theirs = schema.concepts.by_name
-        ours = {_name_in(schema.concepts, concept): concept for concept in self.concept_set}
-        if ours.keys() != theirs.keys() or len(ours) < len(self.concept_set):
-            raise LeverError(
-                "The model and the data have different concepts. Only in the model: "
-                f"{listed(sorted(theirs.keys() - ours.keys())) or 'none'}. Only in the data: "
-                f"{listed(sorted(ours.keys() - theirs.keys())) or 'none'}."
-            )
-        concepts = self.concepts
-        if ours != theirs:
-            concepts = torch.empty(len(self), schema.concepts.width)
-            for name, concept in theirs.items():
-                concepts[:, concept.columns] = _recoded(self.concepts, ours[name], concept)
-        order = _positions(self.classes, schema.classes, "classes")
+        """The same rows in a model's order of concepts and classes, and at its image size."""
+        concepts = matched_concepts(self.concepts, self.concept_set, schema.concepts)
+        order = positions_in(self.classes, schema.classes, "classes")
         return replace(
             self,
             inputs=self.inputs.fitted_to(schema.input_shape, schema.input_columns),
@@ -199,7 +189,7 @@ class ConceptData:
 
 
 def _as_inputs(x: Any, bounds: tuple[float, float] | None) -> Inputs:
-    # To go through a data frame gives the names of its columns, which would pass for texts.
+    # Iterating over a DataFrame gives its column names, which would be mistaken for texts.
     if getattr(x, "ndim", 1) == 1 and any(isinstance(item, str) for item in x):
         if isinstance(x, str) or not all(isinstance(item, str) for item in x):
             raise LeverError("Text inputs must be a list with a string for each row.")
@@ -229,52 +219,6 @@ def _checked_classes(labels: Tensor, names: Sequence[str] | None) -> tuple[Tenso
     return labels.long(), tuple(map(str, range(count) if names is None else names))
 
 
-def _name_in(theirs: ConceptSet, concept: Concept) -> str:
-    """A concept `size` with the column `size=small` is the yes/no concept `size=small` too."""
-    if concept.name in theirs.by_name:
-        return concept.name
-    same = (other.name for other in theirs if other.column_names == concept.column_names)
-    return next(same, concept.name)
-
-
-def _positions(ours: Sequence[str], theirs: Sequence[str], what: str) -> list[int]:
-    index = {name.casefold(): i for i, name in enumerate(theirs)}
-    index |= {name: i for i, name in enumerate(theirs)}
-    found = [index.get(name, index.get(name.casefold(), -1)) for name in ours]
-    if extra := [name for name, i in zip(ours, found, strict=True) if i < 0]:
-        raise LeverError(
-            f"The data has {what} that the model does not know: {listed(extra)}. "
-            f"The model has {listed(theirs)}."
-        )
-    return found
-
-
-def _recoded(concepts: Tensor, ours: Concept, theirs: Concept) -> Tensor:
-    """One concept's columns in the model's coding, which may have more values."""
-    part = concepts[:, ours.columns]
-    if ours.name != theirs.name or (ours.values, ours.is_group) == (theirs.values, theirs.is_group):
-        return part
-    if len(ours.values) == len(theirs.values) == 2:
-        ours, theirs = _with_other_named(ours, theirs), _with_other_named(theirs, ours)
-    if len(ours.values) > len(ours.columns):
-        part = torch.cat([1 - part, part], dim=1)
-    # A value that no row takes, such as the "yes" of a blank column, need not be known.
-    used = [v for v in range(len(ours.values)) if (part[:, v] > 0).any()]
-    order = _positions([ours.values[v] for v in used], theirs.values, f"values of {ours.name!r}")
-    recoded = torch.zeros(len(part), len(theirs.values))
-    recoded[:, order] = part[:, used]
-    recoded[part[:, 0].isnan()] = torch.nan
-    return recoded[:, -len(theirs.columns) :]
-
-
-def _with_other_named(concept: Concept, like: Concept) -> Concept:
-    """Of two concepts with two values each: ("not small", "small") becomes ("big", "small")."""
-    other, value = concept.values
-    if other != f"not {value}" or value not in like.values:
-        return concept
-    return replace(concept, values=(like.values[1 - like.values.index(value)], value))
-
-
 def any_known(concepts: Tensor) -> Tensor:
-    """Which rows have a concept that is set."""
+    """For each row, whether any of its concepts is not NaN."""
     return ~torch.cat([block.isnan().all(1) for block in concepts.split(BLOCK_ROWS)])

@@ -1,4 +1,4 @@
-"""Sizes far beyond real use. Past them comes a refusal, before memory runs out."""
+"""Limits far above real use, so that a damaged file gives an error before memory runs out."""
 
 from conceptlever.core.errors import LeverError
 

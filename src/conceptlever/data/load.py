@@ -21,7 +21,7 @@ from conceptlever.data.sources import (
     loose_images,
     recognise,
 )
-from conceptlever.data.tables.samples import load_table_inputs, load_tables
+from conceptlever.data.tables.data_table import load_table_inputs, load_tables
 
 Names = str | Sequence[str]
 
@@ -64,10 +64,10 @@ def load_data(
         blank: What an empty cell means there: "unknown" or "no".
         sheet: The sheet to read, of a workbook that has several.
         classes: The class names in the order of a network's outputs. By default they are sorted.
-        image_size: The side of the square to which images are scaled and cropped.
+        image_size: The side of the square to which images are resized and centre-cropped.
         class_table: For a folder of images for each class, the table of each class's concepts.
-        species: For CUB, keep only the first so many.
-        class_level: For CUB, give each row the majority vote of its species.
+        species: For CUB, keep only this many species, from the first on.
+        class_level: For CUB, give each row its species' concepts, by majority vote.
         one_per_patient: For chest X-rays, keep one image of each patient.
         training_set: For CEBaB: "exclusive", "inclusive" or "observational".
     """
@@ -76,10 +76,10 @@ def load_data(
 
 
 def load_like(source: Source, schema: Schema, **overrides: Any) -> ConceptData:
-    """Read data the way that a model's own was read. Follow it with `.fitted_to(schema)`.
+    """Read data with the options saved in a model. Follow it with `.fitted_to(schema)`.
 
     Args:
-        overrides: Arguments of `load_data`. One at its default leaves the saved one in force.
+        overrides: Arguments of `load_data`. Those not at their default replace the saved ones.
     """
     return _load(source, overrides, schema)
 
@@ -104,7 +104,7 @@ def load_inputs(source: Source, schema: Schema, **overrides: Any) -> Inputs:
 
 
 def load_unlabelled(source: Source, **options: Any) -> ConceptData | Inputs:
-    """Read what `load_data` reads, though a table needs no classes; or else images alone."""
+    """As `load_data`, but a table needs no classes. Bare image files give only `Inputs`."""
     loose = None if _given(options) else loose_images(source)
     if loose is not None and not has_class_folders(source):
         return loose
@@ -112,18 +112,18 @@ def load_unlabelled(source: Source, **options: Any) -> ConceptData | Inputs:
 
 
 def _load(
-    source: Source, arguments: Options, like: Schema | None, classless: bool = False
+    source: Source, arguments: Options, schema: Schema | None, classless: bool = False
 ) -> ConceptData:
     given = _given(arguments)
     classes, size = given.pop("classes", None), given.pop("image_size", None)
     if size is not None and not 1 <= size <= LARGEST_SIDE:
         raise LeverError(f"{argument('image_size')} must be from 1 to {LARGEST_SIDE}, not {size}.")
     reader, paths = _reader(source, given)
-    saved = {k: v for k, v in like.options.items() if k in reader.options} if like else {}
+    saved = {k: v for k, v in schema.options.items() if k in reader.options} if schema else {}
     if classless and reader is TABLES:
         data = load_tables(paths, given, None, classless=True)
     else:
-        data = reader.read(paths, saved | given, like)
+        data = reader.read(paths, saved | given, schema)
     # A path would tie a saved model to this machine.
     data = replace(data, options={k: v for k, v in (saved | given).items() if k != "class_table"})
     if size is not None:

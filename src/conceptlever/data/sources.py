@@ -1,4 +1,4 @@
-"""Recognises what kind of source a path is."""
+"""Recognises what a path holds (tables, class folders, a known data set), and picks its reader."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -26,9 +26,9 @@ from conceptlever.data.datasets.digits import load_digits
 from conceptlever.data.datasets.imagenet import imagenet_root, load_imagenet
 from conceptlever.data.datasets.wbcatt import load_wbcatt, wbcatt_root
 from conceptlever.data.inputs.images import IMAGE_SUFFIXES, ImageFiles, images_in
+from conceptlever.data.tables.data_table import TABLE_OPTIONS, load_tables
 from conceptlever.data.tables.files.reading import TABLE_SUFFIXES
-from conceptlever.data.tables.samples import TABLE_OPTIONS, load_tables
-from conceptlever.data.tables.sheets import set_name, split_of, tables_in
+from conceptlever.data.tables.table_set import set_name, split_of, tables_in
 
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Options = dict[str, Any]
@@ -43,29 +43,29 @@ class Reader:
     options: tuple[str, ...] = ()
 
 
-def _fixed(what: str, load: Callable[..., ConceptData], *options: str) -> Reader:
-    """A folder whose layout settles its concepts."""
-    return Reader(what, lambda paths, given, like: load(paths[0], **given), options)
+def _with_own_concepts(what: str, load: Callable[..., ConceptData], *options: str) -> Reader:
+    """The reader of a data set whose concepts are fixed."""
+    return Reader(what, lambda paths, given, schema: load(paths[0], **given), options)
 
 
-def _open(what: str, load: Callable[..., ConceptData], *options: str) -> Reader:
-    """A folder whose concepts come from a table, so that a model's schema helps to read them."""
-    return Reader(what, lambda paths, given, like: load(paths[0], like, **given), options)
+def _with_concept_table(what: str, load: Callable[..., ConceptData], *options: str) -> Reader:
+    """The reader of a data set whose concepts come from a table, which a schema helps to read."""
+    return Reader(what, lambda paths, given, schema: load(paths[0], schema, **given), options)
 
 
-DIGITS = Reader("the digits", lambda paths, options, like: load_digits())
+DIGITS = Reader("the digits", lambda paths, options, schema: load_digits())
 TABLES = Reader("a table", load_tables, TABLE_OPTIONS)
-CLASS_FOLDERS = _open("a folder for each class", load_class_folders, *CLASS_OPTIONS)
-# The data sets that are known by their folder, each after the function that finds its root.
+CLASS_FOLDERS = _with_concept_table("a folder for each class", load_class_folders, *CLASS_OPTIONS)
+# For each published data set: the function that finds its root in a folder, and its reader.
 DATA_SETS: list[tuple[Callable[[Path], Path | None], Reader]] = [
-    (cub_root, _fixed("CUB", load_cub, "species", "class_level")),
-    (awa_root, _fixed("AwA2", load_awa)),
-    (cifar_root, _fixed("CIFAR-10", load_cifar)),
-    (cebab_root, _fixed("CEBaB", load_cebab, "training_set")),
-    (chexpert_root, _fixed("CheXpert", load_chexpert, *CHEST_OPTIONS)),
-    (mimic_root, _fixed("MIMIC-CXR", load_mimic, *CHEST_OPTIONS)),
-    (wbcatt_root, _open("WBCAtt", load_wbcatt, *TABLE_OPTIONS)),
-    (imagenet_root, _open("ImageNet", load_imagenet, *CLASS_OPTIONS)),
+    (cub_root, _with_own_concepts("CUB", load_cub, "species", "class_level")),
+    (awa_root, _with_own_concepts("AwA2", load_awa)),
+    (cifar_root, _with_own_concepts("CIFAR-10", load_cifar)),
+    (cebab_root, _with_own_concepts("CEBaB", load_cebab, "training_set")),
+    (chexpert_root, _with_own_concepts("CheXpert", load_chexpert, *CHEST_OPTIONS)),
+    (mimic_root, _with_own_concepts("MIMIC-CXR", load_mimic, *CHEST_OPTIONS)),
+    (wbcatt_root, _with_concept_table("WBCAtt", load_wbcatt, *TABLE_OPTIONS)),
+    (imagenet_root, _with_concept_table("ImageNet", load_imagenet, *CLASS_OPTIONS)),
 ]
 
 
@@ -124,6 +124,7 @@ def _data_set(folder: Path) -> tuple[Reader, list[Path]] | None:
 
 
 def _table_set(folder: Path) -> list[Path]:
+    """The folder's tables, which must be one file for each split."""
     tables = tables_in(folder)
     if not tables:
         raise LeverError(

@@ -1,1 +1,1 @@
-"""Concept labels from a vision-language model."""
+"""Zero-shot concept labels from a vision-language model."""

@@ -17,11 +17,11 @@ from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import ImageFiles
 from conceptlever.data.load import load_unlabelled
 from conceptlever.data.sources import Source
+from conceptlever.data.tables.column_roles import LABELLED_BY
 from conceptlever.data.tables.files.writing import csv_text
-from conceptlever.data.tables.roles import LABELLED_BY
-from conceptlever.labelling.encoder import DEFAULT_MODEL, Encoder
 from conceptlever.labelling.phrases import PATH, Phrases, read_phrases
 from conceptlever.labelling.rules import RULES
+from conceptlever.labelling.vision_language import DEFAULT_MODEL, VisionLanguageModel
 from conceptlever.runtime.devices import Device, using_device
 from conceptlever.runtime.files import refuse_existing, staged, write_text
 from conceptlever.runtime.processes import by_first, together
@@ -57,7 +57,7 @@ def label(
     overwrite: bool = False,
     **options: Any,
 ) -> Labelled:
-    """Label images with a vision-language model. A run that was stopped goes on when repeated.
+    """Label images with a vision-language model. Repeating a stopped run resumes it.
 
     Args:
         data: Whatever `load_data` reads or returns, or images, or a folder of them.
@@ -67,12 +67,12 @@ def label(
         model: A CLIP or SigLIP model: its Hugging Face name, or its folder.
         rule: "relative", yes where a phrase fits an image much better than it fits the training
             images; or "negation", yes where it fits at least as well as "not" and the phrase.
-        sample: Label only so many rows, drawn at random.
+        sample: Label only this many rows, drawn at random.
         options: Arguments of `load_data`; and `device`, where the model runs, such as "cpu" or
             "cuda:1". By default that is a GPU if there is one.
     """
     device: Device = options.pop("device", None)
-    out, wording = Path(out).expanduser(), read_phrases(phrases)
+    out, names = Path(out).expanduser(), read_phrases(phrases)
     if rule not in RULES:
         raise unknown_name("rule", rule, RULES)
     if out.suffix.lower() != ".csv" or out.is_dir():
@@ -84,7 +84,7 @@ def label(
     inputs = source.inputs if isinstance(source, ConceptData) else source
     if not inputs.are_images:
         raise LeverError("Only images can be labelled, as floats in [0, 1]; these are not.")
-    rows = drawn(len(inputs), sample)
+    rows = sample_rows(len(inputs), sample)
     columns = _classes_and_splits(source, rows) if isinstance(source, ConceptData) else {}
     compared = torch.tensor([s != "test" for s in columns.get("split", [""] * len(rows))])
     if rule == "relative" and compared.sum() < 2:
@@ -94,20 +94,20 @@ def label(
         )
 
     with using_device(device):
-        encoder = Encoder(model)
+        encoder = VisionLanguageModel(model)
     # Before the slow part, so that a phrase that is too long shows at once.
-    encoder.check_lengths([f"not {phrase}" for phrase in wording])
+    encoder.check_lengths([f"not {phrase}" for phrase in names])
     files = _files(inputs, rows, out)
-    present = RULES[rule](encoder, encoder.images(files), wording, compared)
+    present = RULES[rule](encoder, encoder.embed_images(files), names, compared)
     maker = Path(model).resolve().name if Path(model).is_dir() else model
     columns = {
         PATH: [_seen_from(out, path) for path in files.paths],
         **columns,
-        **dict(zip(wording, present.int().T.tolist(), strict=True)),
+        **dict(zip(names, present.int().T.tolist(), strict=True)),
         LABELLED_BY: [f"model-labelled by {maker} with the {rule} rule"] * len(rows),
     }
     by_first(lambda: write_text(out, csv_text([columns, *zip(*columns.values(), strict=True)])))
-    shares = dict(zip(wording, present.double().mean(0).tolist(), strict=True))
+    shares = dict(zip(names, present.double().mean(0).tolist(), strict=True))
     notes = []
     if "label" not in columns:
         notes.append(
@@ -118,7 +118,7 @@ def label(
     return Labelled(out, len(rows), shares, tuple(notes))
 
 
-def drawn(count: int, sample: int | None) -> Tensor:
+def sample_rows(count: int, sample: int | None) -> Tensor:
     """Rows at random. A larger sample starts with a smaller one, and so reuses its work."""
     if sample is None:
         return torch.arange(count)

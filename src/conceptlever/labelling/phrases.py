@@ -7,9 +7,9 @@ from pathlib import Path
 
 from conceptlever.core.errors import LeverError
 from conceptlever.data.limits import MOST_CONCEPTS, check_limit
+from conceptlever.data.tables.column_roles import LABEL_NAMES, LABELLED_BY
 from conceptlever.data.tables.columns import folded
-from conceptlever.data.tables.files.grids import read_text
-from conceptlever.data.tables.roles import LABEL_NAMES, LABELLED_BY
+from conceptlever.data.tables.files.text import read_text
 
 Phrases = str | os.PathLike[str] | Sequence[str]
 

@@ -1,4 +1,4 @@
-"""A CLIP or SigLIP model, which puts images and phrases into one space."""
+"""A CLIP or SigLIP model, which embeds images and phrases in one space."""
 
 import hashlib
 import logging
@@ -25,7 +25,7 @@ DEFAULT_MODEL = "google/siglip-base-patch16-224"
 KINDS = ("clip", "siglip")
 
 
-class Encoder:
+class VisionLanguageModel:
     """Gives embeddings of length 1, on the CPU.
 
     Args:
@@ -58,7 +58,7 @@ class Encoder:
                 raise LeverError(f"{phrase!r} is beyond the model's {self._most_tokens} tokens.")
 
     @torch.no_grad()
-    def phrases(self, phrases: Sequence[str]) -> Tensor:
+    def embed_phrases(self, phrases: Sequence[str]) -> Tensor:
         # SigLIP reads the last token, and was trained with every text padded to full length.
         padding = "max_length" if self._model.config.model_type == "siglip" else "longest"
         parts, size = [], rows_per_pass((), self._device)
@@ -72,8 +72,8 @@ class Encoder:
             parts.append(_unit(self._model.get_text_features(**tokens.to(self._device))))
         return torch.cat(parts)
 
-    def images(self, images: Images) -> Tensor:
-        """Each batch is kept on disk, so a run that was stopped goes on from there."""
+    def embed_images(self, images: Images) -> Tensor:
+        """Each batch's embeddings are cached on disk, so a stopped run resumes from there."""
         side = self._model.config.vision_config.image_size
         images, (mean, deviation) = images.fitted_to((3, side, side), ()), self._statistics
 

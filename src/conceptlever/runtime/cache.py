@@ -1,4 +1,4 @@
-"""The folder for what can be worked out again: features, checkpoints and scratch files."""
+"""The cache folder, for what can be computed again: features, checkpoints, scratch files."""
 
 import os
 from pathlib import Path

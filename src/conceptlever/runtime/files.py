@@ -12,7 +12,7 @@ from conceptlever.runtime.processes import is_first
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
-    """Stop before any work is done if `path` cannot be written, or holds what must stay."""
+    """Fail before any work is done if `path` cannot be written, or would be overwritten."""
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if taken and not overwrite and is_first():
         raise LeverError(
@@ -26,7 +26,7 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Give a scratch path to write a file or folder to, which then takes the place of `path`."""
+    """An atomic write: yields a scratch path, whose file or folder then replaces `path`."""
     path = path.resolve()
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     new, old = scratch / path.name, scratch / f"{path.name}.old"

@@ -1,4 +1,4 @@
-"""How the running work was asked for, which a report records."""
+"""The command line, or the Python call, that a report records as its origin."""
 
 from contextvars import ContextVar
 

@@ -1,4 +1,4 @@
-"""Keeps our work apart from the caller's modules, modes and random numbers."""
+"""Leaves the caller's modules, gradient mode and random number generators as they were."""
 
 import copy
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ M = TypeVar("M", bound=nn.Module)
 
 
 def working_copy(module: M) -> M:
-    """A frozen copy in eval mode, on the best device, in single precision or better."""
+    """A frozen copy in eval mode, on the work device, in single precision or better."""
     dtype = torch.promote_types(reference_tensor(module).dtype, torch.float32)
     ours = without_hub_kernels(copy.deepcopy(module))
     return ours.to(work_device(), dtype).eval().requires_grad_(False)

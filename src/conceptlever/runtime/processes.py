@@ -1,8 +1,8 @@
-"""Shares work out between the processes that `torchrun` or `accelerate launch` started.
+"""Divides work between the processes that `torchrun` or `accelerate launch` started.
 
-Every process runs the whole program with the same seeds. Only passes of a backbone are divided,
-and their results exchanged, so all processes end with the same model or report. The first writes
-it. torch is imported late, as the command line needs `is_first` without it.
+Every process runs the whole program with the same seeds. Only the passes through a backbone are
+divided, and their results are gathered, so all processes end with the same model or report. Rank 0
+writes it. torch is imported late, as the command line needs `is_first` without it.
 """
 
 import atexit
@@ -23,7 +23,10 @@ _joined = False
 
 
 def _launched() -> bool:
-    """False too if the program has a process group of its own: it may call us on one rank only."""
+    """Whether we run under a launcher, with several processes.
+
+    False if the caller has its own process group, as it may call us on one rank only.
+    """
     if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "RANK" not in os.environ:
         return False
     distributed = sys.modules.get("torch.distributed")
@@ -31,18 +34,18 @@ def _launched() -> bool:
 
 
 def is_first() -> bool:
-    """Whether this is the process that writes results."""
+    """Whether this is rank 0, or the only process. That one writes the results."""
     return not _launched() or os.environ["RANK"] == "0"
 
 
 def place() -> tuple[int, int]:
-    """This process's number, and how many share the work at hand."""
+    """This process's rank, and the world size. Outside `together`, (0, 1)."""
     return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if _sharing.get() else (0, 1)
 
 
 @contextmanager
 def together() -> Iterator[None]:
-    """Around work that every process does at once. It also serves as a decorator."""
+    """Marks code that all ranks run, so that work in it may be divided. Also a decorator."""
     if _launched() and not _joined:
         _join()
     token = _sharing.set(_launched())
@@ -64,7 +67,10 @@ def _join() -> None:
 
 
 def shared_out(work: Callable[[T], R], items: Sequence[T], title: str = "") -> list[R]:
-    """`work` for every item, each done by one process. Tensors in a result must be on the CPU."""
+    """`[work(item) for item in items]`, with the items divided between the ranks.
+
+    Every rank gets all results. Tensors in them must be on the CPU.
+    """
     rank, count = place()
     token = _sharing.set(False)
     try:
@@ -81,13 +87,13 @@ def shared_out(work: Callable[[T], R], items: Sequence[T], title: str = "") -> l
 
 
 def by_first(work: Callable[[], R]) -> R:
-    """Do `work` in the first process alone. The others wait for it, and get its result."""
+    """Do `work` on rank 0 alone. The other ranks wait for it, and get its result."""
     with together():
         return shared_out(lambda _: work(), [None])[0]
 
 
 def add_up(tensors: Sequence[Any], share: float) -> None:
-    """Replace each tensor by the sum, over all processes, of their own times their `share`."""
+    """A weighted all-reduce, in place: each tensor becomes Σ over ranks of `share` · tensor."""
     import torch
 
     flat = torch.cat([tensor.reshape(-1) for tensor in tensors]) * share

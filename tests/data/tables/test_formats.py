@@ -18,7 +18,7 @@ from conceptlever.data.load import load_data, load_like
 from conceptlever.data.tables import concept_columns
 from conceptlever.data.tables.edit_table import read_edits
 from conceptlever.data.tables.files.reading import read_table
-from conceptlever.data.tables.files.writing import as_meant, as_text, csv_text
+from conceptlever.data.tables.files.writing import csv_text, escape_formula, unescape_formula
 
 FRAME = pd.DataFrame(
     {
@@ -150,13 +150,13 @@ RISKY = ["=1+1", "+ve", "-", "@home", "'=quoted", "-2+3", " =x", "\t=x"]
 
 @pytest.mark.parametrize("cell", RISKY)
 def test_written_text_is_no_formula_and_comes_back(cell):
-    assert as_text(cell) == f"'{cell}"
-    assert as_meant(as_text(cell)) == cell
+    assert escape_formula(cell) == f"'{cell}"
+    assert unescape_formula(escape_formula(cell)) == cell
 
 
 @pytest.mark.parametrize("cell", ["-1", "+2.5", "it's", "'tis", "a=b", ""])
 def test_harmless_text_is_left_alone(cell):
-    assert as_text(cell) == as_meant(cell) == cell
+    assert escape_formula(cell) == unescape_formula(cell) == cell
 
 
 def test_guarded_names_are_read_back_as_data_and_as_corrections(tmp_path):

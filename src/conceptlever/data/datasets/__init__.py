@@ -1,1 +1,1 @@
-"""A reader for each published data set."""
+"""A reader for each published data set. `data.sources` lists them."""

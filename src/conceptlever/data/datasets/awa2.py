@@ -9,8 +9,8 @@ from conceptlever.core.concepts import YES_NO, ConceptSet
 from conceptlever.core.errors import LeverError, listed, unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.images import ImageFiles, images_in
-from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, settle_split
-from conceptlever.data.tables.files.grids import read_text
+from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, assign_splits
+from conceptlever.data.tables.files.text import read_text
 
 CREDIT = (
     "Images: Animals with Attributes 2 (Y. Xian, C. H. Lampert, B. Schiele and Z. Akata, 2018), "
@@ -51,7 +51,7 @@ def load_awa(root: Path) -> ConceptData:
         ImageFiles(tuple(paths), tuple(path.relative_to(folder).as_posix() for path in paths)),
         torch.from_numpy(labels).long(),
         torch.from_numpy(np.array(matrix, dtype=np.float32)[labels]),
-        settle_split(None, labels),
+        assign_splits(None, labels),
         ConceptSet.from_values((name.replace("+", " "), YES_NO) for name in attributes),
         tuple(name.replace("+", " ") for name in classes),
         name="AwA2",

@@ -11,7 +11,7 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.text import TextInputs
-from conceptlever.data.splits import refuse_shared, settle_split
+from conceptlever.data.splits import assign_splits, refuse_leak
 
 CREDIT = (
     "Reviews and labels: CEBaB (E. D. Abraham, K. D'Oosterlinck, A. Feder, Y. O. Gat, A. Geiger, "
@@ -19,7 +19,7 @@ CREDIT = (
 )
 TRAINING_SETS = ("exclusive", "inclusive", "observational")
 ASPECTS = ("ambiance", "food", "noise", "service")
-OPINIONS = ("Negative", "Positive", "unknown")
+SENTIMENTS = ("Negative", "Positive", "unknown")
 STARS = ("1", "2", "3", "4", "5")
 UNLABELLED = ("", "no majority")
 FIELDS = ["id", "original_id", "description", "review_majority"]
@@ -47,15 +47,15 @@ def load_cebab(root: Path, training_set: str | None = None) -> ConceptData:
     files = {split: name for split, name in files.items() if (root / name).is_file()}
     rows = pd.concat([_read(root / name).assign(split=split) for split, name in files.items()])
     labels, reviews = _indices(rows, "review_majority", STARS), rows["original_id"].to_numpy(str)
-    split = settle_split(rows["split"].to_numpy(str), labels, reviews)
-    refuse_shared("Review", reviews, split)
+    split = assign_splits(rows["split"].to_numpy(str), labels, reviews)
+    refuse_leak("Review", reviews, split)
     # The last row stands for "not labelled".
-    one_hot = np.vstack([np.eye(len(OPINIONS)), np.full(len(OPINIONS), np.nan)])
-    opinions = [_indices(rows, f"{aspect}_aspect_majority", OPINIONS) for aspect in ASPECTS]
+    one_hot = np.vstack([np.eye(len(SENTIMENTS)), np.full(len(SENTIMENTS), np.nan)])
+    sentiments = [_indices(rows, f"{aspect}_aspect_majority", SENTIMENTS) for aspect in ASPECTS]
     notes = [
         CREDIT,
         f"Each file is a split: {listed(files.values())}.",
-        "An aspect's value 'unknown' means that the annotators found no opinion on it. An aspect "
+        "An aspect's value 'unknown' means that the annotators found no sentiment on it. An aspect "
         "without a majority, or that nobody was asked about, is unlabelled.",
         "The edits of one review are rows of their own, so rows are not independent, and "
         "intervals that count rows are too narrow.",
@@ -65,9 +65,9 @@ def load_cebab(root: Path, training_set: str | None = None) -> ConceptData:
     return ConceptData(
         TextInputs(tuple(rows["description"]), tuple(rows["id"])),
         torch.from_numpy(labels).long(),
-        torch.from_numpy(np.hstack([one_hot[index] for index in opinions])).float(),
+        torch.from_numpy(np.hstack([one_hot[index] for index in sentiments])).float(),
         split,
-        ConceptSet.from_values((aspect, OPINIONS) for aspect in ASPECTS),
+        ConceptSet.from_values((aspect, SENTIMENTS) for aspect in ASPECTS),
         STARS,
         name="CEBaB",
         notes=tuple(notes),

@@ -10,12 +10,12 @@ import torch
 from conceptlever.core.concepts import YES_NO, ConceptSet
 from conceptlever.core.errors import LeverError, argument, unknown_name
 from conceptlever.data.dataset import UNLABELLED, ConceptData
-from conceptlever.data.datasets.downloads import without_missing_images
+from conceptlever.data.datasets.missing_images import without_missing_images
 from conceptlever.data.inputs.images import ImageFiles, is_file
-from conceptlever.data.splits import refuse_shared, settle_split, spelt_splits
-from conceptlever.data.tables.coding import BLANK, MINUS_ONE, check_choice
+from conceptlever.data.splits import assign_splits, canonical_splits, refuse_leak
 from conceptlever.data.tables.columns import folded
-from conceptlever.data.tables.sheets import Sheet
+from conceptlever.data.tables.concept_values import BLANK, MINUS_ONE, check_choice
+from conceptlever.data.tables.table_set import TableSet
 
 CHEST_OPTIONS = ("label", "minus_one", "blank", "one_per_patient")
 CREDITS = {
@@ -56,22 +56,22 @@ def chexpert_root(folder: Path) -> Path | None:
 
 def load_chexpert(root: Path, **options: Any) -> ConceptData:
     files = [name for name in CHEXPERT_FILES if (root / name).is_file()]
-    sheet = Sheet.read([root / name for name in files])
-    written = pd.Series(sheet["Path"].as_words("image paths")).str.replace("\\", "/")
+    table = TableSet.read([root / name for name in files])
+    written = pd.Series(table["Path"].as_words("image paths")).str.replace("\\", "/")
     # Each path starts with the name that the folder had when it was published.
     parts = written.str.extract(r"(?:^|/)((?:train|valid)/(patient\d+)/.+)")
     if (odd := parts[0].isna()).any():
         raise LeverError(
-            f"The path in {sheet['Path'].place(int(odd.argmax()))} has no train/patient... or "
+            f"The path in {table['Path'].place(int(odd.argmax()))} has no train/patient... or "
             f"valid/patient...: {written[odd].iloc[0]!r}."
         )
-    rows = _labels(sheet).assign(file=parts[0], patient=parts[1])
+    rows = _labels(table).assign(file=parts[0], patient=parts[1])
     if files == ["train.csv"]:
         note = "The patients of train.csv were divided 60/20/20 (train/val/test)."
     else:
-        rows["split"] = np.array([CHEXPERT_FILES[name] for name in files])[sheet.files]
+        rows["split"] = np.array([CHEXPERT_FILES[name] for name in files])[table.files]
         note = "The test rows are those of valid.csv; a fifth of the training patients validate."
-    return _data("CheXpert", root, rows, [note], **options)
+    return _as_concept_data("CheXpert", root, rows, [note], **options)
 
 
 def mimic_root(folder: Path) -> Path | None:
@@ -81,7 +81,7 @@ def mimic_root(folder: Path) -> Path | None:
 
 
 def load_mimic(root: Path, **options: Any) -> ConceptData:
-    images, studies = (Sheet.read([_mimic_table(root, name)]) for name in ("split", "chexpert"))
+    images, studies = (TableSet.read([_mimic_table(root, name)]) for name in ("split", "chexpert"))
     patient, study, image = (_ids(images, name) for name in ("subject_id", "study_id", "dicom_id"))
     split = images["split"].as_words("the split")
     labels = _labels(studies).set_index(_ids(studies, "study_id"))
@@ -91,8 +91,10 @@ def load_mimic(root: Path, **options: Any) -> ConceptData:
         raise LeverError(f"{studies.paths[0]} has study {labels.index[twice][0]} twice.")
     file = "files/p" + patient.str[:2] + "/p" + patient + "/s" + study + "/" + image + ".jpg"
     rows = labels.reindex(study).reset_index(drop=True)
-    rows = rows.assign(file=file, patient=patient, split=spelt_splits(split))
-    return _data("MIMIC-CXR", root, rows, ["The splits are the official ones."], **options)
+    rows = rows.assign(file=file, patient=patient, split=canonical_splits(split))
+    return _as_concept_data(
+        "MIMIC-CXR", root, rows, ["The splits are the official ones."], **options
+    )
 
 
 def _mimic_table(root: Path, name: str) -> Path:
@@ -100,13 +102,13 @@ def _mimic_table(root: Path, name: str) -> Path:
     return unpacked if unpacked.is_file() else root / f"{unpacked.name}.gz"
 
 
-def _ids(sheet: Sheet, name: str) -> pd.Series:
+def _ids(table: TableSet, name: str) -> pd.Series:
     # A program that took them for floats saves them with a decimal point.
-    return pd.Series(sheet[name].as_words("ids")).str.removesuffix(".0")
+    return pd.Series(table[name].as_words("ids")).str.removesuffix(".0")
 
 
-def _labels(sheet: Sheet) -> pd.DataFrame:
-    columns = {name: sheet[name] for name in [NO_FINDING, *FINDINGS]}
+def _labels(table: TableSet) -> pd.DataFrame:
+    columns = {name: table[name] for name in [NO_FINDING, *FINDINGS]}
     for column in columns.values():
         if (odd := ~np.isin(column.numbers, (1, 0, -1))).any():
             raise LeverError(
@@ -115,7 +117,7 @@ def _labels(sheet: Sheet) -> pd.DataFrame:
     return pd.DataFrame({name: column.as_numbers() for name, column in columns.items()})
 
 
-def _data(
+def _as_concept_data(
     name: str,
     root: Path,
     rows: pd.DataFrame,
@@ -133,14 +135,14 @@ def _data(
         raise unknown_name("label", label, [NO_FINDING, *FINDINGS])
     # Patients are divided first, so that no option moves one to another split.
     patients = rows["patient"].to_numpy(str)
-    split = settle_split(rows.get("split"), (rows[NO_FINDING] == 1).to_numpy(), patients)
-    refuse_shared("Patient", patients, split)
-    rows, kept = _chosen(rows.assign(split=split), root, minus_one == "drop", one_per_patient)
+    split = assign_splits(rows.get("split"), (rows[NO_FINDING] == 1).to_numpy(), patients)
+    refuse_leak("Patient", patients, split)
+    rows, kept = _filtered(rows.assign(split=split), root, minus_one == "drop", one_per_patient)
     stated = rows[[NO_FINDING, *FINDINGS]]
     # "No Finding" is 1 or blank, so its blank is a no under either rule.
     values = stated.fillna({NO_FINDING: 0.0}).fillna(BLANK[blank])
     values = values.mask(stated == -1, MINUS_ONE.get(minus_one, np.nan))
-    values[silent := stated.isna().all(axis=1)] = np.nan
+    values[unlabelled := stated.isna().all(axis=1)] = np.nan
     classes = ("no finding", "finding") if target == NO_FINDING else (f"no {target}", target)
     positive = 1 - values[target] if target == NO_FINDING else values[target]
     concepts = [finding for finding in FINDINGS if finding != target]
@@ -150,8 +152,10 @@ def _data(
         f"An uncertain label (-1) {uncertain} ({argument('minus_one', minus_one)}). "
         f"A blank is read as {blank} ({argument('blank', blank)}).",
     ]
-    if silent.any():
-        rules.append(f"Rows with no label at all, so without class or concepts: {silent.sum()}.")
+    if unlabelled.any():
+        rules.append(
+            f"Rows with no label at all, so without class or concepts: {unlabelled.sum()}."
+        )
     data = ConceptData(
         ImageFiles(tuple(root.absolute() / file for file in rows["file"]), tuple(rows["file"])),
         torch.tensor(positive.fillna(UNLABELLED).to_numpy()).long(),
@@ -165,7 +169,7 @@ def _data(
     return without_missing_images(data)
 
 
-def _chosen(
+def _filtered(
     rows: pd.DataFrame, root: Path, certain: bool, one_per_patient: bool
 ) -> tuple[pd.DataFrame, list[str]]:
     notes = []

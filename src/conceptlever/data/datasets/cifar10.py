@@ -12,7 +12,7 @@ from conceptlever.core.errors import LeverError, listed
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.images import ImageArray
 from conceptlever.data.inputs.preprocessing import Preprocessing
-from conceptlever.data.splits import settle_split
+from conceptlever.data.splits import assign_splits
 
 CREDIT = "Images and classes: CIFAR-10 (A. Krizhevsky, V. Nair and G. Hinton, 2009)."
 BATCHES = {**{f"data_batch_{number}": "train" for number in range(1, 6)}, "test_batch": "test"}
@@ -43,7 +43,7 @@ def load_cifar(root: Path) -> ConceptData:
         ImageArray(pixels.transpose(0, 2, 3, 1), tuple(names), Preprocessing((32, 32))),
         torch.from_numpy(labels),
         torch.empty(len(labels), 0),
-        settle_split(np.repeat([BATCHES[name] for name in batches], sizes), labels),
+        assign_splits(np.repeat([BATCHES[name] for name in batches], sizes), labels),
         ConceptSet(()),
         CLASSES,
         name="CIFAR-10",
@@ -51,8 +51,8 @@ def load_cifar(root: Path) -> ConceptData:
     )
 
 
-class _Inert:
-    """Stands in for all that a pickled array names, and keeps only the bytes that it is given."""
+class _ArrayStub:
+    """Replaces NumPy's classes while unpickling, so that no code runs. Keeps only the bytes."""
 
     content = b""
 
@@ -64,10 +64,10 @@ class _Inert:
         self.content = max(buffers, key=len, default=b"")
 
 
-class _DataOnly(pickle.Unpickler):
+class _RestrictedUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "numpy" and name in ARRAY_PARTS:
-            return _Inert
+            return _ArrayStub
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes for Python 2
             return lambda text, encoding: text.encode("latin-1")
         raise pickle.UnpicklingError(f"it would run {module}.{name}")
@@ -77,7 +77,7 @@ def _batch(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """The images (N x 3 x 32 x 32) and their classes."""
     try:
         with path.open("rb") as file:
-            stored = _DataOnly(file, encoding="bytes").load()
+            stored = _RestrictedUnpickler(file, encoding="bytes").load()
         parts = {key.decode() if isinstance(key, bytes) else key: stored[key] for key in stored}
         labels = np.array(parts["labels"], dtype=np.int64)
         pixels = np.frombuffer(parts["data"].content, np.uint8).reshape(len(labels), 3, 32, 32)

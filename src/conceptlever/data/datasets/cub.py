@@ -11,15 +11,15 @@ from conceptlever.core.concepts import YES_NO, ConceptSet
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.images import ImageFiles, is_file
-from conceptlever.data.splits import settle_split
+from conceptlever.data.splits import assign_splits
 
 CREDIT = (
     "Images and attribute labels: Caltech-UCSD Birds-200-2011 (C. Wah, S. Branson, P. Welinder, "
     "P. Perona and S. Belongie, 2011). The images are for non-commercial research and teaching."
 )
 ATTRIBUTE_LABELS = "attributes/image_attribute_labels.txt"
-# A class-level attribute is kept if one species in this many has it: 10 of the full 200.
-SPECIES_PER_HOLDER = 20
+# A class-level attribute is kept if at least one species in this many has it: 10 of all 200.
+ONE_SPECIES_IN = 20
 
 
 def cub_root(folder: Path) -> Path | None:
@@ -45,8 +45,8 @@ def load_cub(folder: Path, species: int | None = None, class_level: bool = False
     if class_level:
         # Rows without an image vote too, so that a partial download has the same concepts.
         votes = _majorities(concepts[training], labels[training], len(classes))
-        fewest, holders = math.ceil(len(classes) / SPECIES_PER_HOLDER), votes.sum(0)
-        kept = (holders >= fewest) & (holders < len(classes))
+        fewest, species_with = math.ceil(len(classes) / ONE_SPECIES_IN), votes.sum(0)
+        kept = (species_with >= fewest) & (species_with < len(classes))
         names, concepts = names[kept], votes[:, kept][labels]
         notes.append(
             f"Concepts are each species' majority vote over its official training rows. Kept: the "
@@ -65,7 +65,7 @@ def load_cub(folder: Path, species: int | None = None, class_level: bool = False
         ImageFiles(tuple(paths[found]), tuple(files[found])),
         torch.from_numpy(labels[found]).long(),
         torch.from_numpy(concepts[found]).float(),
-        settle_split(np.where(training, "train", "test")[found], labels[found]),
+        assign_splits(np.where(training, "train", "test")[found], labels[found]),
         ConceptSet.from_values((name, YES_NO) for name in names),
         tuple(name.split(".", 1)[-1].replace("_", " ") for name in classes),
         name="CUB",

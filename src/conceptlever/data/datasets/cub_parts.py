@@ -1,4 +1,4 @@
-"""Where a bird's parts lie in CUB's images, after these are scaled and cropped."""
+"""Where a bird's parts lie in CUB's images, after their resize and crop."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ from conceptlever.data.inputs.images import ImageFiles
 def cub_part_mask(
     data: ConceptData, rows: Tensor | Sequence[int], part: str, radius: float = 0.1
 ) -> Tensor:
-    """A disc round a part in each of these images (N x 1 x H x W), to confine an attack.
+    """A disc around a part in each of these images (N x 1 x H x W), to confine an attack.
 
     The mask is empty where the part is hidden or cropped away.
 
@@ -31,7 +31,7 @@ def cub_part_mask(
         raise LeverError("Part masks need CUB's images, in the data set's own folder.")
     if not radius > 0:
         raise LeverError(f"The radius must be above 0, not {radius}.")
-    places = _places(root, part)
+    locations = _part_locations(root, part)
     height, width = images.preprocessing.size
     down, across = torch.arange(height)[:, None] + 0.5, torch.arange(width) + 0.5
     mask = torch.zeros(len(rows), 1, height, width, dtype=torch.bool)
@@ -40,7 +40,7 @@ def cub_part_mask(
         with Image.open(path) as image:
             stored_width, stored_height = image.size
         scale = max(width / stored_width, height / stored_height)
-        seen = places[places["file"] == path.relative_to(root / "images").as_posix()]
+        seen = locations[locations["file"] == path.relative_to(root / "images").as_posix()]
         for x, y in zip(seen["x"], seen["y"], strict=True):
             x = (x - stored_width / 2) * scale + width / 2
             y = (y - stored_height / 2) * scale + height / 2
@@ -53,17 +53,19 @@ def _root(image: Path) -> Path | None:
     return next((folder for folder in image.parents if cub_root(folder) == folder), None)
 
 
-def _places(root: Path, part: str) -> pd.DataFrame:
+def _part_locations(root: Path, part: str) -> pd.DataFrame:
     """The `file`, `x` and `y` of each visible part of that name."""
     try:
         lines = (root / "parts" / "parts.txt").read_text(encoding="utf-8").strip().splitlines()
         names = {int(number): name for number, name in (line.split(None, 1) for line in lines)}
         files = pd.read_csv(root / "images.txt", sep=r"\s+", names=["image", "file"])
         columns = ["image", "part", "x", "y", "visible"]
-        places = pd.read_csv(root / "parts" / "part_locs.txt", sep=r"\s+", names=columns)
+        locations = pd.read_csv(root / "parts" / "part_locs.txt", sep=r"\s+", names=columns)
     except (OSError, ValueError) as error:
         raise LeverError(f"Cannot read CUB's part locations in {root}: {error}") from error
     numbers = [number for number, name in names.items() if part in (name, name.split()[-1])]
     if not numbers:
         raise unknown_name("part", part, names.values())
-    return places[places["part"].isin(numbers) & (places["visible"] == 1)].merge(files, on="image")
+    return locations[locations["part"].isin(numbers) & (locations["visible"] == 1)].merge(
+        files, on="image"
+    )

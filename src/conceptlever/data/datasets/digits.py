@@ -1,4 +1,4 @@
-"""The embedded data: scikit-learn's 8 x 8 handwritten digits, with stroke concepts."""
+"""The demo's data: scikit-learn's 8 x 8 handwritten digits, with stroke concepts."""
 
 from dataclasses import replace
 

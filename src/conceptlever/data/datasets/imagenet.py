@@ -6,11 +6,11 @@ from typing import Any
 
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
-from conceptlever.data.class_folders import Listed, class_folders, from_listing, list_images
+from conceptlever.data.class_folders import ClassImage, class_folders, data_from_images, list_images
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.images import IMAGE_SUFFIXES
-from conceptlever.data.tables.files.grids import read_text
-from conceptlever.data.tables.sheets import Sheet
+from conceptlever.data.tables.files.text import read_text
+from conceptlever.data.tables.table_set import TableSet
 
 CREDIT = (
     "Images and classes: ImageNet (J. Deng et al., 2009; O. Russakovsky et al., 2015), for "
@@ -29,7 +29,7 @@ def imagenet_root(folder: Path) -> Path | None:
     return folder if any(known) else None
 
 
-def load_imagenet(root: Path, like: Schema | None, **options: Any) -> ConceptData:
+def load_imagenet(root: Path, schema: Schema | None, **options: Any) -> ConceptData:
     top = _image_root(root)
     # The official test images have no public labels, so everyone tests on val.
     splits = {"train": "train", "val": "test"}
@@ -41,14 +41,14 @@ def load_imagenet(root: Path, like: Schema | None, **options: Any) -> ConceptDat
         for path in (path for path in flat if path.stem not in classes):
             raise LeverError(f"The labels of ImageNet's validation images lack {path.name}.")
         kept = [path for path in flat if classes[path.stem] in trained or not trained]
-        images += [Listed(path, classes[path.stem], "test") for path in kept]
+        images += [ClassImage(path, classes[path.stem], "test") for path in kept]
         if len(kept) < len(flat):
             notes.append(
                 f"Left out {len(flat) - len(kept)} validation images of classes that train/ lacks."
             )
     if not images:
         raise LeverError(f"{top} has no images in train/ or val/. Unpack each class's archive.")
-    return from_listing(top, images, options, like, "ImageNet", notes)
+    return data_from_images(top, images, options, schema, "ImageNet", notes)
 
 
 def _image_root(folder: Path) -> Path:
@@ -58,8 +58,8 @@ def _image_root(folder: Path) -> Path:
 def _validation_classes(root: Path) -> dict[str, str]:
     """The WordNet id of each image in a flat `val`, by the image's name without its suffix."""
     if (root / SOLUTION).is_file():
-        sheet = Sheet.read([root / SOLUTION])
-        names, boxes = (sheet[name].as_words("labels") for name in ("ImageId", "PredictionString"))
+        table = TableSet.read([root / SOLUTION])
+        names, boxes = (table[name].as_words("labels") for name in ("ImageId", "PredictionString"))
         return {name: box.split()[0] for name, box in zip(names, boxes, strict=True)}
     if not (root / DEVKIT).is_dir():
         raise LeverError(

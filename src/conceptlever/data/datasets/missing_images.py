@@ -1,4 +1,4 @@
-"""What the published data sets share: a download may lack some of its images."""
+"""Leaves out the rows of a published data set whose images were not downloaded."""
 
 from dataclasses import replace
 from itertools import compress

@@ -7,7 +7,7 @@ from sklearn.datasets import make_low_rank_matrix, make_spd_matrix
 
 from conceptlever.data.dataset import ConceptData
 
-# For each: how many concepts there are for one that is revealed, and the first network's rank.
+# For each: the ratio of all concepts to the observed ones, and the concept network's rank.
 GENERATORS = {"bottleneck": (1, 100), "incomplete": (4, 1000)}
 
 

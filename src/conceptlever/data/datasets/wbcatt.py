@@ -6,9 +6,9 @@ from typing import Any
 
 from conceptlever.core.schema import Schema
 from conceptlever.data.dataset import ConceptData
-from conceptlever.data.datasets.downloads import without_missing_images
+from conceptlever.data.datasets.missing_images import without_missing_images
 from conceptlever.data.splits import SPLITS
-from conceptlever.data.tables.samples import load_tables
+from conceptlever.data.tables.data_table import load_tables
 
 CREDIT = (
     "Attributes: WBCAtt (S. Tsutsui, W. Pang and B. Wen, 2023; MIT licence). Images: A. Acevedo, "
@@ -21,7 +21,7 @@ def wbcatt_root(folder: Path) -> Path | None:
     return folder if (folder / "pbc_attr_v1_train.csv").is_file() else None
 
 
-def load_wbcatt(root: Path, like: Schema | None, **options: Any) -> ConceptData:
+def load_wbcatt(root: Path, schema: Schema | None, **options: Any) -> ConceptData:
     paths = [path for split in SPLITS if (path := root / f"pbc_attr_v1_{split}.csv").is_file()]
-    data = load_tables(paths, options, like, partial=True)
+    data = load_tables(paths, options, schema, partial=True)
     return without_missing_images(replace(data, name="WBCAtt", notes=(CREDIT, *data.notes)))

@@ -51,7 +51,7 @@ def indexable(dataset: Any) -> Any:
     return list(dataset) if isinstance(dataset, IterableDataset) else dataset
 
 
-def scan(items: Any) -> tuple[list[str] | Tensor, Tensor, Tensor]:
+def scan_items(items: Any) -> tuple[list[str] | Tensor, Tensor, Tensor]:
     """One pass over the items, for their inputs, classes and concept labels.
 
     To save memory, each numeric input is reduced to its least and greatest value. They keep the

@@ -1,1 +1,12 @@
-"""Users' tables: what each column is for, and what its values mean."""
+"""Reads users' tables.
+
+There are three kinds: `data_table` (a row for each sample), `edit_table` (corrections) and
+`activations` (another model's concept outputs). A data table goes through these steps:
+
+    files            a CSV, Excel, Parquet or JSON Lines file becomes columns of strings
+    table_set        the files of the splits are stacked
+    columns          a column's strings are parsed as numbers or categories
+    column_roles     each column is taken as input, class, concept or split
+    concept_values   one concept column becomes probabilities
+    concept_columns  all concept columns become one tensor
+"""

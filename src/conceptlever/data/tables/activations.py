@@ -11,7 +11,7 @@ from conceptlever.core.errors import LeverError, listed
 from conceptlever.data.dataset import ConceptData
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.sheets import Sheet
+from conceptlever.data.tables.table_set import TableSet
 
 
 def read_activations(
@@ -23,15 +23,15 @@ def read_activations(
         concepts: The head's, in order. If it names none, all columns but `label` and `ignore`.
         classes: The head's, in order. If it names none, they are sorted as `load_data` sorts them.
     """
-    sheet = Sheet.read([path])
-    others = {folded(sheet[name].name) for name in (label, *ignore)}
-    names = concepts or [c.name for key, c in sheet.columns.items() if key not in others]
+    table = TableSet.read([path])
+    others = {folded(table[name].name) for name in (label, *ignore)}
+    names = concepts or [c.name for key, c in table.columns.items() if key not in others]
     if not names:
         raise LeverError(f"{path} has no columns of concept activations.")
     for name in (label, *names):
-        sheet[name].require_filled("concept activations and classes")
-    x = torch.from_numpy(np.stack([sheet[name].as_numbers() for name in names], axis=1)).float()
-    classes, labels = _classes(sheet[label], classes)
+        table[name].require_filled("concept activations and classes")
+    x = torch.from_numpy(np.stack([table[name].as_numbers() for name in names], axis=1)).float()
+    classes, labels = _classes(table[label], classes)
     data = ConceptData.from_tensors(
         x,
         labels,

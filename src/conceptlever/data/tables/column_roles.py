@@ -10,10 +10,10 @@ import numpy as np
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.images import is_file
-from conceptlever.data.tables.coding import looks_yes_no
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.files.grids import ROW_NUMBERS
-from conceptlever.data.tables.sheets import Sheet
+from conceptlever.data.tables.concept_values import looks_yes_no
+from conceptlever.data.tables.files.strings import ROW_NUMBERS
+from conceptlever.data.tables.table_set import TableSet
 
 LABEL_NAMES = ("label", "class", "target")
 # The column that says who or what made the concept labels.
@@ -26,18 +26,18 @@ class Roles:
     """The columns by what they are for, and notes on the choices that the user did not make."""
 
     inputs: list[Column]
-    labels: list[Column]  # the candidates; rows to predict need none
+    labels: list[Column]  # candidates for the class column; rows to predict need none
     concepts: list[Column]
     split: Column | None
-    owner: Column | None
+    subject: Column | None  # the column of `split_by`
     notes: list[str]
 
 
-def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> Roles:
-    """Give each column its role: by `options`, else as in the model `like`, else by its look."""
-    named = _named(sheet, options, like)
+def assign_roles(table: TableSet, options: dict[str, Any], schema: Schema | None) -> Roles:
+    """Give each column its role: by `options`, else by a model's `schema`, else by its values."""
+    named = _named(table, options, schema)
     taken = {column for group in named.values() for column in group}
-    free = [column for column in sheet.columns.values() if column not in taken]
+    free = [column for column in table.columns.values() if column not in taken]
 
     def claim(columns: Sequence[Column]) -> list[Column]:
         claimed = [column for column in columns if column not in taken]
@@ -46,21 +46,21 @@ def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> 
         return claimed
 
     def claim_names(names: Sequence[str]) -> list[Column]:
-        return claim([sheet[name] for name in names if name in sheet])
+        return claim([table[name] for name in names if name in table])
 
     inputs = named["inputs"]
-    if not inputs and like is not None and like.input_columns:
-        inputs = [sheet[name] for name in like.input_columns]
+    if not inputs and schema is not None and schema.input_columns:
+        inputs = [table[name] for name in schema.input_columns]
         claim(inputs)
-    concepts = named["concepts"] + claim_names(list(like.concepts.by_name) if like else [])
+    concepts = named["concepts"] + claim_names(list(schema.concepts.by_name) if schema else [])
     labels = named["label"] or claim_names(LABEL_NAMES)
     split = claim_names(["split"])
     claim_names([LABELLED_BY])
-    wants_text = like is not None and like.takes_text
-    inputs = inputs or ([] if wants_text else claim(_image_column(sheet, free)))
-    inputs = inputs or claim(_text_column(sheet, free, wants_text))
-    identifiers = claim([column for column in free if _identifies_rows(sheet, column)])
-    notes = labeller_notes(sheet)
+    wants_text = schema is not None and schema.takes_text
+    inputs = inputs or ([] if wants_text else claim(_image_column(table, free)))
+    inputs = inputs or claim(_text_column(table, free, wants_text))
+    identifiers = claim([column for column in free if _identifies_rows(table, column)])
+    notes = labeller_notes(table)
     if not inputs:
         numeric = (c for c in free if c.is_numeric or c.is_measurement)
         inputs = claim([column for column in numeric if not looks_yes_no(column)])
@@ -70,45 +70,47 @@ def assign_roles(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> 
         )
     elif inputs[0].holds_images:
         notes.append(f"The inputs are the images in column {inputs[0].name!r}.")
-    elif are_text(inputs, like):
+    elif are_text(inputs, schema):
         notes.append(f"The inputs are the texts in column {inputs[0].name!r}.")
     if not inputs:
         raise LeverError(
-            f"{sheet.paths[0]} has no column of image paths, text or measurements. Name its "
+            f"{table.paths[0]} has no column of image paths, text or measurements. Name its "
             f"input columns with {argument('inputs')}. "
-            f"It has {_names([*sheet.columns.values()])}."
+            f"It has {_names([*table.columns.values()])}."
         )
     if "concepts" not in options:
         concepts += claim(free)
     left_out = {"as identifiers": identifiers, "as asked": named["ignore"] + free}
     notes += [f"Left out {why}: {_names(columns)}." for why, columns in left_out.items() if columns]
-    owner = next(iter(named["split_by"]), None)
-    return Roles(inputs, labels, concepts, next(iter(split), None), owner, notes)
+    subject = next(iter(named["split_by"]), None)
+    return Roles(inputs, labels, concepts, next(iter(split), None), subject, notes)
 
 
-def are_text(inputs: Sequence[Column], like: Schema | None) -> bool:
-    """Whether the input columns are one of text, not of numbers with a slip among them."""
+def are_text(inputs: Sequence[Column], schema: Schema | None) -> bool:
+    """Whether the inputs are one column of text, and not numbers with a few mistyped cells."""
     if len(inputs) > 1 or inputs[0].holds_images:
         return False
-    if like is not None:
-        return like.takes_text
+    if schema is not None:
+        return schema.takes_text
     return inputs[0].holds_prose or 2 * np.isnan(inputs[0].numbers).sum() > len(inputs[0].words)
 
 
-def labeller_notes(sheet: Sheet) -> list[str]:
-    if LABELLED_BY not in sheet or not len(makers := sheet[LABELLED_BY].words):
+def labeller_notes(table: TableSet) -> list[str]:
+    if LABELLED_BY not in table or not len(makers := table[LABELLED_BY].words):
         return []
     return [f"By column {LABELLED_BY!r}, the concept labels are: {listed(makers)}."]
 
 
-def _named(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> dict[str, list[Column]]:
+def _named(
+    table: TableSet, options: dict[str, Any], schema: Schema | None
+) -> dict[str, list[Column]]:
     """The columns that each option names. One that was saved with a model may be absent."""
     named = {}
     for option in COLUMN_OPTIONS:
         given = options.get(option, [])
-        saved = like is not None and like.options.get(option) == given
+        saved = schema is not None and schema.options.get(option) == given
         names = [given] if isinstance(given, str) else given
-        named[option] = list(dict.fromkeys(sheet[n] for n in names if n in sheet or not saved))
+        named[option] = list(dict.fromkeys(table[n] for n in names if n in table or not saved))
     uses = Counter(c for option in named if option != "split_by" for c in named[option])
     for column in (column for column, count in uses.items() if count > 1):
         both = [argument(option) for option in named if column in named[option]]
@@ -116,10 +118,10 @@ def _named(sheet: Sheet, options: dict[str, Any], like: Schema | None) -> dict[s
     return named
 
 
-def _image_column(sheet: Sheet, columns: list[Column]) -> list[Column]:
+def _image_column(table: TableSet, columns: list[Column]) -> list[Column]:
     """The column whose paths lead to files, if any column holds paths at all."""
     samples = {
-        column: [sheet.image_path(column, row) for row in np.flatnonzero(column.codes >= 0)[:20]]
+        column: [table.image_path(column, row) for row in np.flatnonzero(column.codes >= 0)[:20]]
         for column in columns
         if column.holds_images
     }
@@ -128,18 +130,20 @@ def _image_column(sheet: Sheet, columns: list[Column]) -> list[Column]:
         raise LeverError(
             f"Several columns hold images: {_names(found)}. Choose one with {argument('inputs')}."
         )
-    # Where no file exists, the fullest path makes the most useful message.
+    # Where no file exists, the longest path makes the most useful message.
     return (found or sorted(samples, key=lambda column: -len(column.words[0])))[:1]
 
 
-def _text_column(sheet: Sheet, columns: list[Column], wanted: bool) -> list[Column]:
-    """The column called `text`; else the one of sentences, unless they stand beside measurements,
-    where they are likelier to be remarks."""
+def _text_column(table: TableSet, columns: list[Column], wanted: bool) -> list[Column]:
+    """The column called `text`, or else the one that holds sentences.
+
+    Beside numeric measurements, sentences are more likely remarks, unless text is `wanted`.
+    """
     if titled := [column for column in columns if folded(column.name) == "text"]:
         return titled
     prose = [column for column in columns if column.holds_prose]
     measured = (c for c in columns if c.is_measurement and not looks_yes_no(c))
-    if not prose or (not wanted and not all(_identifies_rows(sheet, c) for c in measured)):
+    if not prose or (not wanted and not all(_identifies_rows(table, c) for c in measured)):
         return []
     if len(prose) > 1:
         raise LeverError(
@@ -148,10 +152,10 @@ def _text_column(sheet: Sheet, columns: list[Column], wanted: bool) -> list[Colu
     return prose
 
 
-def _identifies_rows(sheet: Sheet, column: Column) -> bool:
+def _identifies_rows(table: TableSet, column: Column) -> bool:
     if column.name == ROW_NUMBERS or column.holds_images:
         return True
-    return column.is_identifier(sheet.files) and (column.is_numeric or not looks_yes_no(column))
+    return column.is_identifier(table.files) and (column.is_numeric or not looks_yes_no(column))
 
 
 def _names(columns: Sequence[Column]) -> str:

@@ -16,10 +16,11 @@ from conceptlever.data.tables.files.strings import Strings
 BLANKS = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "?")
 DASHES = ("-", "--", "–", "—", ".")
 SPREADSHEET_ERRORS = {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#spill!", "#value!"}
-# A concept has at most so many values, and a rating at most so many steps.
+# The most values that an unnamed concept may have, and the most steps of a rating.
 MOST_VALUES = 50
-MOST_STEPS = 12
-# Digits, perhaps in groups of three, then decimals and a per cent sign; by the decimal mark.
+MOST_RATING_STEPS = 12
+# For each decimal mark, the pattern of a number: digits, perhaps in groups of three, then decimals,
+# an exponent and a per cent sign.
 NUMERALS = {
     mark: re.compile(
         rf"([+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+))"
@@ -30,18 +31,18 @@ NUMERALS = {
 
 
 def folded(word: str) -> str:
-    """The form in which two spellings of one word are equal."""
+    """A word without differences of case, spacing or Unicode form, for comparisons."""
     return " ".join(unicodedata.normalize("NFKC", word).casefold().split())
 
 
 class Column:
-    """A column as its distinct words and a code for each row, so that work is done once a word.
+    """A dictionary-encoded column: its distinct strings (`words`), and a code for each row.
 
     Attributes:
         codes: N indices into `words`; -1 where the cell is blank. So an array with one entry
             more than `words` spreads over the rows as `array[codes]`.
-        place: Says where a row stands, for messages.
-        values: Words that are no blanks here, whatever they look like.
+        place: Gives a row's position for messages, as in "row 4 of cells.csv".
+        values: Words that count as values here, even if they look like blanks, as "NA" does.
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class Column:
         self.codes: np.ndarray = index[cells.codes]
 
     def cell(self, words: np.ndarray) -> str:
-        """The first cell that has one of these words (a mask), and where it stands."""
+        """For a message: the first cell that holds one of these words (a mask), and its row."""
         row = int(np.append(words, False)[self.codes].argmax())
         return f"{self.words[self.codes[row]]!r} in {self.place(row)}"
 
@@ -74,7 +75,7 @@ class Column:
 
     @cached_property
     def numbers(self) -> np.ndarray:
-        """Each word as a number; NaN where it is none."""
+        """Each word as a number; NaN if it is not a number."""
         plain = np.asarray(pd.to_numeric(self.words, errors="coerce"), dtype=np.float64)
         plain = np.where(np.isfinite(plain), plain, np.nan)
         odd = self.words[np.isnan(plain)]
@@ -110,7 +111,7 @@ class Column:
     def is_measurement(self) -> bool:
         """Whether the words are mostly numbers, and not just the few steps of a rating."""
         count = int((~np.isnan(self.numbers)).sum())
-        return 2 * count > len(self.words) and (count > MOST_STEPS or not self.is_whole)
+        return 2 * count > len(self.words) and (count > MOST_RATING_STEPS or not self.is_whole)
 
     @cached_property
     def holds_images(self) -> bool:
@@ -142,7 +143,7 @@ class Column:
         if np.isnan(self.numbers).any():
             raise LeverError(
                 f"Column {self.name!r} should hold plain numbers, but has "
-                f"{self.cell(np.isnan(self.numbers))}. Mend the cell, or leave the column out "
+                f"{self.cell(np.isnan(self.numbers))}. Correct the cell, or leave the column out "
                 f"with {argument('ignore')}."
             )
 
@@ -159,8 +160,8 @@ class Column:
         """
         if (failed := np.array([w.lower() in SPREADSHEET_ERRORS for w in self.words], bool)).any():
             raise LeverError(
-                f"Column {self.name!r} has {self.cell(failed)}, which a failed formula left. Mend "
-                "the cell, or empty it."
+                f"Column {self.name!r} has {self.cell(failed)}, which a failed formula left. "
+                "Correct the cell, or empty it."
             )
         # As floats, longer numbers would lose their last digits and merge.
         if self.is_numeric and np.abs(self.numbers).max() < 2**53:

@@ -12,19 +12,25 @@ from conceptlever.core.errors import listed
 from conceptlever.core.groups import sums_to_one
 from conceptlever.core.schema import Schema
 from conceptlever.data.limits import MOST_CELLS, MOST_CONCEPTS, check_limit
-from conceptlever.data.tables.coding import BLANK, MINUS_ONE, Coded, check_choice, code_concept
 from conceptlever.data.tables.columns import Column, folded
+from conceptlever.data.tables.concept_values import (
+    BLANK,
+    MINUS_ONE,
+    CodedConcept,
+    check_choice,
+    code_concept,
+)
 
 
 def read_concepts(
-    columns: Sequence[Column], rows: int, options: dict[str, Any], like: Schema | None
+    columns: Sequence[Column], rows: int, options: dict[str, Any], schema: Schema | None
 ) -> tuple[ConceptSet, np.ndarray, list[str]]:
     """The concepts, their labels (N x K), and notes on how they were read."""
     minus_one, blank = options.get("minus_one"), options.get("blank", "unknown")
     check_choice("minus_one", minus_one or "no", MINUS_ONE)
     check_choice("blank", blank, BLANK)
     check_limit("The table", len(columns), "concept columns", MOST_CONCEPTS)
-    theirs = {folded(concept.name): concept for concept in like.concepts} if like else {}
+    theirs = {folded(concept.name): concept for concept in schema.concepts} if schema else {}
     coded, width = {}, 0
     for column in sorted(columns, key=_reading_order):
         known = theirs.get(folded(column.name))
@@ -53,13 +59,13 @@ def _reading_order(column: Column) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), folded(column.name))
 
 
-def _grouped(coded: dict[str, Coded], theirs: dict[str, Any]) -> dict[str, Coded]:
+def _grouped(coded: dict[str, CodedConcept], theirs: dict[str, Any]) -> dict[str, CodedConcept]:
     """Makes one concept of columns `colour=red`, `colour=blue`, ... that sum to 1 in every row."""
     stems: dict[str, list[str]] = defaultdict(list)
     for name, concept in coded.items():
         alone = concept.values != YES_NO or folded(name) in theirs
         stems[name if alone else name.partition("=")[0]].append(name)
-    grouped: dict[str, Coded] = {}
+    grouped: dict[str, CodedConcept] = {}
     for stem, names in stems.items():
         parts = {name: coded[name] for name in names}
         if len(names) > 1 and stem not in coded:
@@ -68,6 +74,10 @@ def _grouped(coded: dict[str, Coded], theirs: dict[str, Any]) -> dict[str, Coded
             if (sums_to_one(total[:, 0]) | np.isnan(labels).all(1)).all():
                 values = tuple(name.partition("=")[2] for name in names)
                 labels = (labels / total)[:, int(len(names) == 2) :]
-                parts = {stem: Coded(values, labels, "A column for each value, scaled to sum to 1")}
+                parts = {
+                    stem: CodedConcept(
+                        values, labels, "A column for each value, scaled to sum to 1"
+                    )
+                }
         grouped |= parts
     return grouped

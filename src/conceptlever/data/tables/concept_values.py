@@ -9,16 +9,16 @@ from conceptlever.core.concepts import YES_NO, Concept
 from conceptlever.core.edits import TRUTH_WORDS
 from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.data.limits import MOST_CELLS, MOST_CONCEPTS, check_limit
-from conceptlever.data.tables.columns import MOST_STEPS, MOST_VALUES, Column, folded
+from conceptlever.data.tables.columns import MOST_RATING_STEPS, MOST_VALUES, Column, folded
 
 MINUS_ONE = {"unknown": np.nan, "no": 0.0, "yes": 1.0}
 BLANK = {"unknown": np.nan, "no": 0.0}
-MERGED = "Values that differ only in case, spacing or a full stop count as one"
+MERGED_NOTE = "Values that differ only in case, spacing or a full stop count as one"
 
 
 @dataclass(frozen=True)
-class Coded:
-    """A concept's values, its labels (N x its columns), and what is worth saying about it."""
+class CodedConcept:
+    """A concept's values, its labels (N x its columns), and a remark for the data's notes."""
 
     values: tuple[str, ...]
     labels: np.ndarray
@@ -32,38 +32,38 @@ def check_choice(option: str, value: str, choices: Collection[str]) -> None:
 
 def looks_yes_no(column: Column) -> bool:
     """Whether it holds yes/no answers or probabilities, perhaps with a code such as -1 or 99."""
-    numbers = _truths(column)
-    return numbers is not None and (not _beyond(numbers).any() or _has_stray_code(numbers))
+    numbers = _as_yes_no_numbers(column)
+    return numbers is not None and (not _out_of_range(numbers).any() or _has_stray_code(numbers))
 
 
 def code_concept(
     column: Column, minus_one: str | None, blank: str, named: bool, known: Concept | None
-) -> Coded:
+) -> CodedConcept:
     """Read a column as a concept.
 
     Args:
         minus_one: A key of `MINUS_ONE`: what -1 means in a yes/no column.
         blank: A key of `BLANK`: what an empty cell means there.
-        named: The user called it a concept, so whatever whole numbers it has are its values.
-        known: A model's concept of that name. A few new rows may not show what kind it is.
+        named: Whether the user named it as a concept. Then any whole numbers are its values.
+        known: A model's concept of that name. It settles the kind, which a few rows may not show.
     """
     if known is not None and known.values != YES_NO:
         column = Column(column.name, column.cells, column.place, known.values)
         if len(column.words):
             return _categorical(column, named=True)
         blank = "unknown"
-    numbers = _truths(column)
-    if numbers is not None and not _beyond(numbers).any():
+    numbers = _as_yes_no_numbers(column)
+    if numbers is not None and not _out_of_range(numbers).any():
         return _yes_no(column, numbers, minus_one, blank)
     if numbers is not None and (known is not None or (_has_stray_code(numbers) and not named)):
-        raise _not_yes_no(column, _beyond(numbers))
-    wordy = np.isnan(column.numbers)
-    if not named and wordy.sum() == 1 and set(column.numbers[~wordy]) == {0, 1}:
-        raise _not_yes_no(column, wordy)
+        raise _not_yes_no(column, _out_of_range(numbers))
+    not_numeric = np.isnan(column.numbers)
+    if not named and not_numeric.sum() == 1 and set(column.numbers[~not_numeric]) == {0, 1}:
+        raise _not_yes_no(column, not_numeric)
     if column.is_measurement and not column.is_whole:
         column.require_numbers()
         raise LeverError(
-            f"Column {column.name!r} has {column.cell(_beyond(column.numbers))}, so it holds "
+            f"Column {column.name!r} has {column.cell(_out_of_range(column.numbers))}, so it holds "
             f"neither probabilities nor a rating. Correct the cell, or leave the column out "
             f"with {argument('ignore')}."
         )
@@ -77,7 +77,7 @@ def _not_yes_no(column: Column, stray: np.ndarray) -> LeverError:
     )
 
 
-def _truths(column: Column) -> np.ndarray | None:
+def _as_yes_no_numbers(column: Column) -> np.ndarray | None:
     """Each word as a number, with yes as 1 and no as 0; None if there are other words."""
     numbers = column.numbers.copy()
     for index in np.flatnonzero(np.isnan(numbers)):
@@ -89,17 +89,17 @@ def _truths(column: Column) -> np.ndarray | None:
     return numbers
 
 
-def _beyond(numbers: np.ndarray) -> np.ndarray:
+def _out_of_range(numbers: np.ndarray) -> np.ndarray:
     return ((numbers < 0) & (numbers != -1)) | (numbers > 1)
 
 
 def _has_stray_code(numbers: np.ndarray) -> bool:
-    """Whether it is 0, 1 and one number that does not carry on their count."""
+    """Whether the values are 0, 1 and one code such as 9 or 99. With 2, it would be a rating."""
     distinct = set(np.unique(numbers[~np.isnan(numbers)])[:4].tolist())
     return len(distinct) == 3 and distinct > {0, 1} and 2 not in distinct
 
 
-def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None, blank: str) -> Coded:
+def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None, blank: str) -> CodedConcept:
     negative, remark = numbers == -1, ""
     if negative.any():
         if minus_one is None and (np.abs(numbers) < 1).any():
@@ -110,7 +110,7 @@ def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None, blank: s
         numbers = np.where(negative, MINUS_ONE[minus_one or "no"], numbers)
         remark = f"-1 is read as {minus_one or 'no'}"
     labels = np.append(numbers, np.nan).astype(np.float32)[column.codes]
-    # NA and the like say "unknown" in so many words; only an empty cell is left to the option.
+    # `blank` applies only to empty cells. NA and the like always mean unknown.
     if blank != "unknown" and (empty := column.cells.equal("")).any():
         labels[empty], numbers = BLANK[blank], np.append(numbers, BLANK[blank])
     distinct = np.unique(numbers[~np.isnan(numbers)])
@@ -118,15 +118,15 @@ def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None, blank: s
         remark = "Constant, so nothing can be learnt" if len(distinct) else "No row is labelled"
     elif (distinct % 1 > 0).any():
         remark = remark or "Read as probabilities"
-    return Coded(YES_NO, labels[:, None], remark)
+    return CodedConcept(YES_NO, labels[:, None], remark)
 
 
-def _categorical(column: Column, named: bool) -> Coded:
+def _categorical(column: Column, named: bool) -> CodedConcept:
     if column.is_measurement and not named:
         column.require_numbers()
     values, index = column.as_categories()
-    # In a short table, free text shows itself by hardly ever repeating.
-    most = np.clip((index >= 0).sum() // 2, MOST_STEPS, MOST_VALUES)
+    # Free text hardly ever repeats, so a short table is allowed fewer different values.
+    most = np.clip((index >= 0).sum() // 2, MOST_RATING_STEPS, MOST_VALUES)
     if not named and (len(values) > most or column.is_measurement):
         raise LeverError(
             f"Column {column.name!r} has {len(values)} different values, too many for a concept. "
@@ -146,7 +146,7 @@ def _categorical(column: Column, named: bool) -> Coded:
     elif not column.is_numeric and not np.isnan(column.numbers).all():
         remark = "Read as categories, having words beside numbers"
     elif len(values) < len(column.words) and not column.is_numeric:
-        remark = MERGED
+        remark = MERGED_NOTE
     labels = (index[:, None] == np.arange(len(values))).astype(np.float32)
     labels[index < 0] = np.nan
-    return Coded(values, labels[:, 1:] if len(values) == 2 else labels, remark)
+    return CodedConcept(values, labels[:, 1:] if len(values) == 2 else labels, remark)

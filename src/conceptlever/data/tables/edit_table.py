@@ -1,4 +1,4 @@
-"""Reads corrections, row by row, from a table."""
+"""Reads corrections (concept interventions) for many inputs from a table."""
 
 import unicodedata
 from collections import defaultdict
@@ -14,14 +14,14 @@ from conceptlever.core.edits import as_edit_tensor
 from conceptlever.core.errors import LeverError, unknown_name
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.files.grids import ROW_NUMBERS
 from conceptlever.data.tables.files.reading import read_table
+from conceptlever.data.tables.files.strings import ROW_NUMBERS
 
 KEY = "input"
 
 
 def key_title(concepts: ConceptSet) -> str:
-    """The title of the column that names the inputs. It gives way to a concept of that name."""
+    """The title of the column that names the inputs: "input", unless a concept is called so."""
     title, taken = KEY, set(map(folded, concepts.by_name))
     while title in taken:
         title += " name"
@@ -31,8 +31,8 @@ def key_title(concepts: ConceptSet) -> str:
 def read_edits(path: Path, concepts: ConceptSet, inputs: Inputs) -> Tensor:
     """An edit tensor with a row for each input. A blank cell leaves its concept alone.
 
-    Each column is a concept, but for one that names the inputs: `key_title`, or a column of image
-    paths. Without that, the table needs a row for every input, in their order.
+    Each column is a concept, except one that names the inputs: `key_title`, or a column of image
+    paths. Without it, the table needs a row for every input, in their order.
     """
     table = read_table(path, keep_empty_rows=True)
     count = len(table.numbers)
@@ -71,7 +71,7 @@ def read_edits(path: Path, concepts: ConceptSet, inputs: Inputs) -> Tensor:
 
 
 def _refuse_overlap(path: Path, titles: Collection[str], concepts: ConceptSet) -> None:
-    """The blanks of one such column would wipe out the other's corrections."""
+    """Refuse `colour` beside `colour=red`: one's blanks would erase the other's corrections."""
     for concept in (concept for concept in concepts if concept.name in titles):
         for part in (n for n in concept.column_names if n != concept.name and n in titles):
             raise LeverError(
@@ -84,7 +84,7 @@ def _edits(
     column: Column, name: str, values: tuple[str, ...], concepts: ConceptSet
 ) -> list[object]:
     """Each cell as one of the concept's values, or else as a number."""
-    spelt = {folded(value): value for value in values}
+    by_folded = {folded(value): value for value in values}
     # A spreadsheet does not tell 1 from 1.0, so both name the value "1".
     is_name = np.array([f"{number:g}" in values for number in column.numbers], dtype=bool)
     either = is_name & (column.numbers == 1) & (values[:1] == ("1",))
@@ -95,8 +95,8 @@ def _edits(
         )
     words: list[object] = []
     for index, (word, number) in enumerate(zip(column.words, column.numbers, strict=True)):
-        unspelt = f"{number:g}" if is_name[index] else word if np.isnan(number) else float(number)
-        words.append(spelt.get(folded(word), unspelt))
+        fallback = f"{number:g}" if is_name[index] else word if np.isnan(number) else float(number)
+        words.append(by_folded.get(folded(word), fallback))
         try:
             as_edit_tensor({name: words[-1]}, concepts, 1)
         except LeverError as error:
@@ -110,10 +110,10 @@ def _lines_by_row(key: Column, lines: list[int], inputs: Inputs) -> dict[int, in
     """For each corrected input, its line. Inputs that share a name share their corrections."""
     rows = defaultdict(list)
     for row in range(len(inputs)):
-        rows[_plain(inputs.name(row))].append(row)
+        rows[_comparable(inputs.name(row))].append(row)
     line_of: dict[int, int] = {}
     for line in lines:
-        name = _plain(key.cells.at(line))
+        name = _comparable(key.cells.at(line))
         if name not in rows:
             raise unknown_name(f"input in {key.place(line)}:", name, rows)
         if rows[name][0] in line_of:
@@ -122,5 +122,5 @@ def _lines_by_row(key: Column, lines: list[int], inputs: Inputs) -> dict[int, in
     return line_of
 
 
-def _plain(name: str) -> str:
+def _comparable(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().replace("\\", "/").removeprefix("./")

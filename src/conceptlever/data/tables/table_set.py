@@ -11,23 +11,23 @@ import numpy as np
 
 from conceptlever.core.errors import LeverError, listed, unknown_name
 from conceptlever.data.inputs.images import is_file
-from conceptlever.data.splits import SPELLINGS, SPLITS
+from conceptlever.data.splits import SPLIT_SPELLINGS, SPLITS
 from conceptlever.data.tables.columns import Column, folded
 from conceptlever.data.tables.files.reading import TABLE_SUFFIXES, read_table
 from conceptlever.data.tables.files.strings import Strings
 
 ABSOLUTE = re.compile(r"([A-Za-z]:|~)?/")
-SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPELLINGS)})(?![a-z])")
+SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_SPELLINGS)})(?![a-z])")
 
 
 def split_of(path: Path) -> str | None:
     """The split that a file's name gives, as in `cells_train.csv`."""
     words = SPLIT_WORD.findall(path.stem.lower())
-    return SPELLINGS[words[-1]] if words else None
+    return SPLIT_SPELLINGS[words[-1]] if words else None
 
 
 def set_name(path: Path) -> str:
-    """What the files of one set have in common."""
+    """What the files of one set share: `cells` for `cells_train.csv` and `cells_test.csv`."""
     stem = path.stem.lower()
     last = [*SPLIT_WORD.finditer(stem)][-1:]
     return (stem[: last[0].start()] + stem[last[0].end() :]).strip("_-. ") if last else path.stem
@@ -53,7 +53,7 @@ def siblings_of(path: Path) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class TableSet:
     """The rows of one or more tables.
 
     Attributes:
@@ -66,7 +66,7 @@ class Sheet:
     columns: dict[str, Column]
 
     @classmethod
-    def read(cls, paths: Sequence[Path], sheet: str | None = None) -> "Sheet":
+    def read(cls, paths: Sequence[Path], sheet: str | None = None) -> "TableSet":
         tables = [read_table(path, sheet) for path in paths]
         names = {folded(name): name for name in tables[0].columns}
         parts = [{folded(name): cells for name, cells in t.columns.items()} for t in tables]
@@ -96,7 +96,7 @@ class Sheet:
         return self.columns[folded(name)]
 
     def image_path(self, column: Column, row: int) -> Path:
-        """Where a cell points, seen from the table that it stands in."""
+        """The file that a cell names. A relative path starts at the folder of the cell's table."""
         written = column.words[column.codes[row]].replace("\\", "/")
         folder = self.paths[self.files[row]].parent
         if written.isascii() or is_file(folder / written):
@@ -106,12 +106,15 @@ class Sheet:
         return next(filter(is_file, forms), folder / written)
 
     def moved_images(self, column: Column) -> tuple[str, list[Path]] | None:
-        """For absolute paths from another machine: the start that stands for the table's folder
-        here, and the paths without it. None if they are not such paths."""
+        """Find images whose absolute paths were written on another machine.
+
+        Returns the prefix that corresponds to the table's folder, and the paths on this machine.
+        Returns None if the paths are relative, exist as they are, or cannot be found.
+        """
         written = [word.replace("\\", "/") for word in column.words[column.codes]]
         if not ABSOLUTE.match(written[0]) or is_file(Path(written[0])):
             return None
-        # Only what all paths share may go, so that two different paths never become one.
+        # Only a prefix of all paths is removed, so that different paths stay different.
         shared = os.path.commonprefix(written)  # noqa: RUF071
         for end in (place + 1 for place, letter in enumerate(shared) if letter == "/"):
             if is_file(self.paths[0].parent / written[0][end:].lstrip("/")):

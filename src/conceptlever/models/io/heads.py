@@ -12,7 +12,7 @@ from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.data.tables.columns import folded
 from conceptlever.data.tables.files.reading import TABLE_SUFFIXES
-from conceptlever.data.tables.sheets import Sheet
+from conceptlever.data.tables.table_set import TableSet
 from conceptlever.models.io.weights import read_weights
 
 Head = nn.Module | Tensor | np.ndarray | tuple[Any, Any] | str | Path
@@ -70,7 +70,7 @@ def _linear(weight: Any, bias: Any = None) -> nn.Linear:
 
 def _from_table(path: Path) -> NamedHead:
     """A row for each class: its name, its weight for each concept, and a `bias` if it has one."""
-    sheet = Sheet.read([path])
+    sheet = TableSet.read([path])
     first, *columns = sheet.columns.values()
     for column in (first, *columns):
         column.require_filled("a head's weights")

@@ -1,1 +1,1 @@
-"""Table files as grids of strings: CSV, workbooks, Parquet and JSON Lines."""
+"""Table files as strings. `reading.read_table` picks the format and finds the header."""

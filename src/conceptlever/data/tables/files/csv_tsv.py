@@ -16,13 +16,14 @@ import pyarrow.csv as arrow_csv
 
 from conceptlever.core.errors import LeverError
 from conceptlever.data.limits import check_table_size
-from conceptlever.data.tables.files.grids import Grid, read_text
-from conceptlever.data.tables.files.strings import Strings
+from conceptlever.data.tables.files.strings import Grid, Strings
+from conceptlever.data.tables.files.text import read_text
 
 # In a tie the earlier wins: a comma is the likeliest to stand inside a value.
 SEPARATORS = "\t;|,"
 SAMPLE_ROWS = 100
-# Starts an extra last row. A quote that is never closed swallows it.
+# A sentinel that starts an extra last row. If it is missing after parsing, an unclosed quote has
+# swallowed it.
 END = "\0"
 
 
@@ -54,7 +55,7 @@ def read_delimited(path: Path) -> Grid:
 
 
 def _parsed(text: str, separator: str, width: int) -> tuple[pa.Table, dict[int, list[str]]]:
-    """The rows that have this many cells; and the others, such as titles, by their place."""
+    """The rows that have this many cells; and the others, such as titles, by row index."""
     others: dict[int, str] = {}
 
     def set_aside(row: Any) -> str:

@@ -7,15 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from conceptlever.core.errors import LeverError, listed
-from conceptlever.data.tables.files.delimited import SAMPLE_ROWS, read_delimited
-from conceptlever.data.tables.files.grids import (
-    ROW_NUMBERS,
-    Grid,
-    read_json_lines,
-    read_parquet,
-    read_workbook,
-)
-from conceptlever.data.tables.files.strings import Strings
+from conceptlever.data.tables.files.csv_tsv import SAMPLE_ROWS, read_delimited
+from conceptlever.data.tables.files.excel import read_workbook
+from conceptlever.data.tables.files.parquet_jsonl import read_json_lines, read_parquet
+from conceptlever.data.tables.files.strings import ROW_NUMBERS, Grid, Strings
 
 WORKBOOKS = (".xlsx", ".xlsm")
 # In these formats every record names its fields, so there is no header to look for.

@@ -1,4 +1,4 @@
-"""A column of strings, kept so that work is done once for each distinct one."""
+"""A dictionary-encoded column of strings, so that each distinct one is processed once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conceptlever.data.tables.files.writing import as_meant
+from conceptlever.data.tables.files.writing import unescape_formula
+
+# The name given to the nameless first column in which pandas and R save their row numbers.
+ROW_NUMBERS = "(row numbers)"
 
 
 @dataclass(frozen=True)
@@ -58,5 +61,18 @@ class Strings:
         """Without spaces at either end, or the apostrophe that guards against formulas."""
         words = pc.utf8_trim_whitespace(self.words)
         if pc.any(pc.starts_with(words, "'")).as_py():
-            words = pa.array([as_meant(word).strip() for word in words.to_pylist()], words.type)
+            words = pa.array(
+                [unescape_formula(word).strip() for word in words.to_pylist()], words.type
+            )
         return self if words.equals(self.words) else Strings.of(words)[self.codes]
+
+
+# A whole file: columns of equal length, from its first row on. An empty cell is "".
+Grid = list[Strings]
+
+
+def cell_text(value: object) -> str:
+    """A typed cell as a CSV file would have it."""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value)
