@@ -8,8 +8,7 @@ from conceptlever.auditing.sections import concept_attacks
 from conceptlever.data.inputs.images import ImageArray
 from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.fitting.training_set import TrainingSet
-from conceptlever.metrics import classes as scores
-from conceptlever.metrics import evaluation
+from conceptlever.metrics import classes, evaluation
 from conceptlever.models import spilling
 from conceptlever.models.io.predictions import predictions_csv
 
@@ -36,7 +35,7 @@ def test_mapped_states_give_the_same_report_and_leave_no_file(kind, made, data, 
 def test_uneven_blocks_lose_no_row(made, data, monkeypatch):
     whole = cl.audit(made("cbm"), data, attack_rows=0).models[0]["figures"]
     monkeypatch.setattr(evaluation, "BLOCK_ROWS", 77)
-    monkeypatch.setattr(scores, "BLOCK_ROWS", 77)
+    monkeypatch.setattr(classes, "BLOCK_ROWS", 77)
     monkeypatch.setattr("conceptlever.runtime.blocks.BLOCK_FLOATS", 400 * 32)
     blocked = cl.audit(made("cbm"), data, attack_rows=0).models[0]["figures"]
     for name in SETTLED:

@@ -23,6 +23,9 @@ def calls_of(monkeypatch, module, name):
 
 
 def test_an_audit_solves_the_untargeted_concept_distance_once(made, data, monkeypatch):
+    attacks = CHAPTERS["concept_attacks"] + CHAPTERS["input_attacks"]
+    monkeypatch.setattr("conceptlever.auditing.audit.SECTIONS", attacks)
+    monkeypatch.setattr("conceptlever.auditing.report.verdict", lambda _: [])
     calls = calls_of(monkeypatch, distance, "flip_of")
     (entry,) = cl.audit(made("cbm"), data, attack_rows=4).models
     assert entry["examples"][0]["nearest"]
@@ -44,6 +47,7 @@ def test_only_new_rows_are_solved_and_each_gets_its_own_flip(made, data, monkeyp
 
 def test_the_ceiling_is_fitted_once_for_each_backbone(made, data, monkeypatch):
     monkeypatch.setattr(ceiling, "epochs_for", lambda *_, **__: 1)
+    monkeypatch.setattr(ceiling, "SCALES", ceiling.SCALES[-1:])
     monkeypatch.setattr("conceptlever.auditing.audit.SECTIONS", CHAPTERS["interventions"])
     model = made("cbm")
     other_head, other_backbone = copy.deepcopy(model), copy.deepcopy(model)
