@@ -1,4 +1,8 @@
-"""The `conceptlever` command. Commands import torch only when they run, so `--help` is quick."""
+"""The command line. Each command is a function, in the file of its name.
+
+cyclopts makes a command's flags from its signature, and its help from its docstring. Commands
+import torch only when they run, so that `--help` is quick.
+"""
 
 import io
 import os
@@ -34,7 +38,7 @@ from conceptlever.runtime.progress import showing_progress
 
 app = App(
     name="conceptlever",
-    help="Give a classifier a lever made of human concepts, and audit it.",
+    help="Let people correct a classifier through concepts, audit it, and improve it.",
     help_format="markdown",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
@@ -54,22 +58,25 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     curve.curve,
     label.label,
 )
-for place, command in enumerate(COMMANDS):
-    app.command(command, sort_key=place)
+for position, command in enumerate(COMMANDS):
+    app.command(command, sort_key=position)
 app.command(reproduce.reproduce)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. Returns 0 when done, and 2 for a mistake that the user can mend."""
+    """Run a command, and return its exit status.
+
+    That is 0 on success, 2 for a mistake in the input, and 3 if an audit misses a requirement.
+    """
     arguments = sys.argv[1:] if arguments is None else arguments
     token = invocation.command.set(shlex.join(["conceptlever", *arguments]))
     spelling = errors.spelling.set(as_flag)
     try:
-        # Of several processes, only the first speaks.
+        # Under torchrun, only the first process prints.
         with showing_progress() if is_first() else redirect_stdout(io.StringIO()):
             return app(arguments, exit_on_error=False, print_error=False) or 0
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would else fail again as it exits.
+        # The pipe's reader, such as `head`, has quit. Python's last flush must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (LeverError, CycloptsError, OSError) as error:

@@ -31,15 +31,19 @@ def attach(
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Give a trained network a lever, by putting a probe on one of its layers.
+    """Make a trained network correctable, by fitting a concept probe on one of its layers.
+
+    The network's own predictions do not change. An intervention moves that layer's activation until
+    the probe predicts the given concepts.
 
     Args:
-        network: module:factory or file.py:factory, which builds it; timm:NAME or torchvision:NAME,
-            with --weights; or hf:NAME or the folder of a Hugging Face classifier.
-        layer: A module's name in the network, or NAME:input. By default, what goes into the last
-            linear layer.
-        probe: linear or nonlinear.
-        distance: What an edit keeps small: euclidean or cosine.
+        network: module:factory or file.py:factory, a function that builds the network; timm:NAME or
+            torchvision:NAME, with --weights; or hf:NAME or the folder of a Hugging Face classifier.
+        layer: The layer to probe: a module's name for its output, or NAME:input for its input. By
+            default the input of the last linear layer.
+        probe: The kind of probe: linear or nonlinear.
+        distance: The distance between activations that an intervention keeps small: euclidean or
+            cosine.
     """
     write_model(
         lambda: cl.attach(

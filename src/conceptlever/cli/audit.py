@@ -5,7 +5,15 @@ from pathlib import Path
 import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_models
-from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite, Seed
+from conceptlever.cli.shared.options import (
+    DEFAULT_DATA_OPTIONS,
+    Data,
+    DataOptions,
+    Overwrite,
+    Require,
+    Seed,
+)
+from conceptlever.cli.shared.output import write_report
 
 
 @with_device_flag
@@ -13,7 +21,7 @@ def audit(
     *models: Path,
     data: Data,
     out: Path,
-    require: list[str] | None = None,
+    require: Require = None,
     attack_rows: int | None = None,
     epsilon: float | None = None,
     norm: float = 2,
@@ -22,23 +30,22 @@ def audit(
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> int:
-    """Measure what an expert gains and what an attacker needs, and write a report.
+    """Measure how much interventions help and how easily attacks succeed, and write a report.
 
     Args:
-        models: Model folders. Several stand side by side in one report.
+        models: One or more model folders. The report shows them side by side.
         out: The folder for report.html and report.json.
-        require: A threshold such as "accuracy>=0.9". If a model misses it, the exit status is 3.
-            May be given several times.
-        attack_rows: The test rows whose inputs are attacked; 0 for none. By default as many as
-            fit into a few seconds, and none if that is too few.
-        epsilon: The attacker's budget, in the inputs' units. For images, 0.5 by default.
-        norm: That of the input attack: 2 or inf.
+        attack_rows: How many test rows get an adversarial attack on their inputs; 0 for none. By
+            default as many as take a few seconds, or none if those are too few for a sound figure.
+        epsilon: The size of perturbation at which robust accuracy is measured, in the inputs'
+            units. For images, by default 0.5 in L2 and 4/255 in L-infinity.
+        norm: The norm of the attack on the inputs: 2 or inf.
     """
     from conceptlever.auditing.gates import parse_gates
     from conceptlever.auditing.options import AttackOptions
     from conceptlever.auditing.report import check_report_writable
 
-    # Mistakes in the options show now, before the data is read.
+    # These calls only check the options, so that a mistake shows before the data is read.
     parse_gates(require or ())
     AttackOptions(attack_rows, epsilon, norm)
     check_report_writable(out, overwrite)
@@ -52,6 +59,4 @@ def audit(
         norm=norm,
         seed=seed,
     )
-    report.save(out, overwrite=overwrite)
-    print(f"{report}\n\nReport: {out / 'report.html'}")
-    return 0 if report.passed else 3
+    return write_report(report, out, overwrite)

@@ -23,15 +23,18 @@ def curve(
     seed: Seed = 0,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Print, as CSV, what corrections gain.
+    """Print an intervention curve as CSV: accuracy as more and more concepts are corrected.
 
     Args:
         model: A model folder.
-        against: The share of concepts corrected; or the number of rows with concept labels that
-            tune is given, which shows how many are worth labelling.
-        policy: What to ask next: random, uncertainty, expected-change or oracle.
-        by: concept; or group, for all concepts that share a name before '::'.
-        error_rate: How often the expert is wrong, from 0 to 1.
+        against: What varies from line to line. concepts: the share of concepts corrected.
+            labelled-rows: the number of rows with concept labels that tune may learn from, which
+            shows how many rows are worth labelling.
+        policy: The intervention policy, which picks the next concept to correct: random,
+            uncertainty, expected-change or oracle.
+        by: concept, to correct one concept at a time; or group, to correct together all concepts
+            that share a name before '::'.
+        error_rate: How often the simulated expert gives a wrong value, from 0 to 1.
     """
     if against != "concepts" and (policy, by, error_rate) != ("random", "concept", 0):
         raise LeverError("--policy, --by and --error-rate apply only to --against concepts.")

@@ -1,12 +1,14 @@
-"""The whole job, on the embedded digits."""
+"""`conceptlever demo`: a whole workflow, on the digits that come with scikit-learn."""
 
 from pathlib import Path
 
 import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.options import Overwrite, Seed
+from conceptlever.cli.shared.output import write_report
 
 NAMES = ("black-box", "tuned", "bottleneck", "hardened")
+# The L2 size of the perturbations that the hardened model is trained against.
 EPSILON = 0.7
 # About half of the defaults, so that the demo is quick.
 EPOCHS, HARDENING_EPOCHS, ATTACKED_ROWS = 18, 8, 100
@@ -35,5 +37,4 @@ def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = Fals
     report = cl.audit(models, data, attack_rows=ATTACKED_ROWS, seed=seed)
     for name, model in models.items():
         model.save(out / name, overwrite=overwrite)
-    report.save(out, overwrite=overwrite)
-    print(f"{report}\n\nReport: {out / 'report.html'}")
+    write_report(report, out, overwrite)

@@ -26,15 +26,16 @@ def harden(
     spectra: SpectraOptions = DEFAULT_SPECTRA_OPTIONS,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Make a model harder to attack, and show it before and after.
+    """Train a model further against adversarial attacks, and print its figures before and after.
 
     Args:
         model: A model folder.
-        epsilon: The size of input change to train against. By default it follows from what an
-            attack needs now.
-        method: combined, adversarial, jacobian or spectra.
-        norm: 2 or inf.
-        epochs: By default chosen from the number of rows; for spectra, 50.
+        epsilon: The size of the perturbations to train against, in the inputs' units. By default a
+            multiple of the median size that changes the model's class now.
+        method: combined, adversarial training on the class and the concepts; adversarial, on the
+            class alone; jacobian, a penalty on the concepts' gradients; or spectra.
+        norm: The norm of the perturbations: 2 or inf.
+        epochs: How many epochs to train. By default chosen from the number of rows; 50 for spectra.
     """
 
     def make() -> "cl.LeverModel":

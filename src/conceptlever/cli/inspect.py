@@ -1,17 +1,17 @@
 """`conceptlever inspect`."""
 
-import json as json_module
+from json import dumps
 
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions
 
 
 def inspect(data: Data, *, json: bool = False, options: DataOptions = DEFAULT_DATA_OPTIONS) -> None:
-    """Show how the data is understood.
+    """Show how the data is read: its inputs, classes, concepts and splits.
 
     Args:
-        json: Print JSON instead.
+        json: Print JSON instead of text.
     """
     from conceptlever.data.summary import describe, summarise
 
     loaded = options.load(data)
-    print(json_module.dumps(summarise(loaded), indent=1) if json else describe(loaded))
+    print(dumps(summarise(loaded), indent=1) if json else describe(loaded))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite
 
@@ -21,19 +22,20 @@ def label(
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Label images' concepts with a vision-language model. Repeat a stopped run to finish it.
+    """Label the concepts in images with a vision-language model.
+
+    To finish a run that was stopped, repeat the command.
 
     Args:
         phrases: A text file with a phrase on each line. Each becomes a yes/no concept.
         out: The CSV file to write.
         model: A CLIP or SigLIP model: its Hugging Face name, or its folder.
-        rule: relative, yes where a phrase fits an image much better than it fits the others; or
-            negation, yes where it fits at least as well as "not" and the phrase.
-        sample: Label only so many rows, drawn at random.
+        rule: When a concept is yes. relative: if its phrase matches the image much better than it
+            matches the other images. negation: if it matches at least as well as "not" and the
+            phrase does.
+        sample: Label only this many rows, drawn at random.
     """
-    from conceptlever.labelling.label import label as write_labels
-
-    done = write_labels(
+    done = cl.label(
         data,
         phrases,
         out,

@@ -25,12 +25,13 @@ def predict(
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Predict classes and concepts, after any corrections, as CSV.
+    """Predict classes and concepts, after any corrections, and print them as CSV.
 
     Args:
         model: A model folder.
-        settings: concept=value, for all rows. May be given several times.
-        edits: A table of corrections, with a column for each concept; they win over --set.
+        settings: Correct a concept in all rows, as concept=value. May be given several times.
+        edits: A table of corrections for single rows, with a column for each concept. Where both
+            set a concept, it overrides --set.
         out: A file to write to, instead of standard output.
     """
     from conceptlever.core.edits import as_edit_tensor
@@ -45,10 +46,11 @@ def predict(
     loaded = load_model(model, network)
     concepts, inputs = loaded.concept_set, load_inputs(data, loaded.schema, **options.given)
     names = {*concepts.by_name, *concepts.column_names}
-    for_all = dict(_setting(text, names) for text in settings or [])
+    for_all = dict(_parse_setting(text, names) for text in settings or [])
     values = as_edit_tensor(for_all, concepts, len(inputs))
     if edits is not None:
         by_row = read_edits(edits, concepts, inputs)
+        # --set applies only to the concepts of which the table sets no value.
         untouched = concepts.sum_answers(concepts.to_answers(by_row).isfinite().float()) == 0
         values = by_row.where(by_row.isfinite(), concepts.reveal(values, untouched))
     text = predictions_csv(loaded, inputs, values)
@@ -58,8 +60,8 @@ def predict(
         write_text(out, text)
 
 
-def _setting(text: str, names: set[str]) -> tuple[str, str]:
-    """A name and a value may each have an `=` of their own, as in `age=<=30`."""
+def _parse_setting(text: str, names: set[str]) -> tuple[str, str]:
+    """Split concept=value. Either part may contain an `=` of its own, as in `age=<=30`."""
     name, _, value = text.rpartition("=")
     for at in (at for at, letter in enumerate(text) if letter == "="):
         if text[:at].strip() in names:

@@ -6,17 +6,23 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from conceptlever.cli.shared.device import with_device_flag
+from conceptlever.cli.shared.flags import as_flag
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, DataOptions
 from conceptlever.core.errors import LeverError
 from conceptlever.studies.spectra.paper import ACCURACY_BUDGET
 
 Seeds = Annotated[
     list[int] | None,
-    Parameter(consume_multiple=True, help="By default 0 1 2. Runs with others can share --out."),
+    Parameter(
+        consume_multiple=True,
+        help="The seeds to run; by default 0 1 2. Runs with other seeds can share --out.",
+    ),
 ]
-Folder = Annotated[Path, Parameter(help="The folder for results. A run that was cut off goes on.")]
+Folder = Annotated[
+    Path, Parameter(help="The folder for the results. A run that was stopped resumes from it.")
+]
 
-reproduce = App(name="reproduce", help="Run a paper's experiments.")
+reproduce = App(name="reproduce", help="Repeat a paper's experiments.")
 
 
 @reproduce.command
@@ -30,19 +36,19 @@ def intervenability(
     epochs: int | None = None,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Compare the six models of Laguna et al. (2024), and tune.
+    """Compare the six models of Laguna et al. (2024) with each other, and with a tuned model.
 
     Args:
-        data: A generator, bottleneck or incomplete; or any data that the other commands take.
-        quick: Two seeds, a fifth of the epochs, and small synthetic data.
-        epochs: By default the paper's 100.
+        data: The paper's synthetic data, bottleneck or incomplete; or any other commands' data.
+        quick: A short run: two seeds, a fifth of the epochs, and small synthetic data.
+        epochs: How many epochs to train. By default the paper's 100.
     """
     from conceptlever.data.datasets.synthetic import GENERATORS
     from conceptlever.studies.intervenability.study import reproduce
 
     given = [name for name, value in options.given.items() if value is not False]
     if data in GENERATORS and given:
-        raise LeverError(f"--{given[0].replace('_', '-')} does not apply to synthetic data.")
+        raise LeverError(f"{as_flag(given[0])} does not apply to synthetic data.")
     source = data if data in GENERATORS else options.load([data])
     text = reproduce(source, out, quick=quick, seeds=seeds, epochs=epochs)
     print(f"{text}\n\nTables and plots: {out}")
@@ -64,17 +70,18 @@ def spectra(
     accuracy_budget: float = ACCURACY_BUDGET,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Sweep SPECTRA's strength, recommend one, and measure how attacks transfer.
+    """Train SPECTRA at several strengths, recommend one, and measure how attacks transfer.
 
     Args:
         data: Any data that the other commands take. Of CUB, by default the first 15 species.
-        quick: One seed, short runs, and for photographs frozen features at 64 pixels.
-        strengths: The values of the stability weight; by default the paper's nine.
-        variant: Take the distance only at the true concepts, or only at the predicted ones.
-        epochs: By default the paper's 50.
-        freeze_backbone: Leave a pretrained backbone as it is.
-        transfer: Try the attacks on another head and another backbone.
-        accuracy_budget: The validation accuracy that the recommended strength may cost.
+        quick: A short run: one seed, few epochs, and for photographs frozen features at 64 pixels.
+        strengths: The weights of the stability loss to try; by default the paper's nine.
+        variant: true or predicted: the concepts at which the stability loss measures the distance
+            to another class. By default both are run.
+        epochs: How many epochs to train. By default the paper's 50.
+        freeze_backbone: Do not train a pretrained backbone.
+        transfer: Test whether the attacks transfer to another head and another backbone.
+        accuracy_budget: How much validation accuracy the recommended strength may cost.
     """
     from conceptlever.methods.recipes.spectra import VARIANTS
     from conceptlever.studies.spectra.study import reproduce, study_data

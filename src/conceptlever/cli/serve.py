@@ -31,23 +31,23 @@ def serve(
     network: Network = None,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Serve a page on which an expert corrects concepts, and sees the models respond.
+    """Serve a web page on which an expert corrects concepts, and sees the predictions change.
 
     Args:
-        models: Model folders. Several answer the same corrections side by side.
-        corrections: The file that keeps corrections and uploads. By default it is named after
-            the data, and lies in the current folder.
-        host: The address to listen on. Any but loopback needs a token.
-        port: 0 takes a free one.
-        token: A secret of 16 or more letters and digits, without which no request is answered.
-        allow_host: A name by which others reach this computer. May be given several times.
+        models: One or more model folders. All get the same corrections, and are shown side by side.
+        corrections: The SQLite file that keeps corrections and uploads. By default it is in the
+            current folder, and named after the data.
+        host: The address to listen on. Any address other than loopback needs --token.
+        port: The port to listen on; 0 for any free one.
+        token: A secret of 16 or more letters and digits, which every request must then carry.
+        allow_host: A host name by which others reach this computer. May be given several times.
     """
     if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
         raise LeverError(
             f"The page needs {' and '.join(missing)}. Install conceptlever with its 'app' extra: "
             'in its folder, run pip install ".[app]".'
         )
-    _say("Loading the models")
+    _log("Loading the models")
     from conceptlever.app import server
     from conceptlever.app.access import AccessRules
     from conceptlever.app.workspace import Workspace
@@ -55,31 +55,31 @@ def serve(
     rules = AccessRules(host, token, tuple(allow_host or ()))
     with server.listen(host, port) as listener:
         loaded = load_models(models, network)
-        _say("Reading the data")
-        cases = _cases(data, options, next(iter(loaded.values())))
+        _log("Reading the data")
+        cases = _load_cases(data, options, next(iter(loaded.values())))
         stem = re.sub(r"[^\w.-]+", "-", Path(data[0]).resolve().stem)
         corrections = corrections or Path(f"{stem}-corrections.sqlite")
         with closing(Workspace(loaded, cases, corrections)) as workspace:
             for warning in workspace.warnings:
-                _say(f"warning: {warning}")
-            _say(f"Corrections are saved in {corrections.resolve()}. Stop with Ctrl+C.")
+                _log(f"warning: {warning}")
+            _log(f"Corrections are saved in {corrections.resolve()}. Stop with Ctrl+C.")
             print(server.link(listener, rules), flush=True)
             server.run(server.make_app(workspace, rules), listener)
 
 
-def _cases(
+def _load_cases(
     source: list[str], options: DataOptions, model: "cl.LeverModel"
 ) -> "cl.ConceptData | Inputs":
-    """The data with its labels; or, where it has none that fit the model, its inputs alone."""
+    """The data with its labels; or only its inputs, if it has no labels that fit the model."""
     from conceptlever.data.load import load_inputs
 
     try:
         return options.load(source, model).fitted_to(model.schema)
     except LeverError as error:
         inputs = load_inputs(source, model.schema, **options.given)
-        _say(f"Showing the inputs without labels. To read labels too, mend this: {error}")
+        _log(f"Showing the inputs without labels. The labels could not be read: {error}")
         return inputs
 
 
-def _say(text: str) -> None:
+def _log(text: str) -> None:
     print(text, file=sys.stderr, flush=True)

@@ -28,19 +28,22 @@ def train(
     spectra: SpectraOptions = DEFAULT_SPECTRA_OPTIONS,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Train a model that has a lever.
+    """Train a concept bottleneck model, or another model that can be corrected through concepts.
 
     Args:
-        method: cbm, a concept bottleneck model; cbm-sequential; cbm-independent; cem, a concept
-            embedding model; blackbox, a plain classifier with a probe; or spectra.
-        backbone: small, mlp, a timm model, or hf:NAME. By default ResNet-18 for photographs,
-            MiniLM for text, and else small.
-        train_backbone: By default a pretrained backbone is frozen, and its features are cached.
-        head: linear or mlp.
-        hard: For a bottleneck, round each concept, so that nothing else reaches the head.
-        corrections: Set random concepts to the truth in training, as an expert will later. Only
-            for cbm, cbm-sequential and cem.
-        epochs: By default chosen from the number of rows; for spectra, 50.
+        method: cbm, a concept bottleneck model trained jointly; cbm-sequential; cbm-independent;
+            cem, a concept embedding model; blackbox, a plain classifier with a concept probe; or
+            spectra, a bottleneck with a stability loss.
+        backbone: small, mlp, a timm model's name, or hf:NAME. By default ResNet-18 for photographs,
+            MiniLM for text, and small for the rest.
+        train_backbone: Whether to train the backbone. By default a pretrained one is frozen, and
+            its features are cached.
+        head: The classifier on top: linear or mlp.
+        hard: For a bottleneck, round each concept to 0 or 1, so that its probability cannot leak
+            other information to the head.
+        corrections: Train with random interventions, which set some concepts to their true values.
+            Only for cbm, cbm-sequential and cem.
+        epochs: How many epochs to train. By default chosen from the number of rows; 50 for spectra.
     """
     write_model(
         lambda: cl.train(

@@ -25,16 +25,17 @@ def tune(
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Make a model easier to correct.
+    """Make a model gain more from interventions on its concepts.
 
     Args:
         model: A model folder.
-        method: evidence, which changes no unedited prediction; or a published recipe: finetune-i,
-            finetune-mt, finetune-a, posthoc-cbm, posthoc-cbm-residual.
-        edits: A table of corrections, such as the page exports. They replace the data's labels.
-        beta: For finetune-i, the weight of the loss after corrections; 1 by default.
-        train_backbone: For finetune-i, train the layers before the probe too.
-        epochs: For the published recipes; 100 by default.
+        method: evidence, which weighs an expert's answers against the prediction, and changes no
+            class until there are answers; or a method of Laguna et al. (2024): finetune-i,
+            finetune-mt, finetune-a, posthoc-cbm or posthoc-cbm-residual.
+        edits: A table of corrections, as the page exports. They replace the data's concept labels.
+        beta: For finetune-i, the weight of the loss after interventions, from 0 to 1; by default 1.
+        train_backbone: For finetune-i, also train the layers before the probe.
+        epochs: For the methods of Laguna et al., how many epochs to train; by default 100.
     """
     from conceptlever.data.tables.edit_table import read_edits
 

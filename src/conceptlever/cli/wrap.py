@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import (
     Mean,
@@ -41,19 +42,19 @@ def wrap(
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
-    """Make a model of a concept predictor and a head that were trained elsewhere.
+    """Make a concept bottleneck model from a concept predictor and a head trained elsewhere.
 
     Args:
         head: A file with a linear head's weight and bias; a table with a row for each class and a
-            column for each concept; or module:factory, which builds any head.
-        network: The concept predictor, named as for attach. Without it, the data's inputs are the
-            concept activations.
+            column for each concept; or module:factory, a function that builds any head.
+        network: The concept predictor, given as for attach. Without it, the data's inputs are taken
+            to be the concept activations.
         head_weights: The state dict of a head that a factory builds.
         gives: What the predictor gives: logits or probabilities.
         takes: What the head takes: logits or probabilities.
-        concept_names: The predictor's outputs in order, as a,b. By default the head's or data's.
+        concept_names: The predictor's outputs in order, as a,b. By default the head's names for
+            them, or else the data's.
     """
-    from conceptlever.methods.wrap import wrap
     from conceptlever.models.io.weights import read_weights, set_weights
 
     built = None if Path(head).exists() or ":" not in head else build_network(head)
@@ -62,7 +63,7 @@ def wrap(
             raise LeverError("--head-weights goes with --head module:factory.")
         set_weights(built, read_weights(head_weights), head_weights)
     write_model(
-        lambda: wrap(
+        lambda: cl.wrap(
             None if network is None else named_network(network),
             head if built is None else built,
             options.load(data),

@@ -1,4 +1,7 @@
-"""Spells a Python argument as its flag, for the messages of a running command."""
+"""Turns the name of a Python argument into its flag.
+
+Messages name an argument through `core.errors.argument`, which calls `as_flag` during a command.
+"""
 
 # The flags that are not named after their argument.
 OTHER_FLAGS = {"normalise": "--mean and --std"}

@@ -1,4 +1,4 @@
-"""The networks and models that commands name."""
+"""Builds the networks, and loads the models, that are named on the command line."""
 
 import pkgutil
 import runpy
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Network = Annotated[
     str | None,
-    Parameter(help="For a model attached to your own class: module:factory, which builds it."),
+    Parameter(help="If the model holds a network class of your own: module:factory to build it."),
 ]
 Weights = Annotated[
     Path | None,
@@ -25,11 +25,11 @@ Weights = Annotated[
 ]
 Mean = Annotated[
     str | None,
-    Parameter(help="The channel means that the network expects to be taken off, as r,g,b."),
+    Parameter(help="The channel means with which the network's inputs are normalised, as r,g,b."),
 ]
 Std = Annotated[
     str | None,
-    Parameter(help="The deviations that go with --mean. Both default to a named network's own."),
+    Parameter(help="The standard deviations for --mean. A named network has defaults for both."),
 ]
 Tokenizer = Annotated[
     str | None,
@@ -38,7 +38,7 @@ Tokenizer = Annotated[
 
 
 def named_network(spec: str) -> "nn.Module | str":
-    """A name or folder as it is; else what the user's factory builds."""
+    """A name such as timm:NAME, or a folder, is returned unchanged. A factory is called."""
     from conceptlever.models.io.networks import is_name
 
     return spec if is_name(spec) else build_network(spec)
@@ -48,22 +48,22 @@ def build_network(spec: str) -> "nn.Module":
     """Call the factory that `package.module:factory` or `file.py:factory` names."""
     from torch import nn
 
-    home, _, name = spec.rpartition(":")
-    if not home or not name:
+    source, _, name = spec.rpartition(":")
+    if not source or not name:
         raise LeverError(
-            f"{spec!r} is no folder, and names no network. Give file.py:factory, module:factory, "
-            "timm:NAME, torchvision:NAME or hf:NAME."
+            f"{spec!r} is neither a folder nor a network's name. Give file.py:factory, "
+            "module:factory, timm:NAME, torchvision:NAME or hf:NAME."
         )
-    is_file = home.endswith(".py")
-    # It stays on the path, as the user's code may import its neighbours at any time.
-    if (folder := str(Path(home).parent.resolve() if is_file else Path.cwd())) not in sys.path:
+    is_file = source.endswith(".py")
+    # The folder stays on sys.path, as the user's code may import other files from it at any time.
+    if (folder := str(Path(source).parent.resolve() if is_file else Path.cwd())) not in sys.path:
         sys.path.insert(0, folder)
     try:
-        factory = _factory_in(home, name) if is_file else pkgutil.resolve_name(spec)
+        factory = _factory_in(source, name) if is_file else pkgutil.resolve_name(spec)
         network = factory if isinstance(factory, nn.Module) else factory()
     except LeverError:
         raise
-    # The user's own code can fail in any way. A training script exits as it reads our arguments.
+    # The user's code can fail in any way. A script that parses our arguments raises SystemExit.
     except (Exception, SystemExit) as error:
         raise LeverError(f"Cannot build the network {spec!r}: {error!r}") from error
     if not isinstance(network, nn.Module):
@@ -79,7 +79,7 @@ def _factory_in(file: str, name: str) -> Any:
 
 
 def load_models(folders: Sequence[Path], network: str | None) -> dict[str, "cl.LeverModel"]:
-    """Each under its folder's name; or under its path, where names would repeat."""
+    """The models by their folders' names; or by their paths, if two names are the same."""
     if not folders:
         raise LeverError("Name at least one model folder.")
     names = [folder.resolve().name for folder in folders]
@@ -93,6 +93,7 @@ def load_model(folder: Path, network: str | None) -> "cl.LeverModel":
 
 
 def normalisation(mean: str | None, std: str | None) -> tuple[list[float], list[float]] | None:
+    """The numbers of --mean and --std, as the argument `normalise`."""
     if mean is None and std is None:
         return None
     try:

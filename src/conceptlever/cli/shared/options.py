@@ -11,8 +11,15 @@ Data = Annotated[
     list[str],
     Parameter(consume_multiple=True, help="A table, a data set's folder, or 'digits'."),
 ]
-Overwrite = Annotated[bool, Parameter(help="Replace an earlier output.")]
-Seed = Annotated[int, Parameter(help="Seeds all that is random.")]
+Overwrite = Annotated[bool, Parameter(help="Replace the output if it exists already.")]
+Seed = Annotated[int, Parameter(help="The seed of all random numbers.")]
+Require = Annotated[
+    list[str] | None,
+    Parameter(
+        help='A threshold such as "accuracy>=0.9". If a model misses it, the exit status is 3. '
+        "May be given several times."
+    ),
+]
 
 
 @Parameter(name="*", group="Data options")
@@ -25,15 +32,17 @@ class DataOptions:
         inputs: The column of image paths or text, or numeric columns, as a,b.
         concepts: The concept columns, as a,b. By default all that have no other use.
         ignore: Columns to leave out, as a,b.
-        split_by: A column, such as the patient, whose rows stay in one split.
-        minus_one: What -1 means in a yes/no column: unknown, no or yes. For chest X-rays also drop.
+        split_by: A column, such as a patient id. Rows with the same value stay in the same split.
+        minus_one: What -1 means in a yes/no column: unknown, no or yes. For chest X-rays it may
+            also be drop, which leaves those rows out.
         blank: What an empty cell means in a yes/no column: unknown or no.
-        sheet: The sheet to read, of a workbook that has several.
+        sheet: The sheet to read, if the workbook has several.
         classes: The classes in the order of the network's outputs, as a,b. By default sorted.
-        image_size: The side to which images are scaled and cropped; for files, 224 by default.
-        class_table: For a folder of images for each class, the table of each class's concepts.
-        species: For CUB, keep only the first so many species.
-        class_level: For CUB, give each image the majority vote of its species.
+        image_size: The side in pixels to which images are resized and cropped; 224 for files.
+        class_table: If images are sorted into a folder for each class: a table of the classes'
+            concepts.
+        species: For CUB, how many species to keep, counted from the first.
+        class_level: For CUB, give each image its species' majority concepts, as Koh et al. do.
         one_per_patient: For chest X-rays, keep one image of each patient.
         training_set: For CEBaB: exclusive (the default), inclusive or observational.
     """
@@ -56,11 +65,11 @@ class DataOptions:
 
     @property
     def given(self) -> dict[str, Any]:
-        """As arguments of `load_data`."""
+        """The options that were given, as keyword arguments of `load_data`."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     def load(self, source: list[str], like: "cl.LeverModel | None" = None) -> "cl.ConceptData":
-        """Read the data; for a saved model, as its own was read unless these options differ."""
+        """Read the data. Options that are not given default to those of the model `like`."""
         from conceptlever.data.load import load_like
 
         given = self.given
