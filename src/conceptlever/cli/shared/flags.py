@@ -3,10 +3,22 @@
 Messages name an argument through `core.errors.argument`, which calls `as_flag` during a command.
 """
 
+from conceptlever.core.errors import in_python
+
 # The flags that are not named after their argument.
 OTHER_FLAGS = {"normalise": "--mean and --std"}
+# The flags that set an argument to False, where that is not --no-NAME.
+NEGATIVE_FLAGS = {"train_backbone": "--freeze-backbone"}
+# The arguments that no flag sets. A message spells them as in Python, even during a command.
+PYTHON_ONLY: set[str] = set()
 
 
 def as_flag(name: str, value: object = None) -> str:
-    flag = OTHER_FLAGS.get(name, f"--{name.replace('_', '-')}")
+    """For example `--image-size`, `--rule negation`, `--overwrite` or `--no-augment`."""
+    if name in PYTHON_ONLY:
+        return in_python(name, value)
+    dashed = name.replace("_", "-")
+    if value is False:
+        return NEGATIVE_FLAGS.get(name, f"--no-{dashed}")
+    flag = OTHER_FLAGS.get(name, f"--{dashed}")
     return flag if value is None or value is True else f"{flag} {value}"
