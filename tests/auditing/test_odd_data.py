@@ -12,7 +12,7 @@ from toys import toy_tensors
 import conceptlever as cl
 from conceptlever.auditing.key_figures import Outcome
 from conceptlever.auditing.sections.policies import _order_findings
-from conceptlever.interventions.policies import SHARES
+from conceptlever.interventions.simulation import SHARES
 from conceptlever.metrics.intervals import Estimate, mean_of
 
 

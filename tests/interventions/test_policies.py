@@ -5,7 +5,8 @@ from toys import NAMES, toy_data
 
 import conceptlever as cl
 from conceptlever.interventions.experts import mistaken
-from conceptlever.interventions.policies import InterventionPlan, expected_change, run_interventions
+from conceptlever.interventions.policies import expected_change
+from conceptlever.interventions.simulation import InterventionPlan, run_interventions
 
 
 def test_expected_change_is_its_definition(made, held_out):

@@ -13,7 +13,8 @@ from conceptlever.app.schemas import (
     Verdict,
     WhatIf,
 )
-from conceptlever.attacks.concepts.distance import class_index, concept_distance
+from conceptlever.attacks.concepts.arguments import class_index
+from conceptlever.attacks.concepts.distance import concept_flip
 from conceptlever.attacks.concepts.wrong_answers import fewest_wrong_answers
 from conceptlever.auditing.sections.examples import moves_between
 from conceptlever.core.edits import as_edit_tensor
@@ -94,7 +95,7 @@ def what_if(model: LeverModel, state: State, answers: Answers, target: str) -> W
 
 def _nudge(model: LeverModel, state: State, target: str) -> Nudge | None:
     """The smallest change of the concept probabilities that gives `target`, if there is one."""
-    flip = concept_distance(model, state, target)
+    flip = concept_flip(model, state, target)
     if flip is None or flip.status[0] != Status.SOLVED:
         return None
     readings = model.read(state)[0]

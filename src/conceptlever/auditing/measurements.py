@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.concepts.distance import concept_distance
+from conceptlever.attacks.concepts.distance import concept_flip
 from conceptlever.auditing.options import AttackOptions
 from conceptlever.data.dataset import ConceptData
 from conceptlever.metrics.ceiling import CeilingCache, ceiling_logits
@@ -74,7 +74,7 @@ class Measurements:
         is_new = self._positions[subset.rows] < 0
         if self._flips is None or is_new.any():
             new, start = subset.subset(is_new), int(self._positions.max()) + 1
-            flips = concept_distance(self.model, new.state)
+            flips = concept_flip(self.model, new.state)
             assert flips is not None
             self._flips = flips if self._flips is None else _concatenated(self._flips, flips)
             self._positions[new.rows] = start + torch.arange(len(new.rows))

@@ -1,4 +1,4 @@
-"""Two tables for planning: the gain by concepts corrected, and by rows labelled."""
+"""The intervention curve: a model's scores as an expert corrects more and more concepts."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,11 @@ import pandas as pd
 from torch import Tensor
 
 from conceptlever.core.arguments import as_list
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.dataset import ConceptData, any_known
-from conceptlever.interventions.policies import SHARES, InterventionPlan, run_interventions
+from conceptlever.interventions.experts import Expert
+from conceptlever.interventions.policies import Policy
+from conceptlever.interventions.simulation import SHARES, InterventionPlan, run_interventions
 from conceptlever.metrics.ceiling import ceiling_logits
 from conceptlever.metrics.classes import (
     Calibration,
@@ -22,47 +24,74 @@ from conceptlever.metrics.classes import (
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import share_of
 from conceptlever.models.base import LeverModel, require_lever
+from conceptlever.runtime.devices import Device, using_device
 from conceptlever.runtime.isolation import isolated
 
 
 def correction_curve(
     model: LeverModel,
     data: ConceptData,
-    policy: str = "random",
+    policy: str | Policy = "random",
     *,
     by: str = "concept",
     error_rate: float = 0.0,
+    expert: Expert | None = None,
     shares: Sequence[float] = SHARES,
     seed: int = 0,
+    device: Device = None,
 ) -> pd.DataFrame:
-    """Scores on the test rows as an expert corrects more concepts, with a row for each share.
+    """The intervention curve: scores on the test rows as an expert corrects more concepts.
 
     Args:
-        policy: Which concept to ask about next: "random"; "uncertainty"; "expected-change" in the
-            prediction; or "oracle", which knows the truth, as an upper reference.
-        by: "concept", or "group" to ask all concepts that share a name before `::` at once.
-        error_rate: How often the expert is wrong.
-        shares: Of each row's labelled concepts, rounded down.
+        policy: Which concept to ask about next. "random"; "uncertainty", the least confident
+            reading; "expected-change", the answer expected to move the class probabilities most;
+            or "oracle", which knows the answers and the class, as an upper reference.
+
+            Or a function `policy(model, state, asked)`, which is called before each share on a
+            block of rows. `state` has the answers so far edited in, and `asked` (rows x concepts)
+            is true for what was asked. It returns scores of that shape, and the highest is asked
+            first. A categorical concept is one concept here. The function is given more only if
+            it has keyword-only parameters, without defaults, of these names: `noise` (the numbers
+            that "random" sorts), `group_size` (divide by it to average a group's scores), and for
+            an oracle `expert_answers` and `true_labels`.
+        by: "concept"; or "group", to ask at once about all concepts whose names are the same
+            before `::`. A group's score is the sum of its concepts' scores.
+        error_rate: The probability that an answer is replaced by a random wrong value.
+        expert: A function `expert(truth)` that returns the answers; by default they are the truth.
+            It is called once. `truth` is on the CPU, with a row for each of `data.rows("test")`
+            and a column for each of `model.concept_names`, and NaN where there is no label. The
+            answers may have any form that edits have. NaN means "I do not know": the question
+            counts, and the concept is left alone. Unlabelled concepts are never asked.
+        shares: The shares of each row's labelled concepts, or groups, to ask about. Each count is
+            rounded down.
+        device: Where a copy of the model runs; by default CUDA if there is one.
+
+    Returns:
+        A row for each share, with the `accuracy` on `n` rows and its interval (`low`, `high`);
+        `auroc`, `aupr`, `brier` and `calibration_error`; `intervenability`, the mean fall in
+        cross-entropy; `ceiling`, the accuracy of a classifier that is given the true concepts;
+        and `gap_closed`, the share of the way from the uncorrected accuracy to that ceiling.
     """
     require_lever(model)
     shares = as_list(shares)
     if not shares or not all(0 <= share <= 1 for share in shares):
-        raise LeverError(f"The shares must lie from 0 to 1, but are {shares}.")
-    plan = InterventionPlan(policy, by, error_rate, tuple(sorted(shares)), rankings=len(shares))
-    with isolated(seed):
-        trial = labelled_evaluation(model, data)
-        curve = run_interventions(trial.model, trial.state, trial.truth, trial.labels, plan)
-    with isolated(seed):
-        ceiling = ceiling_logits(trial.model, trial.data, trial.rows)
-    rows = [scores_of(trial, logits, ceiling) for logits in curve]
+        raise LeverError(f"{argument('shares')} must hold numbers from 0 to 1, not {shares}.")
+    plan = InterventionPlan(policy, by, error_rate, tuple(sorted(shares)), len(shares), expert)
+    with using_device(device):
+        with isolated(seed):
+            test = labelled_evaluation(model, data)
+            curve = run_interventions(test.model, test.state, test.truth, test.labels, plan)
+        with isolated(seed):
+            ceiling = ceiling_logits(test.model, test.data, test.rows)
+    rows = [scores_of(test, logits, ceiling) for logits in curve]
     return pd.DataFrame(
         {"share": share} | row for share, row in zip(plan.shares, rows, strict=True)
     )
 
 
-def scores_of(trial: Evaluation, logits: Tensor, ceiling: Tensor | None) -> dict[str, float | None]:
-    """Every score of logits that came of correcting a trial's rows."""
-    labels, right = trial.labels, logits.argmax(1) == trial.labels
+def scores_of(test: Evaluation, logits: Tensor, ceiling: Tensor | None) -> dict[str, float | None]:
+    """One row of the curve, from the test rows' logits after some interventions."""
+    labels, right = test.labels, logits.argmax(1) == test.labels
     accuracy, rows = share_of(right), every_row(labels)
     auroc, aupr = class_auroc_aupr(logits, labels, rows)[:, 0].tolist()
     top = None if ceiling is None else ceiling.argmax(1) == labels
@@ -75,16 +104,17 @@ def scores_of(trial: Evaluation, logits: Tensor, ceiling: Tensor | None) -> dict
         "aupr": aupr,
         "brier": float(brier(logits.softmax(1), labels).mean()),
         "calibration_error": Calibration.of_classes(logits, labels, rows)[0].error,
-        "intervenability": float(intervenability(trial.logits, logits, labels).mean()),
+        "intervenability": float(intervenability(test.logits, logits, labels).mean()),
         "ceiling": math.nan if top is None else share_of(top).value,
-        "gap_closed": math.nan if top is None else gap_closed(trial.correct, right, top),
+        "gap_closed": math.nan if top is None else gap_closed(test.correct, right, top),
     }
 
 
 def labelled_evaluation(model: LeverModel, data: ConceptData, split: str = "test") -> Evaluation:
-    trial = Evaluation.of(model, data, split)
-    if not any_known(trial.truth).any():
+    """The model on the rows of a split, of which at least one must have a concept label."""
+    evaluation = Evaluation.of(model, data, split)
+    if not any_known(evaluation.truth).any():
         raise LeverError(
             f"No {split} row has a concept label, so there is nothing to correct with."
         )
-    return trial
+    return evaluation

@@ -1,129 +1,128 @@
-"""Which concept to ask an expert about next, and what comes of asking in that order."""
+"""Intervention policies, which choose the concept to ask an expert about next.
 
-from dataclasses import dataclass
+A policy is a function `policy(model, state, asked)`. It is called without gradients on a block of
+N rows, and returns a score for each of the Q concepts (N x Q). The highest score is asked first.
+
+    model   the `LeverModel`
+    state   the rows' state, with the answers so far already edited in
+    asked   N x Q, true for the concepts that have been asked
+
+It is given nothing else, unless it has a keyword-only parameter, without a default, that has one of
+these names:
+
+    noise            N x Q, uniform on [0, 1). The same in every call and for every model, and
+                     shared by the concepts of a group
+    group_size       N x Q, how many labelled concepts are asked together with each. Their scores
+                     are added up, so dividing by this gives their mean
+    expert_answers   N x K, what the expert would answer: for oracles only
+    true_labels      N, the true classes: for oracles only
+"""
+
+import inspect
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from conceptlever.core.concepts import ConceptSet
-from conceptlever.core.errors import LeverError, unknown_name
-from conceptlever.interventions.corrections import count_for, logits_after_each
-from conceptlever.interventions.experts import mistaken
+from conceptlever.core.arguments import as_tensor
+from conceptlever.core.errors import LeverError, listed, unknown_name
+from conceptlever.interventions.corrections import logits_after_each
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, row_blocks, take
-from conceptlever.runtime.blocks import BLOCK_ROWS
-from conceptlever.runtime.progress import track
 
-SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
-POLICIES = ("random", "uncertainty", "expected-change", "oracle")
+Policy = Callable[..., Tensor]
+OPTIONAL_ARGUMENTS = ("noise", "group_size", "expert_answers", "true_labels")
 
 
-@dataclass(frozen=True)
-class InterventionPlan:
-    """How an expert is questioned.
-
-    Attributes:
-        policy: "random"; "uncertainty", the least sure reading first; "expected-change", the
-            answer expected to move the class probabilities most; or "oracle", which knows the
-            answers and the class, and is there as an upper reference.
-        by: "concept", or "group" to ask all concepts that share a name before `::` at once.
-        error_rate: How often the expert gives another value than the true one.
-        shares: Of each row's labelled concepts or groups, rounded down.
-        rankings: How often the questions left are ranked afresh, in the light of the answers.
-    """
-
-    policy: str = "random"
-    by: str = "concept"
-    error_rate: float = 0.0
-    shares: tuple[float, ...] = SHARES
-    rankings: int = len(SHARES)
-
-    def __post_init__(self) -> None:
-        if self.policy not in POLICIES:
-            raise unknown_name("policy", self.policy, POLICIES)
-        if self.by not in ("concept", "group"):
-            raise unknown_name("unit to ask by", self.by, ("concept", "group"))
-        if not 0 <= self.error_rate <= 1:
-            raise LeverError(f"The error rate must be from 0 to 1, not {self.error_rate}.")
-
-
-@torch.no_grad()
-def run_interventions(
-    model: LeverModel, state: State, truth: Tensor, labels: Tensor, plan: InterventionPlan
+def random_policy(
+    model: LeverModel, state: State, asked: Tensor, *, noise: Tensor, group_size: Tensor
 ) -> Tensor:
-    """The logits (S x N x C) after each of the plan's S shares has been asked.
+    """A random order for each row."""
+    return noise / group_size
 
-    All is drawn first, so every model meets one expert.
-    """
+
+def uncertainty_policy(
+    model: LeverModel, state: State, asked: Tensor, *, group_size: Tensor
+) -> Tensor:
+    """First the concept whose likeliest value has the lowest probability."""
     concepts = model.concept_set
-    answers = torch.cat([mistaken(concepts, t, plan.error_rate) for t in truth.split(BLOCK_ROWS)])
-    members = _members(concepts, plan.by).to(truth)
-    draws = torch.rand(len(truth), members.shape[1]).to(truth)
-    parts = row_blocks(state, concepts.width + len(plan.shares) * len(model.classes))
-    curves = [
-        _ask(model, take(state, at), answers[at], labels[at], draws[at], members, plan)
-        for at in track(parts, "Correcting concepts")
-    ]
-    return torch.cat(curves, dim=1)
+    confidence, _ = concepts.best_answers(concepts.to_answers(model.read(state)))
+    return -confidence / group_size
 
 
-def _members(concepts: ConceptSet, by: str) -> Tensor:
-    """Q x U: which concepts each question covers."""
-    names = [concept.family if by == "group" else concept.name for concept in concepts]
-    place = {name: i for i, name in enumerate(dict.fromkeys(names))}
-    return torch.eye(len(place))[[place[name] for name in names]]
+def expected_change_policy(model: LeverModel, state: State, asked: Tensor) -> Tensor:
+    """First the concept whose answer is expected to move the class probabilities most."""
+    return expected_change(model, state)
 
 
-def _ask(
-    model: LeverModel,
-    state: State,
-    answers: Tensor,
-    labels: Tensor,
-    scores: Tensor,
-    members: Tensor,
-    plan: InterventionPlan,
+def oracle_policy(
+    model: LeverModel, state: State, asked: Tensor, *, expert_answers: Tensor, true_labels: Tensor
 ) -> Tensor:
-    known = model.concept_set.known(answers)
-    sizes = known.to(members) @ members
-    asked, now, logits = torch.zeros_like(sizes, dtype=torch.bool), state, model.decide(state)
-    rankings, curve = 0 if plan.policy == "random" else plan.rankings, []
-    for share in plan.shares:
-        count = count_for(sizes > 0, share)
-        if (count > asked.sum(1, keepdim=True)).any():
-            if rankings > 0 and share < 1:
-                scores = (_worth(model, now, answers, labels, plan.policy) * known) @ members
-                scores = scores / sizes if plan.policy == "uncertainty" else scores
-                rankings -= 1
-            queue = scores.masked_fill(asked, torch.inf).masked_fill(sizes == 0, -torch.inf)
-            asked = queue.argsort(dim=1, descending=True, stable=True).argsort(1) < count
-            edits = model.concept_set.reveal(answers, asked.to(members) @ members.T > 0)
-            now = model.edit(state, edits)
-            logits = model.decide(now)
-        curve.append(logits)
-    return torch.stack(curve)
+    """First the concept whose answer raises the true class's log-probability most."""
+    before = model.decide(state).double().log_softmax(1).gather(1, true_labels[:, None])
+    after = true_class_after_each(model, state, expert_answers, true_labels)
+    return (after - before).to(expert_answers)
 
 
-def _worth(model: LeverModel, state: State, answers: Tensor, labels: Tensor, policy: str) -> Tensor:
-    if policy == "uncertainty":
-        return -model.concept_set.best_answers(model.concept_set.to_answers(model.read(state)))[0]
-    if policy == "expected-change":
-        return expected_change(model, state)
-    before = model.decide(state).double().log_softmax(1).gather(1, labels[:, None])
-    return (true_class_after_each(model, state, answers, labels) - before).to(answers)
+POLICIES: dict[str, Policy] = {
+    "random": random_policy,
+    "uncertainty": uncertainty_policy,
+    "expected-change": expected_change_policy,
+    "oracle": oracle_policy,
+}
+
+
+def find_policy(policy: str | Policy) -> tuple[Policy, list[str]]:
+    """The policy's function, and which of the `OPTIONAL_ARGUMENTS` it takes."""
+    if not callable(policy):
+        if not isinstance(policy, str) or policy not in POLICIES:
+            raise unknown_name("policy", policy, POLICIES)
+        policy = POLICIES[policy]
+    signature = inspect.signature(policy.forward if isinstance(policy, torch.nn.Module) else policy)
+    required = {
+        name
+        for name, parameter in signature.parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty
+    }
+    taken = [name for name in OPTIONAL_ARGUMENTS if name in required]
+    try:
+        signature.bind("model", "state", "asked", **dict.fromkeys(taken))
+    except TypeError as error:
+        raise LeverError(
+            f"A policy is called as policy(model, state, asked), which this one refuses: {error}. "
+            f"After a `*`, it may also take {listed(OPTIONAL_ARGUMENTS)}."
+        ) from error
+    return policy, taken
+
+
+def checked_scores(returned: object, askable: Tensor) -> Tensor:
+    """A policy's result as finite floats, with 0 where a concept is not `askable` (N x Q)."""
+    scores = as_tensor(returned, "policy's scores").detach().to(askable.device)
+    if scores.shape != askable.shape:
+        raise LeverError(
+            f"The policy must return scores in the shape of `asked`, {tuple(askable.shape)}, but "
+            f"returned {tuple(scores.shape)}. That is one score for each row and concept. A "
+            "categorical concept gets one score, though `model.read` has a column for each value."
+        )
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32)).where(askable, 0)
+    if scores.isnan().any():
+        raise LeverError("The policy gave the score NaN to a concept that can still be asked.")
+    return scores.nan_to_num()
 
 
 @torch.no_grad()
 def expected_change(model: LeverModel, state: State) -> Tensor:
-    """How far asking each concept should move the class probabilities (N x Q). Needs no truth.
+    """How far asking each concept is expected to move the class probabilities (N x Q).
 
-    It is the total variation distance, averaged over the answers as the model expects them.
+    For a concept c, this is Σ_v p(c = v) · TV(p(y | c set to v), p(y)), where p(c = v) is the
+    model's own reading and TV is the total variation distance. It needs no labels.
     """
     concepts, changes = model.concept_set, []
     for at in row_blocks(state, concepts.width + len(model.classes), copies=len(concepts.answers)):
-        part = take(state, at)
-        readings, now = model.read(part), model.decide(part).softmax(1)
+        block = take(state, at)
+        readings, now = model.read(block), model.decide(block).softmax(1)
         alone = concepts.answer_edits(readings).expand(len(at), -1, -1)
-        moves = (logits_after_each(model, part, alone).softmax(2) - now[:, None]).abs().sum(2) / 2
+        moves = (logits_after_each(model, block, alone).softmax(2) - now[:, None]).abs().sum(2) / 2
         changes.append(concepts.sum_answers(moves * concepts.to_answers(readings)))
     return torch.cat(changes)
 
@@ -132,12 +131,12 @@ def expected_change(model: LeverModel, state: State) -> Tensor:
 def true_class_after_each(
     model: LeverModel, state: State, answers: Tensor, labels: Tensor
 ) -> Tensor:
-    """The log-probability of the true class if one concept alone is set (N x Q, float64)."""
+    """The true class's log-probability if one concept alone is answered (N x Q, float64)."""
     concepts, logs = model.concept_set, []
     owner = concepts.layout(answers.device).column_concept
-    own = torch.arange(len(concepts), device=answers.device)[:, None] == owner
+    own_columns = torch.arange(len(concepts), device=answers.device)[:, None] == owner
     for at in row_blocks(state, concepts.width + len(model.classes), copies=len(concepts)):
-        alone = torch.where(own, answers[at, None], torch.nan)
+        alone = torch.where(own_columns, answers[at, None], torch.nan)
         after = logits_after_each(model, take(state, at), alone).double().log_softmax(2)
         logs.append(after.take_along_dim(labels[at, None, None], 2)[..., 0])
     return torch.cat(logs)

@@ -198,7 +198,7 @@ class LeverModel(nn.Module, ABC):
                 float), or a list with one of those (or None) for each row. Or an N x K tensor of
                 probabilities, in which NaN leaves a concept alone.
         """
-        batch = checked_texts(x) if self.schema.takes_text else self._checked(x)
+        batch = self.checked_inputs(x)
         values = None if edits is None else as_edit_tensor(edits, self.concept_set, len(batch))
         with evaluating(self):
             state = self.encode(batch)
@@ -207,7 +207,10 @@ class LeverModel(nn.Module, ABC):
                 self.decide(state), self.read(state), self.classes, self.concept_names
             )
 
-    def _checked(self, x: Any) -> Tensor:
+    def checked_inputs(self, x: Any) -> Batch:
+        """Raw inputs as a batch for `encode`, or an error that says what is wrong with them."""
+        if self.schema.takes_text:
+            return checked_texts(x)
         x = as_tensor(x, "inputs")
         if x.shape[1:] != self.schema.input_shape:
             raise LeverError(

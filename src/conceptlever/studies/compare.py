@@ -11,7 +11,7 @@ from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument, unknown_name
 from conceptlever.data.dataset import ConceptData
 from conceptlever.interventions.curves import labelled_evaluation, scores_of
-from conceptlever.interventions.policies import InterventionPlan, run_interventions
+from conceptlever.interventions.simulation import InterventionPlan, run_interventions
 from conceptlever.methods.method import METHODS
 from conceptlever.methods.train import train
 from conceptlever.methods.tune import tune

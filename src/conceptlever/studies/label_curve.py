@@ -7,7 +7,7 @@ import torch
 
 from conceptlever.data.dataset import ConceptData, any_known
 from conceptlever.interventions.curves import labelled_evaluation
-from conceptlever.interventions.policies import InterventionPlan, run_interventions
+from conceptlever.interventions.simulation import InterventionPlan, run_interventions
 from conceptlever.methods.tune import tune
 from conceptlever.metrics.intervals import gain_in_share, share_of
 from conceptlever.models.base import LeverModel, require_lever

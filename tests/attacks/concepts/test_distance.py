@@ -69,8 +69,18 @@ def test_nonlinear_flips_are_real_and_no_worse_than_a_grid(kind, target, made, h
         assert flip.distance[i] <= 1.1 * lengths.min()
 
 
-def test_a_black_box_has_no_distance_and_a_misspelt_class_is_named(made, held_out):
-    assert concept_distance(made("attached"), made("attached").encode(held_out[0])) is None
+@pytest.mark.parametrize("kind", ["attached", "tuned-cbm"])
+def test_a_model_without_a_distance_says_what_to_use_instead(kind, made, held_out, caplog):
+    model = made(kind)
+    caplog.clear()
+    assert concept_distance(model, held_out[0]) is None
+    (message,) = caplog.messages
+    assert "no concept distance" in message
+    assert "fewest_wrong_answers" in message
+    assert ("model.untuned" in message) == (kind == "tuned-cbm")
+
+
+def test_a_misspelt_class_is_named(made, held_out):
     with pytest.raises(LeverError, match="Nearest: 'melon'"):
         concept_distance(made("cbm"), made("cbm").encode(held_out[0]), "mellon")
 

@@ -1,15 +1,18 @@
-"""The smallest change of a model's concepts that flips its class."""
+"""The concept distance: the smallest change of a model's concepts that flips its class."""
 
+import logging
 from dataclasses import fields
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from conceptlever.attacks.concepts.access import Access
-from conceptlever.core.errors import unknown_name
+from conceptlever.attacks.concepts.arguments import InputsOrState, Target, class_index, run_on_state
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, row_blocks, take
+from conceptlever.runtime.devices import Device
 from conceptlever.runtime.isolation import evaluating
 from conceptlever.solvers.flip.checks import checked_problem, with_rules
 from conceptlever.solvers.flip.nonlinear import iterated_flip, one_step_flip
@@ -17,12 +20,58 @@ from conceptlever.solvers.flip.problem import FlipProblem
 from conceptlever.solvers.flip.result import Flip
 from conceptlever.solvers.flip.smallest_flip import flip_of
 
-# A class by its name or index, or an index for each row.
-Target = str | int | Tensor
+
+def concept_distance(
+    model: LeverModel,
+    state: InputsOrState,
+    target: Target | None = None,
+    *,
+    norm: float = 2,
+    method: str = "exact",
+    access: Access | None = None,
+    exhaustive: bool = False,
+    device: Device = None,
+) -> Flip | None:
+    """Find, for each row, the smallest change of the concept probabilities that flips the class.
+
+    This is `smallest_flip` for a model: probabilities stay in [0, 1], and those of a categorical
+    concept keep summing to 1. A head that is not affine is linearised, once for SPECTRA's closed
+    forms, and for "exact" repeatedly until the real head flips. The distance is then an upper
+    bound, and `lower_bound` is 0.
+
+    Args:
+        state: A batch of inputs, as `model.predict` takes it, or its state from `model.encode`.
+        target: The class to reach: a name, an index, or an index for each row. By default, any
+            class but the predicted one.
+        norm, method, exhaustive: As for `smallest_flip`.
+        access: Which concepts may change, and at what cost.
+        device: Where to compute; by default where the model is. The result is on the model's
+            device either way.
+
+    Returns:
+        The changes and their norms. None, with a logged warning, for a model whose head does not
+        take the concepts, such as one from `attach`. `fewest_wrong_answers` works on any model.
+    """
+    attack = partial(
+        concept_flip, target=target, norm=norm, method=method, access=access, exhaustive=exhaustive
+    )
+    flip = run_on_state(attack, model, state, device)
+    if flip is None:
+        logging.getLogger(__name__).warning(
+            "This %s model has no concept distance, so concept_distance returns None: its class "
+            "is not computed from its concept probabilities, as a bottleneck's is. Use "
+            "fewest_wrong_answers to attack it through its concepts, or smallest_input_change to "
+            "attack its inputs.%s",
+            model.kind,
+            " The bottleneck that it was tuned from, model.untuned, does have a concept distance."
+            if model.untuned.head_takes_concepts
+            else "",
+        )
+    return flip
 
 
 @torch.no_grad()
-def concept_distance(
+def concept_flip(
     model: LeverModel,
     state: State,
     target: Target | None = None,
@@ -32,33 +81,25 @@ def concept_distance(
     access: Access | None = None,
     exhaustive: bool = False,
 ) -> Flip | None:
-    """`smallest_flip` within [0, 1] for a model. None if its head does not take concepts.
-
-    A head that is not affine is linearised: once for the paper's methods, and for "exact" until
-    the real head flips. That gives an upper bound, and a `lower_bound` of 0.
-    """
+    """`concept_distance` for callers that hold a state and expect None: it logs nothing."""
     affine = model.affine_head(state)
     if affine is None and not model.head_takes_concepts:
         return None
-    concepts, names, access = model.read(state), model.concept_set, access or Access()
-    weight, bias = affine or (concepts.new_zeros(len(model.classes), names.width), None)
-    aim = class_index(model, target) if isinstance(target, str) else target
-    problem = checked_problem(weight, bias, concepts, aim, None, (0.0, 1.0), names.groups)
-    locked, costs = access.locked_columns(names), access.column_costs(names)
+    readings, concepts, access = model.read(state), model.concept_set, access or Access()
+    weight, bias = affine or (readings.new_zeros(len(model.classes), concepts.width), None)
+    target = class_index(model, target) if isinstance(target, str) else target
+    problem = checked_problem(weight, bias, readings, target, None, (0.0, 1.0), concepts.groups)
+    locked, costs = access.locked_columns(concepts), access.column_costs(concepts)
     problem = with_rules(problem, norm, locked, costs, exhaustive)
     if affine is not None or not len(problem):
         return flip_of(problem, method)
-    parts = row_blocks(state, weight.numel())
-    return _joined([_linearised(model, take(state, at), problem.rows(at), method) for at in parts])
+    blocks = row_blocks(state, weight.numel())
+    return _joined(
+        [_nonlinear_flip(model, take(state, b), problem.rows(b), method) for b in blocks]
+    )
 
 
-def class_index(model: LeverModel, name: str) -> int:
-    if name not in model.classes:
-        raise unknown_name("class", name, model.classes)
-    return model.classes.index(name)
-
-
-def _linearised(model: LeverModel, state: State, problem: FlipProblem, method: str) -> Flip:
+def _nonlinear_flip(model: LeverModel, state: State, problem: FlipProblem, method: str) -> Flip:
     def head(rows: Tensor, concepts: Tensor) -> Tensor:
         return model.decide(model.edit(take(state, rows), concepts))
 

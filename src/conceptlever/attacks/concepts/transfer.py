@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.concepts.distance import concept_distance
+from conceptlever.attacks.concepts.distance import concept_flip
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError
 from conceptlever.metrics.intervals import Estimate, share_of
@@ -46,7 +46,7 @@ def transfer(
     model, state = other
     if (source[0].concept_set, source[0].classes) != (model.concept_set, model.classes):
         raise LeverError("Attacks transfer only between models with the same concepts and classes.")
-    if (flip := concept_distance(*source, method=method)) is None:
+    if (flip := concept_flip(*source, method=method)) is None:
         raise LeverError("The attacked model's head does not take concepts.")
     right = [judge.decide(seen).argmax(1) == labels for judge, seen in (source, other)]
     used = right[0] & right[1] & flip.distance.isfinite()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.concepts.distance import concept_distance
+from conceptlever.attacks.concepts.distance import concept_flip
 from conceptlever.auditing.glossary import Bound
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.results import (
@@ -73,7 +73,7 @@ def measure_distances(
     if (flip := measurements.concept_distance(rows)) is None:
         return None, None
     aimed = rows if linear else rows.sample(NONLINEAR_ROWS // 2)
-    targeted = concept_distance(model, aimed.state, random_other_classes(aimed))
+    targeted = concept_flip(model, aimed.state, random_other_classes(aimed))
     assert targeted is not None
     exact = linear and not any((f.status == Status.STEP_LIMIT).any() for f in (flip, targeted))
 
@@ -129,7 +129,7 @@ def _class_matrix(rows: Evaluation, attackability: Tensor) -> Details:
         sample = rows.subset(rows.labels == label).sample(most)
         counts.append(n := len(sample.rows))
         repeated = torch.arange(n, device=shown.device).repeat_interleave(size)
-        aimed = concept_distance(rows.model, take(sample.state, repeated), shown.repeat(n))
+        aimed = concept_flip(rows.model, take(sample.state, repeated), shown.repeat(n))
         if n and aimed is not None:
             medians[place] = aimed.distance.view(n, size).median(0).values
     names = [rows.model.classes[c] for c in shown.tolist()]

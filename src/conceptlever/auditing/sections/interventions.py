@@ -11,7 +11,7 @@ from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.results import Check, Details, Figure, Finding, Result, figure
 from conceptlever.auditing.sections.policies import Policies, accuracy_curve, compare_policies
 from conceptlever.auditing.sections.scores import Scores, class_scores, with_concept_scores
-from conceptlever.interventions.policies import SHARES, InterventionPlan, run_interventions
+from conceptlever.interventions.simulation import SHARES, InterventionPlan, run_interventions
 from conceptlever.metrics.classes import gap_closed, intervenability
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import (

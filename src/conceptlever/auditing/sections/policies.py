@@ -8,12 +8,8 @@ from torch import Tensor
 
 from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
 from conceptlever.interventions.corrections import count_for
-from conceptlever.interventions.policies import (
-    SHARES,
-    InterventionPlan,
-    run_interventions,
-    true_class_after_each,
-)
+from conceptlever.interventions.policies import true_class_after_each
+from conceptlever.interventions.simulation import SHARES, InterventionPlan, run_interventions
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import gain_in_share, share_of
 

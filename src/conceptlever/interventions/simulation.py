@@ -1,0 +1,125 @@
+"""Test-time interventions (Koh et al., 2020): a policy asks, and a simulated expert answers."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from conceptlever.core.concepts import ConceptSet
+from conceptlever.core.errors import LeverError, argument, unknown_name
+from conceptlever.interventions.corrections import count_for
+from conceptlever.interventions.experts import Expert, answers_of, mistaken
+from conceptlever.interventions.policies import Policy, checked_scores, find_policy
+from conceptlever.models.base import LeverModel
+from conceptlever.models.state import State, row_blocks, take
+from conceptlever.runtime.blocks import BLOCK_ROWS
+from conceptlever.runtime.isolation import isolated
+from conceptlever.runtime.progress import track
+
+SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
+
+
+@dataclass(frozen=True)
+class InterventionPlan:
+    """Who is asked what, and when the model is scored.
+
+    Attributes:
+        policy, by, error_rate, expert: As for `correction_curve`.
+        shares: Rising shares of each row's labelled concepts, or groups, to have asked about.
+        rankings: The policy is called before each new share, but at most this many times. After
+            that its last scores stay in use, which saves time.
+    """
+
+    policy: str | Policy = "random"
+    by: str = "concept"
+    error_rate: float = 0.0
+    shares: tuple[float, ...] = SHARES
+    rankings: int = len(SHARES)
+    expert: Expert | None = None
+
+    def __post_init__(self) -> None:
+        find_policy(self.policy)
+        if self.by not in ("concept", "group"):
+            raise unknown_name("unit to ask by", self.by, ("concept", "group"))
+        if not 0 <= self.error_rate <= 1:
+            raise LeverError(
+                f"{argument('error_rate')} must be from 0 to 1, not {self.error_rate}."
+            )
+        if self.expert is not None and not callable(self.expert):
+            raise LeverError(
+                f"{argument('expert')} must be a function from the true concepts to the answers, "
+                f"not a {type(self.expert).__name__}."
+            )
+
+
+@torch.no_grad()
+def run_interventions(
+    model: LeverModel, state: State, truth: Tensor, labels: Tensor, plan: InterventionPlan
+) -> Tensor:
+    """The logits (S x N x C) after each of the plan's S shares has been asked.
+
+    The expert's errors and the random order are drawn before the model runs. So under one seed,
+    every model and every policy gets the same ones.
+    """
+    concepts, answers = model.concept_set, truth
+    if plan.expert is not None:
+        # Its own random numbers, so that the choice of expert does not alter the random order.
+        with isolated(torch.initial_seed() ^ 1):
+            answers = answers_of(plan.expert, concepts, truth)
+    answers = torch.cat([mistaken(concepts, a, plan.error_rate) for a in answers.split(BLOCK_ROWS)])
+    membership = _membership(concepts, plan.by).to(truth)
+    noise = torch.rand(len(truth), membership.shape[1]).to(truth)
+    curves = []
+    blocks = row_blocks(state, concepts.width + len(plan.shares) * len(model.classes))
+    for rows in track(blocks, "Correcting concepts"):
+        block = take(state, rows), concepts.known(truth[rows]), answers[rows], labels[rows]
+        curves.append(_run_block(model, *block, noise[rows], membership, plan))
+    return torch.cat(curves, dim=1)
+
+
+def _membership(concepts: ConceptSet, by: str) -> Tensor:
+    """Q x G, 1 where a concept belongs to a group. With by="concept", each is its own group."""
+    names = [concept.family if by == "group" else concept.name for concept in concepts]
+    index = {name: i for i, name in enumerate(dict.fromkeys(names))}
+    return torch.eye(len(index))[[index[name] for name in names]]
+
+
+def _run_block(
+    model: LeverModel,
+    state: State,
+    labelled: Tensor,
+    answers: Tensor,
+    labels: Tensor,
+    noise: Tensor,
+    membership: Tensor,
+    plan: InterventionPlan,
+) -> Tensor:
+    """`run_interventions` for one block. `labelled` is N x Q, and `noise` is N x G."""
+    group_of, sizes = membership.argmax(1), labelled.to(membership) @ membership
+    policy, taken = find_policy(plan.policy)
+    optional = {
+        "noise": noise[:, group_of],
+        "group_size": sizes.clamp(min=1)[:, group_of],
+        "expert_answers": answers,
+        "true_labels": labels,
+    }
+
+    def group_scores(now: State, asked: Tensor) -> Tensor:
+        returned = policy(model, now, asked[:, group_of], **{key: optional[key] for key in taken})
+        scores = checked_scores(returned, labelled & ~asked[:, group_of])
+        return (scores.double() @ membership.double()).to(scores).nan_to_num()
+
+    asked, scores = torch.zeros_like(sizes, dtype=torch.bool), torch.zeros_like(sizes)
+    now, logits, rankings_left, curve = state, model.decide(state), plan.rankings, []
+    for share in plan.shares:
+        count = count_for(sizes > 0, share)
+        if (count > asked.sum(1, keepdim=True)).any():
+            if rankings_left > 0 and share < 1:
+                scores, rankings_left = group_scores(now, asked), rankings_left - 1
+            # What was asked stays asked, and a group without labels is never asked.
+            priority = scores.masked_fill(asked, torch.inf).masked_fill(sizes == 0, -torch.inf)
+            asked = priority.argsort(dim=1, descending=True, stable=True).argsort(1) < count
+            now = model.edit(state, model.concept_set.reveal(answers, asked[:, group_of]))
+            logits = model.decide(now)
+        curve.append(logits)
+    return torch.stack(curve)

@@ -1,0 +1,48 @@
+import copy
+
+import pytest
+import torch
+from toys import toy_network
+
+import conceptlever as cl
+
+attacks = pytest.mark.parametrize("attack", [cl.concept_distance, cl.fewest_wrong_answers])
+
+
+@attacks
+def test_inputs_give_the_result_of_their_state(attack, made, held_out):
+    model, x = made("cbm"), held_out[0][:12]
+    expected = attack(model, model.encode(x), "melon").to_frame()
+    for given in (x, x.double().numpy(), x.tolist()):
+        assert attack(model, given, "melon").to_frame().equals(expected)
+    assert len(attack(model, x[:0]).status) == 0
+
+
+@attacks
+def test_dropout_is_off_and_the_mode_is_left_as_found(attack, made, held_out):
+    model, x = copy.deepcopy(made("sequential")), held_out[0][:4]
+    expected = attack(model, x).to_frame()
+    model.head = torch.nn.Sequential(torch.nn.Dropout(0.5), model.head)
+    assert attack(model.train(), x).to_frame().equals(expected)
+    assert model.head[0].training
+
+
+@attacks
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"state": torch.zeros(3, 7)}, r"shape \(8,\)"),
+        ({"state": torch.full((3, 8), torch.nan)}, "NaN"),
+        ({"state": ["a text"]}, "array of numbers"),
+        ({"device": "nowhere"}, "device='nowhere'"),
+    ],
+)
+def test_mistakes_are_named(attack, mistake, message, made):
+    with pytest.raises(cl.LeverError, match=message):
+        attack(made("cbm"), **{"state": torch.zeros(3, 8)} | mistake)
+
+
+@attacks
+def test_a_plain_network_is_sent_to_attach(attack):
+    with pytest.raises(cl.LeverError, match="attach"):
+        attack(toy_network(), torch.zeros(3, 8))
