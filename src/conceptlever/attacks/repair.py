@@ -1,4 +1,4 @@
-"""An expert against an attacker: mending attacked inputs, and attacking the mended model."""
+"""Interventions as a defence: whether an expert can undo an attack on the inputs."""
 
 from functools import partial
 
@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from conceptlever.attacks.inputs.attack import Bounds, InputChange, Threat, attack
-from conceptlever.attacks.inputs.goals import leaving
+from conceptlever.attacks.inputs.goals import untargeted_margins
 from conceptlever.attacks.inputs.pgd import pgd
 from conceptlever.attacks.inputs.preparation import ready_for_attack
-from conceptlever.attacks.inputs.search import cosine
+from conceptlever.attacks.inputs.search import cosine_schedule
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
 from conceptlever.models.encoding import Encoder
 from conceptlever.models.state import State, take
 
-STEPS = 10
+PGD_STEPS = 10
 
 
 def spend_budget(
@@ -26,16 +26,17 @@ def spend_budget(
     norm: float,
     bounds: Bounds,
 ) -> Tensor:
-    """Inputs as far over the boundary as the budget allows, starting from the smallest change.
+    """Continue from the smallest change with PGD, to inputs as adversarial as the budget allows.
 
-    The smallest change ends on the boundary, where any correction at all might undo it.
+    The smallest change ends on the decision boundary, where any correction at all might undo it.
+    That would flatter the defence.
     """
-    step_sizes = [budget * share for share in cosine(1.0, 0.1, STEPS)]
+    step_sizes = [budget * share for share in cosine_schedule(1.0, 0.1, PGD_STEPS)]
     with ready_for_attack(model) as model:
         threat = Threat.of(model, change.original, norm, bounds)
 
         def margin(rows: Tensor, inputs: Tensor) -> Tensor:
-            return leaving(model(inputs), labels[rows]).max(1).values
+            return untargeted_margins(model(inputs), labels[rows]).max(1).values
 
         tensors, attacked = (threat.x, threat.low, threat.high, change.delta), []
         for rows in threat.batches(torch.arange(len(labels))):
@@ -48,27 +49,27 @@ def spend_budget(
 
 @torch.no_grad()
 def corrections_to_repair(model: LeverModel, state: State, labels: Tensor, truth: Tensor) -> Tensor:
-    """How many true concepts restore each row's label; inf where all of them do not.
+    """How many concepts must be corrected to restore each row's label; inf if all are not enough.
 
-    The expert starts with the concept that is read most wrongly. Bisection finds a count that
-    works where one fewer does not.
+    Concepts are corrected in the order of their reading's error, the largest first. Bisection finds
+    a count that restores the label while one fewer does not.
     """
     concepts = model.concept_set
     known = concepts.known(truth)
     read, true = concepts.to_answers(model.read(state)), concepts.to_answers(truth).nan_to_num()
-    wrongness = concepts.sum_answers((read - true).abs()).where(known, -1)
-    place = wrongness.argsort(dim=1, descending=True, stable=True).argsort(1)
+    error = concepts.sum_answers((read - true).abs()).where(known, -1)
+    rank = error.argsort(dim=1, descending=True, stable=True).argsort(1)
 
-    def mended(rows: Tensor, counts: Tensor) -> Tensor:
-        edits = concepts.reveal(truth[rows], place[rows] < counts[:, None])
+    def restores(rows: Tensor, counts: Tensor) -> Tensor:
+        edits = concepts.reveal(truth[rows], rank[rows] < counts[:, None])
         return corrected_logits(model, take(state, rows), edits).argmax(1) == labels[rows]
 
     right = model.decide(state).argmax(1) == labels
     fails, works = torch.zeros_like(labels), known.sum(1).where(~right, 0)
-    possible = mended(torch.arange(len(labels), device=labels.device), works)
+    possible = restores(torch.arange(len(labels), device=labels.device), works)
     while len(rows := (possible & (works - fails > 1)).nonzero()[:, 0]):
         middle = (fails[rows] + works[rows]) // 2
-        worked = mended(rows, middle)
+        worked = restores(rows, middle)
         works[rows[worked]], fails[rows[~worked]] = middle[worked], middle[~worked]
     return works.float().where(possible, torch.inf)
 
@@ -82,12 +83,12 @@ def change_despite_corrections(
     bounds: Bounds,
     effort: int,
 ) -> InputChange:
-    """The smallest change that flips the class, for an attacker who knows the edits to come."""
+    """An adaptive attack: the smallest change that flips the class even after these edits."""
     with ready_for_attack(model) as model:
         threat = Threat.of(model, x, norm, bounds)
 
         def goal(inputs: Tensor, rows: Tensor) -> Tensor:
-            return leaving(
+            return untargeted_margins(
                 model.decide(model.edit(model.encode(inputs), edits[rows])), labels[rows]
             )
 

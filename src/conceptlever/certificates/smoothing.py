@@ -15,10 +15,11 @@ from conceptlever.attacks.inputs.preparation import (
     working_like,
 )
 from conceptlever.attacks.inputs.smallest_change import logits_of
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.core.status import Status
 from conceptlever.core.tabular import Tabular
 from conceptlever.runtime.blocks import rows_per_pass
+from conceptlever.runtime.devices import Device
 from conceptlever.runtime.progress import track
 
 
@@ -47,31 +48,37 @@ def certify_smoothed(
     samples: int = 1000,
     alpha: float = 0.001,
     seed: int = 0,
+    device: Device = None,
 ) -> Smoothed:
-    """Certify the network under Gaussian noise, which is not clipped to any bounds.
+    """Certify an L2 radius for each input by randomised smoothing (Cohen et al., 2019).
+
+    The smoothed model predicts the class that the network gives most often under Gaussian noise.
+    If p is a lower confidence bound on that class's probability, the radius is sigma · Φ⁻¹(p).
+    Where p is not above a half, the model abstains. The noise is not clipped to any bounds.
 
     Args:
-        sigma: The deviation of the noise, in the inputs' units.
-        samples: Noisy copies of each row that bound its class's probability. A tenth as many
-            others choose that class.
-        alpha: The chance that a row's certificate is wrong.
+        sigma: The standard deviation of the noise, in the inputs' units.
+        samples: How many noisy copies of each row give p. A further tenth as many choose the class.
+        alpha: The probability that a row's certificate is wrong.
+        device: Where to compute; by default where the network is. The result is on the device of
+            `x` either way.
     """
     if not (0 < sigma < math.inf and samples >= 10 and 0 < alpha < 1):
         raise LeverError(
-            "Smoothing needs sigma above 0, at least 10 samples, and alpha between 0 and 1, not "
-            f"{sigma}, {samples} and {alpha}."
+            f"Smoothing needs {argument('sigma')} above 0, {argument('samples')} of at least 10, and "
+            f"{argument('alpha')} between 0 and 1, not {sigma}, {samples} and {alpha}."
         )
-    with ready_for_attack(net, seed) as net:
+    with ready_for_attack(net, seed, device) as net:
         x = checked_inputs(net, x)
         chosen = _votes(net, x, sigma, samples // 10).argmax(1, keepdim=True)
         hits = _votes(net, x, sigma, samples).gather(1, chosen)[:, 0].numpy()
-    # The Clopper-Pearson bound, which SciPy leaves undefined for no hits.
-    least = np.nan_to_num(stats.beta.ppf(alpha, hits, samples - hits + 1))
-    sure = least > 0.5
+    # The Clopper-Pearson lower bound, which SciPy leaves undefined for no hits.
+    p_lower = np.nan_to_num(stats.beta.ppf(alpha, hits, samples - hits + 1))
+    certified = p_lower > 0.5
     return Smoothed(
-        chosen[:, 0].where(torch.from_numpy(sure), -1).to(x.device),
-        torch.from_numpy(sigma * stats.norm.ppf(least.clip(min=0.5))).to(x),
-        np.where(sure, Status.SOLVED, Status.NOT_FOUND),
+        chosen[:, 0].where(torch.from_numpy(certified), -1).to(x.device),
+        torch.from_numpy(sigma * stats.norm.ppf(p_lower.clip(min=0.5))).to(x),
+        np.where(certified, Status.SOLVED, Status.NOT_FOUND),
     )
 
 

@@ -13,7 +13,7 @@ from conceptlever.attacks.inputs import attack
 from conceptlever.attacks.inputs.apgd import apgd
 from conceptlever.attacks.inputs.ddn import ddn
 from conceptlever.attacks.inputs.fmn import fmn
-from conceptlever.attacks.inputs.goals import leaving
+from conceptlever.attacks.inputs.goals import untargeted_margins
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
 
 NORMS = [2, math.inf]
@@ -105,19 +105,21 @@ def test_the_scale_of_the_logits_changes_nothing(scale, norm):
 def test_each_published_attack_comes_near_by_itself(method, norm):
     net, x, labels = linear_problem(classes=2)
     threat = attack.Threat.of(net, x, norm, (0, 1))
-    search = threat.search(lambda at, rows: leaving(net(at), labels[rows]), torch.arange(len(x)))
-    route = [torch.zeros(len(x), 1, dtype=torch.long)] * (method is apgd)
-    method(search, 150, *route)
+    search = threat.search(
+        lambda at, rows: untargeted_margins(net(at), labels[rows]), torch.arange(len(x))
+    )
+    candidate = [torch.zeros(len(x), 1, dtype=torch.long)] * (method is apgd)
+    method(search, 150, *candidate)
     assert_near(search.distance[:, 0], exact(net, x, norm), slack=0.1)
 
 
 @pytest.mark.parametrize("norm", NORMS)
-def test_the_blind_search_needs_no_gradient(norm):
+def test_the_random_search_needs_no_gradient(norm):
     net, x, labels = linear_problem(classes=3)
     flat = Then(net, torch.Tensor.detach)
-    blind = change_of(flat, x, labels, norm, effort=400, gradients=False).distance
-    assert_near(blind, exact(net, x, norm), slack=math.inf)
-    assert (blind / exact(net, x, norm)).nanmedian() < 1.5
+    distance = change_of(flat, x, labels, norm, effort=400, gradients=False).distance
+    assert_near(distance, exact(net, x, norm), slack=math.inf)
+    assert (distance / exact(net, x, norm)).nanmedian() < 1.5
     assert change_of(flat, x, labels, norm).distance.isfinite().sum() >= len(x) - 1
 
 
@@ -253,6 +255,7 @@ def test_double_precision_works_and_half_is_refused():
         ({"norm": 1}, "norm"),
         ({"mask": torch.ones(5)}, "mask"),
         ({"effort": 0}, "effort"),
+        ({"device": "nowhere"}, "device='nowhere'"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

@@ -1,1 +1,1 @@
-"""Adversarial examples: a file for each attack, and what they share."""
+"""Adversarial examples: a file for each attack, under its published name, and what they share."""

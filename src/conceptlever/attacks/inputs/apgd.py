@@ -1,33 +1,35 @@
-"""DDN, FMN and APGD, on the goal's lead.
-
-Their steps are measured in units of the change's own length, and gradients are normalised, so
-neither the scale of the inputs nor that of the logits matters.
-"""
+"""APGD: Auto-PGD (Croce and Hein, 2020), turned into a minimum-norm attack."""
 
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.inputs.search import Search, known_radius
+from conceptlever.attacks.inputs.search import Search
+
+# The shares of the run at which the paper reconsiders its step size.
+CHECKPOINTS = (0.22, 0.41, 0.57, 0.7, 0.8, 0.87, 0.93)
 
 
-def apgd(search: Search, steps: int, route: Tensor) -> None:
-    """Auto-PGD (Croce and Hein, 2020) along one route, at a budget below the best distance.
+def apgd(search: Search, steps: int, candidate: Tensor) -> None:
+    """PGD with momentum on one candidate's margin, within a budget ε below the best distance.
 
-    The budget falls whenever it is met. The step halves at fixed checkpoints, where the search
-    goes back to its best point.
+        z ← project(δ + η·ε·d),    δ ← project(δ + 0.75·(z − δ) + 0.25·(δ − previous δ))
+
+    d is the direction of steepest ascent, and η starts at 2. This differs from the paper in two
+    ways. After each success, ε falls by 2% to 30%, as far as the linearised boundary suggests. And
+    at every checkpoint η is halved, and δ moves halfway back to the best point so far.
     """
-    radius = 0.98 * known_radius(search)
-    delta = last = peak = torch.zeros_like(search.origin)
-    peak_lead, rate = torch.full_like(radius, -torch.inf), 2.0
-    checkpoints = {int(share * steps) for share in (0.22, 0.41, 0.57, 0.7, 0.8, 0.87, 0.93)}
+    radius = 0.98 * search.starting_radius()
+    delta = previous = peak = torch.zeros_like(search.origin)
+    peak_margin, rate = torch.full_like(radius, -torch.inf), 2.0
+    checkpoints = {int(share * steps) for share in CHECKPOINTS}
     for step in range(steps):
-        slope = search.slope(delta, route)
-        peak, peak_lead = delta.where(slope.lead > peak_lead, peak), peak_lead.fmax(slope.lead)
-        shorter = (search.length(delta) + slope.gap).clamp(0.7 * radius, 0.98 * radius)
-        radius = shorter.where(slope.reached, radius)
-        peak_lead = peak_lead.where(~slope.reached, -torch.inf)
-        ahead = search.within(delta + rate * radius * search.steepest(slope.gradient), radius)
-        ahead = delta + 0.75 * (ahead - delta) + 0.25 * (delta - last) if step else ahead
-        delta, last = search.within(ahead, radius), delta
+        here = search.linearise(delta, candidate)
+        peak = delta.where(here.margin > peak_margin, peak)
+        peak_margin = peak_margin.fmax(here.margin).where(~here.adversarial, -torch.inf)
+        smaller = (search.length(delta) + here.gap).clamp(0.7 * radius, 0.98 * radius)
+        radius = smaller.where(here.adversarial, radius)
+        ahead = search.project(delta + rate * radius * search.steepest(here.gradient), radius)
+        ahead = delta + 0.75 * (ahead - delta) + 0.25 * (delta - previous) if step else ahead
+        delta, previous = search.project(ahead, radius), delta
         if step in checkpoints:
-            rate, delta = rate / 2, search.within((delta + peak) / 2, radius)
+            rate, delta = rate / 2, search.project((delta + peak) / 2, radius)

@@ -1,47 +1,50 @@
-"""What an attacker wants, as numbers that are positive once they have it."""
+"""The criterion of an attack, as margins that are positive once it has succeeded."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-# Takes inputs, and the rows that they stand in for. Gives a *lead* for each of R routes (N x R);
-# one positive lead reaches the goal. A route is, for instance, a rival class.
+# Takes N perturbed inputs and their row numbers, and gives a margin for each of R *candidates*
+# (N x R). A candidate is one way to succeed, such as a rival class, so one positive margin is
+# enough. These are Carlini and Wagner's logit differences, with the sign that an attacker raises.
 Goal = Callable[[Tensor, Tensor], Tensor]
 
-# Rounding differs with the size of the batch, so a lead counts only beyond so many last digits.
-CUSHION = 32
+# Rounding differs with the size of the batch. So that a success holds in any batch, its margin
+# must exceed this many units in the last place of the largest logit.
+ROUNDING_ULPS = 32
 
 
-def cushion(values: Tensor) -> Tensor:
-    """A bound on the rounding in each row of `values` (N x 1)."""
+def rounding_allowance(values: Tensor) -> Tensor:
+    """What to subtract from a margin between these values, for each row (N x 1)."""
     largest = values.detach().abs().nan_to_num(posinf=0).amax(1, keepdim=True)
-    return CUSHION * torch.finfo(values.dtype).eps * largest
+    return ROUNDING_ULPS * torch.finfo(values.dtype).eps * largest
 
 
-def leaving(logits: Tensor, labels: Tensor) -> Tensor:
-    """Each rival's lead over the label (N x C-1)."""
-    leads = logits - logits.gather(1, labels[:, None]) - cushion(logits)
-    return leads.gather(1, _others(labels, logits.shape[1]))
+def untargeted_margins(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each other class's logit minus the label's (N x C-1). Any positive one is a success."""
+    margins = logits - logits.gather(1, labels[:, None]) - rounding_allowance(logits)
+    return margins.gather(1, _other_classes(labels, logits.shape[1]))
 
 
-def reaching(logits: Tensor, target: Tensor) -> Tensor:
-    """The target's lead over each other class (N x C-1). It must have all of them."""
-    leads = logits.gather(1, target[:, None]) - logits - cushion(logits)
-    return leads.gather(1, _others(target, logits.shape[1]))
+def targeted_margin(logits: Tensor, target: Tensor) -> Tensor:
+    """A margin (N x 1) that is positive where the target's logit is above all others."""
+    margins = logits.gather(1, target[:, None]) - logits - rounding_allowance(logits)
+    return all_of(margins.gather(1, _other_classes(target, logits.shape[1])))[:, None]
 
 
-def all_of(leads: Tensor) -> Tensor:
-    """One lead that is positive where all along the last axis are: the distance to that corner.
+def all_of(margins: Tensor) -> Tensor:
+    """Join the margins along the last axis into one that is positive only if all are.
 
-    Unlike the minimum, it has a gradient that works on all unmet conditions at once.
+    It is their minimum if none is negative, and otherwise minus the L2 norm of the negative ones.
+    Unlike that of the minimum, its gradient works on all unmet conditions at once.
     """
-    least = leads.amin(-1)
-    unit = least.detach().abs().clamp(min=torch.finfo(leads.dtype).tiny)
-    missing = torch.linalg.vector_norm(leads.clamp(max=0) / unit[..., None], dim=-1) * unit
-    return torch.where(least >= 0, least, -missing)
+    least = margins.amin(-1)
+    scale = least.detach().abs().clamp(min=torch.finfo(margins.dtype).tiny)
+    shortfall = torch.linalg.vector_norm(margins.clamp(max=0) / scale[..., None], dim=-1) * scale
+    return torch.where(least >= 0, least, -shortfall)
 
 
-def _others(classes: Tensor, count: int) -> Tensor:
+def _other_classes(classes: Tensor, count: int) -> Tensor:
     index = torch.arange(count - 1, device=classes.device)
     return index + (index >= classes[:, None])

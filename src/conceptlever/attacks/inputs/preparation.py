@@ -1,31 +1,35 @@
-"""Readies a network and its inputs for an attack or a certificate."""
+"""Prepares a network and checks its inputs, for an attack or a certificate."""
 
 import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from conceptlever.attacks.devices import M, on_device
 from conceptlever.core.arguments import as_tensor
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.inputs.base import check_finite
-from conceptlever.runtime.devices import reference_tensor
+from conceptlever.runtime.devices import Device, reference_tensor
 from conceptlever.runtime.isolation import differentiable, evaluating, isolated
-
-M = TypeVar("M", bound=nn.Module)
 
 
 @contextmanager
-def ready_for_attack(net: M, seed: int = 0) -> Iterator[M]:
-    """The network in eval mode, with gradients on and in full precision, for a while."""
+def ready_for_attack(net: M, seed: int = 0, device: Device = None) -> Iterator[M]:
+    """The network in eval mode, seeded, with gradients on and TF32 off. All is restored after."""
     if not isinstance(net, nn.Module):
         raise LeverError(f"Expected a torch.nn.Module, but got a {type(net).__name__}.")
     cudnn, precision = torch.backends.cudnn, torch.get_float32_matmul_precision()
-    with isolated(seed), cudnn.flags(enabled=True, allow_tf32=False), differentiable(net):
+    with (
+        on_device(net, device) as net,
+        isolated(seed),
+        cudnn.flags(enabled=True, allow_tf32=False),
+        differentiable(net),
+    ):
         # Weights made in inference mode cannot take part in a backward pass, but their copies can.
         if any(t.is_inference() for t in chain(net.parameters(), net.buffers())):
             net = copy.deepcopy(net)
@@ -39,11 +43,9 @@ def ready_for_attack(net: M, seed: int = 0) -> Iterator[M]:
 
 def check_budget(norm: float, epsilon: float | None = None) -> None:
     if norm not in (2, math.inf):
-        raise LeverError(f"--norm (in Python, norm=) must be 2 or inf, not {norm!r}.")
+        raise LeverError(f"{argument('norm')} must be 2 or inf, not {norm!r}.")
     if epsilon is not None and not 0 < epsilon < math.inf:
-        raise LeverError(
-            f"--epsilon (in Python, epsilon=) must be a number above 0, not {epsilon!r}."
-        )
+        raise LeverError(f"{argument('epsilon')} must be a number above 0, not {epsilon!r}.")
 
 
 def checked_inputs(net: nn.Module, x: Any) -> Tensor:
@@ -61,6 +63,6 @@ def checked_inputs(net: nn.Module, x: Any) -> Tensor:
 
 
 def working_like(net: nn.Module, x: Tensor) -> Tensor:
-    """A tensor with the device and type in which the network takes these inputs."""
+    """A tensor with the network's device and dtype; `x` itself if the network has no weights."""
     weight = reference_tensor(net).detach()
     return weight if weight.numel() else x

@@ -1,4 +1,8 @@
-"""One batch under attack: where its inputs may move, and the best change seen so far."""
+"""The state that all minimum-norm attacks share for one batch: its box, and its best results.
+
+The attacks measure their steps relative to the perturbation's own norm, and use normalised
+gradients. So neither the scale of the inputs nor that of the logits matters, and none needs tuning.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,27 +15,37 @@ from conceptlever.attacks.inputs.goals import Goal
 
 
 @dataclass(frozen=True)
-class Slope:
-    """The goal, linearised at a change.
+class Linearisation:
+    """One candidate's margin and its gradient, at some perturbation.
 
     Attributes:
-        gradient: N x D, scaled so that the steepest step of length 1 gains 1. Zero if it is flat.
-        gap: N x 1. The length of the steepest step that would reach the goal; negative beyond it.
-        lead: N x 1. The lead of the route followed.
-        reached: N x 1. Whether any route has reached the goal.
+        gradient: N x D, divided by its dual norm (L2 for L2, L1 for L∞). Zero where it is flat.
+        gap: N x 1. The distance to the linearised boundary, −margin / dual norm, as in DeepFool.
+            It is negative on the adversarial side.
+        margin: N x 1.
+        adversarial: N x 1. Whether any candidate's margin is positive, not only this one's.
     """
 
     gradient: Tensor
     gap: Tensor
-    lead: Tensor
-    reached: Tensor
+    margin: Tensor
+    adversarial: Tensor
 
 
 class Search:
-    """Every change that an attack tries passes through here, so none that works is lost.
+    """Evaluates perturbations of one batch, and records each row's smallest adversarial one.
 
-    Changes are flat (N x D), and numbers for each row are columns (N x 1). No method waits for
-    the device.
+    Every attack evaluates through `margin` or `linearise`, so no success is lost. Perturbations
+    (`delta`) are flat, N x D, and a number for each row is a column, N x 1. No method makes the
+    CPU wait for a GPU.
+
+    Attributes:
+        origin: The unperturbed inputs.
+        floor, ceiling: The *box*: the range of each entry of a perturbation.
+        best: Each row's smallest adversarial perturbation so far, or zeros.
+        distance: The norm of `best`; inf while there is none.
+        width: The box's width in each entry. Where it is unbounded, the input's own size.
+        diameter: The norm of `width`, which sets the scale of first steps.
     """
 
     def __init__(
@@ -42,7 +56,6 @@ class Search:
         self.floor, self.ceiling = self.low - self.origin, self.high - self.origin
         self.best = torch.zeros_like(self.origin)
         self.distance = torch.full_like(self.origin[:, :1], torch.inf)
-        # The width of the box, with the input's own size standing in where there are no bounds.
         width = self.high - self.low
         self.width = width.where(width.isfinite(), self.origin.abs().amax(1, True).clamp(min=1))
         self.movable = width > 0
@@ -52,21 +65,26 @@ class Search:
     def found(self) -> Tensor:
         return self.distance.isfinite()
 
+    def starting_radius(self) -> Tensor:
+        """A first budget for an attack: the best distance so far, up to half the box's diameter."""
+        return self.distance.minimum(self.diameter / 2)
+
     def length(self, delta: Tensor) -> Tensor:
+        """Each row's norm, L2 or L∞ as the attack's is."""
         if self.norm == 2:
             return torch.linalg.vector_norm(delta, dim=1, keepdim=True)
         return delta.abs().amax(1, keepdim=True)
 
     def steepest(self, gradient: Tensor) -> Tensor:
-        """The step of length 1 that gains most."""
+        """The direction of steepest ascent: the gradient under L2, and its sign under L∞."""
         return gradient if self.norm == 2 else gradient.sign()
 
-    def boxed(self, delta: Tensor) -> Tensor:
+    def clip(self, delta: Tensor) -> Tensor:
         return delta.clamp(self.floor, self.ceiling)
 
-    def within(self, delta: Tensor, radius: Tensor) -> Tensor:
-        """The change, brought into the box and then into a ball."""
-        delta = self.boxed(delta)
+    def project(self, delta: Tensor, radius: Tensor) -> Tensor:
+        """Clip to the box, and then project onto the ball of this radius."""
+        delta = self.clip(delta)
         if self.norm == 2:
             return delta * (radius / self.length(delta)).nan_to_num(1).clamp(max=1)
         return delta.clamp(-radius, radius)
@@ -75,71 +93,74 @@ class Search:
         return (self.origin + delta).clamp(self.low, self.high).view(self.shape)
 
     @torch.no_grad()
-    def lead(self, delta: Tensor) -> Tensor:
-        """Try a change, with one forward pass. It works where the result is positive."""
-        lead = self.goal(self.inputs(delta), self.rows).amax(1, keepdim=True)
-        self._note(delta, lead > 0)
-        return lead
+    def margin(self, delta: Tensor) -> Tensor:
+        """The largest margin, from one forward pass. Where it is positive, `delta` succeeds."""
+        margin = self.goal(self.inputs(delta), self.rows).amax(1, keepdim=True)
+        self._record(delta, margin > 0)
+        return margin
 
-    def slope(self, delta: Tensor, route: Tensor | None = None) -> Slope:
-        """Try a change, and linearise one route for each row; by default the leading one."""
-        point, leads, reached = self._forward(delta)
-        lead = leads.max(1, keepdim=True).values if route is None else leads.gather(1, route)
-        return self._backward(point, lead, reached, again=False)
+    def linearise(self, delta: Tensor, candidate: Tensor | None = None) -> Linearisation:
+        """One forward and backward pass, for each row's `candidate` or else its largest margin."""
+        point, margins, adversarial = self._forward(delta)
+        if candidate is None:
+            margin = margins.max(1, keepdim=True).values
+        else:
+            margin = margins.gather(1, candidate)
+        return self._backward(point, margin, adversarial, retain_graph=False)
 
-    def first_slopes(self, most: int) -> Iterator[tuple[Tensor, Slope]]:
-        """The leading routes at the unchanged inputs, each with its slope."""
-        point, leads, reached = self._forward(torch.zeros_like(self.origin))
-        for route in leads.topk(min(most, leads.shape[1])).indices.split(1, dim=1):
-            yield route, self._backward(point, leads.gather(1, route), reached, again=True)
+    def top_candidates(self, count: int) -> Iterator[tuple[Tensor, Linearisation]]:
+        """The candidates with the largest margins at the unperturbed inputs, each linearised."""
+        point, margins, adversarial = self._forward(torch.zeros_like(self.origin))
+        for candidate in margins.topk(min(count, margins.shape[1])).indices.split(1, dim=1):
+            margin = margins.gather(1, candidate)
+            yield candidate, self._backward(point, margin, adversarial, retain_graph=True)
 
-    def _forward(self, delta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        point = self.inputs(delta).requires_grad_()
-        # The clone lets a network work on its input in place.
-        leads = self.goal(point.clone(), self.rows)
-        reached = leads.amax(1, keepdim=True) > 0
-        self._note(delta, reached)
-        return point, leads, reached
-
-    def _backward(self, point: Tensor, lead: Tensor, reached: Tensor, again: bool) -> Slope:
-        gradient = torch.zeros_like(point)
-        if lead.requires_grad:
-            (gradient,) = torch.autograd.grad(
-                lead.sum(), point, retain_graph=again, materialize_grads=True
-            )
-        gradient = gradient.reshape_as(self.origin).nan_to_num(0, 0, 0) * self.movable
-        # Dividing by the largest entry first keeps the squares of a faint gradient from vanishing.
-        largest = gradient.abs().amax(1, keepdim=True)
-        gradient = gradient / largest.where(largest > 0, 1)
-        size = self.length(gradient) if self.norm == 2 else gradient.abs().sum(1, keepdim=True)
-        size, lead = size.clamp(min=1), lead.detach().to(gradient.dtype)
-        return Slope(gradient / size, (-lead / largest / size).nan_to_num(), lead, reached)
-
-    def _note(self, delta: Tensor, reached: Tensor) -> None:
-        length = self.length(delta)
-        better = reached & (length < self.distance)
-        self.best = delta.where(better, self.best)
-        self.distance = length.where(better, self.distance)
-
-    def shorten(self, steps: int) -> None:
-        """Bisect between no change and the best one."""
+    def bisect(self, steps: int) -> None:
+        """Shorten the best perturbation by a binary search on its scale, from 0 to 1."""
         whole = self.best
         fails, works = torch.zeros_like(self.distance), torch.ones_like(self.distance)
         for _ in range(steps):
             middle = (fails + works) / 2
-            reached = self.lead(whole * middle) > 0
-            fails, works = fails.where(reached, middle), middle.where(reached, works)
+            adversarial = self.margin(whole * middle) > 0
+            fails, works = fails.where(adversarial, middle), middle.where(adversarial, works)
+
+    def _forward(self, delta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        point = self.inputs(delta).requires_grad_()
+        # The clone lets a network work on its input in place.
+        margins = self.goal(point.clone(), self.rows)
+        adversarial = margins.amax(1, keepdim=True) > 0
+        self._record(delta, adversarial)
+        return point, margins, adversarial
+
+    def _backward(
+        self, point: Tensor, margin: Tensor, adversarial: Tensor, retain_graph: bool
+    ) -> Linearisation:
+        gradient = torch.zeros_like(point)
+        if margin.requires_grad:
+            (gradient,) = torch.autograd.grad(
+                margin.sum(), point, retain_graph=retain_graph, materialize_grads=True
+            )
+        gradient = gradient.reshape_as(self.origin).nan_to_num(0, 0, 0) * self.movable
+        # Dividing by the largest entry first keeps the squares of a tiny gradient from underflow.
+        largest = gradient.abs().amax(1, keepdim=True)
+        gradient = gradient / largest.where(largest > 0, 1)
+        dual = self.length(gradient) if self.norm == 2 else gradient.abs().sum(1, keepdim=True)
+        dual, margin = dual.clamp(min=1), margin.detach().to(gradient.dtype)
+        gap = (-margin / largest / dual).nan_to_num()
+        return Linearisation(gradient / dual, gap, margin, adversarial)
+
+    def _record(self, delta: Tensor, adversarial: Tensor) -> None:
+        length = self.length(delta)
+        better = adversarial & (length < self.distance)
+        self.best = delta.where(better, self.best)
+        self.distance = length.where(better, self.distance)
 
 
-def cosine(start: float, end: float, steps: int) -> list[float]:
-    """Values that fall from `start` to `end` along half a wave."""
-    waves = (math.cos(math.pi * step / max(1, steps - 1)) for step in range(steps))
-    return [end + (start - end) * (1 + wave) / 2 for wave in waves]
+def cosine_schedule(start: float, end: float, steps: int) -> list[float]:
+    """Cosine annealing: `steps` values that fall from `start` to `end`."""
+    cosines = (math.cos(math.pi * step / max(1, steps - 1)) for step in range(steps))
+    return [end + (start - end) * (1 + cosine) / 2 for cosine in cosines]
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(1, keepdim=True)
-
-
-def known_radius(search: Search) -> Tensor:
-    return search.distance.minimum(search.diameter / 2)

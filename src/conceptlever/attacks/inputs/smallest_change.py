@@ -1,4 +1,4 @@
-"""The smallest change of an input that flips any network's class."""
+"""Minimum-norm adversarial examples for any PyTorch classifier."""
 
 from typing import Any
 
@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack
-from conceptlever.attacks.inputs.goals import all_of, leaving, reaching
+from conceptlever.attacks.inputs.goals import targeted_margin, untargeted_margins
 from conceptlever.attacks.inputs.preparation import ready_for_attack, working_like
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.models.backbones.cutting import as_logits
 from conceptlever.runtime.blocks import rows_per_pass
+from conceptlever.runtime.devices import Device
 
 
 def smallest_input_change(
@@ -26,39 +27,43 @@ def smallest_input_change(
     mask: Tensor | np.ndarray | None = None,
     effort: int = EFFORT,
     gradients: bool = True,
+    device: Device = None,
 ) -> InputChange:
     """Search, for each input, for the shortest change after which its class is not its label.
 
-    Every change returned was checked by a fresh forward pass. The network runs on its own device,
-    in eval mode, and is left as found.
+    This is a minimum-norm attack. It runs a search along the decision boundary, APGD, DDN and FMN,
+    and keeps each row's best result. Every change that it returns was confirmed by a fresh forward
+    pass. The network runs in eval mode, and is left as found.
 
     Args:
         net: Any module that gives logits for raw inputs.
         norm: 2 or `math.inf`.
         bounds: The range in which every input stays: numbers, or tensors that broadcast to `x`.
-            None lifts it.
+            None means unbounded.
         target: The class to reach instead, for all rows or for each.
         mask: True where the input may change. It must broadcast to `x`.
-        effort: Forward and backward passes for each row. Rows on which they find nothing get as
-            many again in a bolder search, and then in one that uses no gradient.
-        gradients: False runs that last search alone, as a cross-check.
+        effort: Forward and backward passes for each row. A row on which they find nothing gets as
+            many again in an attack with momentum, and then in a random search.
+        gradients: False runs the random search alone, as a check for gradient masking.
+        device: Where to compute; by default where the network is. The result is on the device of
+            `x` either way.
 
     Raises:
         LeverError: For inputs outside the bounds, half precision, or a wrong shape or class.
     """
-    with ready_for_attack(net) as net:
+    with ready_for_attack(net, device=device) as net:
         threat = Threat.of(net, x, norm, bounds, mask)
-        start = logits_of(net, threat.x)
-        labels = checked_classes(labels, start, "labels")
-        wanted = None if target is None else checked_classes(target, start, "target")
+        before = logits_of(net, threat.x)
+        labels = checked_classes(labels, before, "labels")
+        wanted = None if target is None else checked_classes(target, before, "target")
 
         def goal(inputs: Tensor, rows: Tensor) -> Tensor:
             logits = as_logits(net(inputs))
             if wanted is None:
-                return leaving(logits, labels[rows])
-            return all_of(reaching(logits, wanted[rows]))[:, None]
+                return untargeted_margins(logits, labels[rows])
+            return targeted_margin(logits, wanted[rows])
 
-        already = start.argmax(1) != labels if wanted is None else start.argmax(1) == wanted
+        already = before.argmax(1) != labels if wanted is None else before.argmax(1) == wanted
         return attack(goal, threat, already, effort, gradients)
 
 
@@ -79,7 +84,7 @@ def logits_of(net: nn.Module, x: Tensor) -> Tensor:
 
 
 def checked_classes(classes: Any, logits: Tensor, name: str) -> Tensor:
-    """One class index for each row of the logits, beside them."""
+    """One class index for each row of the logits, on their device."""
     given = as_tensor(classes, name).to(logits.device)
     given = given.expand(len(logits)) if given.ndim == 0 else given.flatten()
     whole = given.to(torch.long, copy=True)

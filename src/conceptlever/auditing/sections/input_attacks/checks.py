@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.attack import Threat
-from conceptlever.attacks.inputs.goals import leaving
+from conceptlever.attacks.inputs.goals import untargeted_margins
 from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.smallest_change import logits_of, smallest_input_change
 from conceptlever.auditing.results import Check
@@ -44,8 +44,8 @@ def _check_gradients(attacked: Attacked) -> Check:
     with ready_for_attack(attacked.evaluation.model) as model:
         threat = Threat.of(model, attacked.x, attacked.norm, attacked.bounds)
         for rows in threat.batches(torch.arange(len(attacked))):
-            search = threat.search(lambda x, at: leaving(model(x), labels[at]), rows)
-            flat += int((search.slope(search.best).gradient == 0).all(1).sum())
+            search = threat.search(lambda x, at: untargeted_margins(model(x), labels[at]), rows)
+            flat += int((search.linearise(search.best).gradient == 0).all(1).sum())
     text = f"The gradient is zero on {flat} of {len(attacked)} correct predictions."
     return Check("zero-gradient", not flat, text)
 
