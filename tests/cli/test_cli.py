@@ -1,5 +1,7 @@
+import copy
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -8,6 +10,7 @@ import pytest
 import torch
 from toys import toy_network, toy_tensors, write_image_table
 
+import conceptlever as cl
 from conceptlever.cli import main
 
 INPUTS = [f"x{i}" for i in range(8)]
@@ -101,6 +104,28 @@ def test_inputs_alone_can_be_read_with_options(run, aged, tmp_path):
     (tmp_path / "new.csv").write_text("x,remark\n1.5,a\n3,b\n")
     assert run("predict m new.csv --ignore remark").out == run("predict m new.csv").out
     assert "does not apply" in run("predict m new.csv --species 3", status=2).err
+
+
+def test_trains_flags_reach_it_and_the_losses_printed_are_of_the_kept_epoch(run, made, monkeypatch):
+    model, given = copy.deepcopy(made("cbm")), {}
+    losses = {"epoch": [1, 2, 3], "loss": [0.9, 0.7, 0.5], "val_loss": [0.8, 0.25, 0.6]}
+    model.history = pd.DataFrame({"stage": "model", **losses})
+    monkeypatch.setattr(cl, "train", lambda *_, **keywords: given.update(keywords) or model)
+    assert "epoch 3 of 3: loss 0.5, validation loss 0.6" in run("train digits --out a").out
+    flags = "--learning-rate 0.1 --optimiser sgd --batch-size 7 --concept-weight 2 --no-augment"
+    out = run(f"train digits --out b {flags} --patience 1").out
+    assert "epoch 2 of 3: loss 0.7, validation loss 0.25" in out
+    names = ("learning_rate", "optimiser", "batch_size", "concept_weight", "augment", "patience")
+    assert [given[name] for name in names] == [0.1, "sgd", 7, 2, False, 1]
+
+
+def test_compare_prints_and_writes_what_the_function_gives(run, fruit, tmp_path):
+    out = run("compare fruit.csv --label kind --methods cbm --seeds 4 5 --epochs 1 --out t.csv").out
+    data = cl.load_data("fruit.csv", label="kind")
+    mean, sd = cl.compare(data, ["cbm"], seeds=[4, 5], epochs=1).loc["cbm", "brier"]
+    assert re.search(rf"^brier +{mean:.3f} ± {sd:.3f}$", out, re.M)
+    written = pd.read_csv(tmp_path / "t.csv", index_col="method")
+    assert list(written.loc["cbm", ["brier_mean", "brier_sd"]]) == pytest.approx([mean, sd])
 
 
 def test_a_model_may_be_called_digits(run):

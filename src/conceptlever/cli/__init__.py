@@ -17,6 +17,7 @@ from conceptlever.cli import (
     attach,
     audit,
     audit_head,
+    compare,
     curve,
     demo,
     harden,
@@ -56,6 +57,7 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     predict.predict,
     serve.serve,
     curve.curve,
+    compare.compare,
     label.label,
 )
 for position, command in enumerate(COMMANDS):

@@ -1,5 +1,6 @@
 """`conceptlever train`."""
 
+import math
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -22,7 +23,13 @@ def train(
     head: str = "linear",
     hard: bool = False,
     corrections: Annotated[bool, Parameter(negative="--no-corrections")] = True,
+    concept_weight: float | None = None,
     epochs: int | None = None,
+    learning_rate: float | None = None,
+    optimiser: str | None = None,
+    batch_size: int | None = None,
+    augment: Annotated[bool | None, Parameter(negative="--no-augment")] = None,
+    patience: int | None = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     spectra: SpectraOptions = DEFAULT_SPECTRA_OPTIONS,
@@ -43,9 +50,19 @@ def train(
             other information to the head.
         corrections: Train with random interventions, which set some concepts to their true values.
             Only for cbm, cbm-sequential and cem.
+        concept_weight: The weight of the mean concept loss, which is added to the class loss. By
+            default 5; 1 for spectra.
         epochs: How many epochs to train. By default chosen from the number of rows; 50 for spectra.
+        learning_rate: The peak learning rate, after a warm-up and before a cosine decay. The
+            default depends on whether the backbone is new, pretrained or frozen.
+        optimiser: adamw (the default), adam or sgd.
+        batch_size: By default 64; 32 for a pretrained backbone that is trained.
+        augment: Whether to train on random crops. By default photographs are cropped, unless the
+            backbone is frozen.
+        patience: Stop early, after this many epochs without a lower validation loss, and keep the
+            best epoch's weights.
     """
-    write_model(
+    model = write_model(
         lambda: cl.train(
             options.load(data),
             spectra.applied_to(method),
@@ -54,9 +71,27 @@ def train(
             head=head,
             hard=hard,
             corrections=corrections,
+            concept_weight=concept_weight,
             epochs=epochs,
+            learning_rate=learning_rate,
+            optimiser=optimiser,
+            batch_size=batch_size,
+            augment=augment,
+            patience=patience,
             seed=seed,
         ),
         out,
         overwrite,
     )
+    _print_losses(model, kept_best=patience is not None)
+
+
+def _print_losses(model: "cl.LeverModel", kept_best: bool) -> None:
+    """A line for each stage of training, about the epoch whose weights the model has."""
+    if model.history is None or model.history.empty:
+        return
+    for stage, epochs in model.history.groupby("stage", sort=False):
+        kept = epochs.loc[epochs["val_loss"].idxmin()] if kept_best else epochs.iloc[-1]
+        line = f"The {stage} after epoch {kept['epoch']} of {len(epochs)}: loss {kept['loss']:.4g}"
+        no_validation = math.isnan(kept["val_loss"])
+        print(line if no_validation else f"{line}, validation loss {kept['val_loss']:.4g}")

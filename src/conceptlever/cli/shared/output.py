@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Out = Annotated[Path, Parameter(help="The model folder to write.")]
 
 
-def write_model(make: Callable[[], "cl.LeverModel"], out: Path, overwrite: bool) -> None:
+def write_model(make: Callable[[], "cl.LeverModel"], out: Path, overwrite: bool) -> "cl.LeverModel":
     """Make a model and save it. `out` is checked first, so that no training is wasted."""
     from conceptlever.models.io.folder import check_writable
 
@@ -22,6 +22,7 @@ def write_model(make: Callable[[], "cl.LeverModel"], out: Path, overwrite: bool)
     model = make()
     model.save(out, overwrite=overwrite)
     print(f"Saved a {model.kind} model on {model.backbone.description} to {out}")
+    return model
 
 
 def write_report(report: "Report", out: Path, overwrite: bool) -> int:
