@@ -5,6 +5,7 @@ import torch
 import conceptlever as cl
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.data.inputs.numeric_columns import NumericColumn
+from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.summary import describe, summarise
 
 
@@ -44,3 +45,9 @@ def test_the_order_of_the_rows_changes_no_digit_of_a_scale():
     x = torch.from_numpy(np.random.default_rng(0).lognormal(0, 5, (999, 8)))
     first, second = (TensorInputs(rows, columns=tuple("abcdefgh")) for rows in (x, x.flip(0)))
     assert first.numeric_columns == second.numeric_columns
+
+
+def test_only_floats_are_continuous():
+    assert TensorInputs(torch.zeros(2, 3)).are_continuous
+    assert not TensorInputs(torch.zeros(2, 3, dtype=torch.long)).are_continuous
+    assert not TextInputs(("good", "bad")).are_continuous

@@ -38,7 +38,7 @@ def cebab_root(folder: Path) -> Path | None:
 
 def load_cebab(root: Path, training_set: str | None = None) -> ConceptData:
     if training_set not in (None, *TRAINING_SETS):
-        raise unknown_name(f"value ({argument('training_set')})", training_set, TRAINING_SETS)
+        raise unknown_name(f"{argument('training_set')} value", training_set, TRAINING_SETS)
     present = [name for name in TRAINING_SETS if (root / f"train_{name}.json").is_file()]
     if training_set not in (None, *present):
         raise LeverError(f"{root} has no train_{training_set}.json.")

@@ -71,6 +71,11 @@ class Inputs(ABC):
     def are_text(self) -> bool:
         return self.kind == "text"
 
+    @property
+    def are_continuous(self) -> bool:
+        """Whether a gradient can change them, as it cannot change text or integer ids."""
+        return not self.are_text and self.take(torch.tensor([0])).is_floating_point()
+
     @cached_property
     def numeric_columns(self) -> tuple[NumericColumn, ...]:
         """The type, range and scale of each of `columns`. The first use reads all rows."""

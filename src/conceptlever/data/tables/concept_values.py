@@ -27,7 +27,7 @@ class CodedConcept:
 
 def check_choice(option: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
-        raise unknown_name(f"value ({argument(option)})", value, choices)
+        raise unknown_name(f"{argument(option)} value", value, choices)
 
 
 def looks_yes_no(column: Column) -> bool:

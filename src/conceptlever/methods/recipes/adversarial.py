@@ -51,7 +51,7 @@ class AdversarialTraining(Method):
                 "'jacobian' penalises the concepts' slope in the input, but this model predicts no "
                 "concepts. Use 'combined' or 'adversarial'."
             )
-        if data.inputs.are_text or not data.inputs.take(data.rows("train")[:1]).is_floating_point():
+        if not data.inputs.are_continuous:
             raise LeverError(
                 f"{self.name!r} changes inputs by small amounts, so it needs real numbers."
             )

@@ -204,9 +204,8 @@ class _Search(torch.autograd.Function):
         def hessian_times(vector: Tensor, _: Tensor) -> Tensor:
             return torch.autograd.grad(gradient, step, vector, retain_graph=True)[0]
 
-        v = conjugate_gradients(hessian_times, incoming[rows], 1e-8, steps=2 * step.shape[1] + 20)[
-            0
-        ]
+        steps = 2 * step.shape[1] + 20
+        v = conjugate_gradients(hessian_times, incoming[rows], 1e-8, steps)[0]
         wanted = [tensor for tensor in inputs if tensor.requires_grad]
         found = iter(torch.autograd.grad(gradient, wanted, -v, allow_unused=True))
         return None, None, *(next(found) if need else None for need in needed)

@@ -35,9 +35,8 @@ class Curvature:
         product = self.diagonal * vectors
         if self.softmax_part is None or self.group is None:
             return product
-        return product - self.softmax_part * _over_group(
-            self.softmax_part * vectors, self.group, self.group_count
-        )
+        sums = _over_group(self.softmax_part * vectors, self.group, self.group_count)
+        return product - self.softmax_part * sums
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,8 @@ class NewtonSystem:
 
     def b_times(self, logit_shift: Tensor) -> Tensor:
         """B times a change of the logits."""
-        return self.curvature.times(logit_shift).addcmul_(
-            self.radial, dot(self.radial, logit_shift), value=-1
-        )
+        along = dot(self.radial, logit_shift)
+        return self.curvature.times(logit_shift).addcmul_(self.radial, along, value=-1)
 
     def solve(self, rhs: Tensor, tolerance: Tensor | float) -> Tensor:
         """J⁻¹ `rhs`, to the relative residual `tolerance`."""
@@ -59,9 +58,8 @@ class NewtonSystem:
         solution = solution.to(rhs.dtype)
         logit_shift = self.span.gram_times(solution)
         promised = dot(logit_shift, rhs)
-        sound = (
-            dot(logit_shift, solution + self.b_times(logit_shift)) - promised
-        ).abs() < 0.01 * promised
+        achieved = dot(logit_shift, solution + self.b_times(logit_shift))
+        sound = (achieved - promised).abs() < 0.01 * promised
         rows = (~(met & sound[:, 0])).nonzero()[:, 0]
         if len(rows):
             rest = self[rows]

@@ -23,8 +23,7 @@ CUDA_SPEEDUP = 1000
 
 def has_continuous_inputs(evaluation: Evaluation) -> bool:
     """Whether the inputs are floating-point numbers, which a gradient attack can change."""
-    inputs = evaluation.data.inputs
-    return not inputs.are_text and inputs.take(evaluation.rows[:1]).is_floating_point()
+    return evaluation.data.inputs.are_continuous
 
 
 def pass_cost(evaluation: Evaluation) -> float:

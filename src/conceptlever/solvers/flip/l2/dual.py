@@ -75,26 +75,22 @@ def maximise_dual(dual: Dual, n: int, region: Region, size: float) -> tuple[int,
     Returns the outcome, and a lower bound on |δ| that holds whatever the outcome.
     """
     normals, rhs, multipliers, gradient, _, delta, _ = dual
-    bound, system = (
-        0.0,
-        NewtonSystem(np.empty((n, n)), np.empty(n), np.empty(n, np.bool_), np.empty(n)),
-    )
+    system = NewtonSystem(np.empty((n, n)), np.empty(n), np.empty(n, np.bool_), np.empty(n))
+    bound = 0.0
     for _step in range(200 + 50 * n):
         length = np.sqrt(dot(delta, delta))
-        multiplier_sum, rounding, worst, value = 0.0, 0.0, 0.0, 0.5 * length**2
+        total, rounding, worst, value = 0.0, 0.0, 0.0, 0.5 * length**2
         for i in range(n):
             gradient[i] = rhs[i] - dot(normals[i], delta)
             worst = max(worst, abs(gradient[i]) if multipliers[i] > 0 else gradient[i])
-            multiplier_sum += multipliers[i]
+            total += multipliers[i]
             value += multipliers[i] * gradient[i]
             rounding += ROUNDING * multipliers[i] * (abs(rhs[i]) + size + length)
         bound = max(bound, np.sqrt(2 * max(value - rounding, 0.0)))
         if worst <= ROUNDING * (size + length):
             return OPTIMAL, bound
         # With no feasible point μ grows without limit, so the test can wait until μ is large.
-        if multiplier_sum > 10 * length and _proves_infeasible(
-            dual, n, region, multiplier_sum, rounding
-        ):
+        if total > 10 * length and _proves_infeasible(dual, n, region, total, rounding):
             return INFEASIBLE, np.inf
         _newton_step(dual, n, region, system)
         if not _line_search(dual, n, region, system.step):
@@ -103,9 +99,7 @@ def maximise_dual(dual: Dual, n: int, region: Region, size: float) -> tuple[int,
 
 
 @routine
-def _proves_infeasible(
-    dual: Dual, n: int, region: Region, multiplier_sum: float, rounding: float
-) -> bool:
+def _proves_infeasible(dual: Dual, n: int, region: Region, total: float, rounding: float) -> bool:
     """Whether μ is a certificate of infeasibility, by Farkas' lemma.
 
     A feasible δ has (Aᵀμ)·δ ≥ μ·r, so there is none if no δ in the region reaches that. Where the
@@ -116,9 +110,8 @@ def _proves_infeasible(
     project(region, unprojected, delta)
     gain, unbounded = support(region, unprojected)
     excess = dot(dual.multipliers[:n], dual.rhs[:n]) - gain - rounding
-    return unbounded <= 10 * ROUNDING * multiplier_sum and excess > 1e3 * unbounded * np.sqrt(
-        dot(delta, delta)
-    )
+    length = np.sqrt(dot(delta, delta))
+    return unbounded <= 10 * ROUNDING * total and excess > 1e3 * unbounded * length
 
 
 @routine

@@ -62,20 +62,16 @@ def fewest_concepts(
         return Solution(np.zeros(k), 0.0)
     # Nothing is divided by a bound, which may be 0: with huge entries, HiGHS misses the optimum.
     switches = sparse.eye(q, format="csr")[np.tile(allowed.concept_of, 2)]
-    links = sparse.hstack(
-        [sparse.eye(2 * k), sparse.diags(np.r_[-allowed.high, allowed.low]) @ switches]
-    )
+    limits = sparse.diags(np.r_[-allowed.high, allowed.low]) @ switches
+    links = sparse.hstack([sparse.eye(2 * k), limits])
     program = _Program(normals, rhs, allowed, np.r_[np.zeros(2 * k), allowed.prices], links)
     if (x := program.solve()) is None:
         return Solution(None, np.inf)
     bound = _at_least(program.objective @ x, allowed.prices)
     place = np.argsort(np.argsort(-x[2 * k :], kind="stable"))
     prefixes = (place < count for count in range(1, q + 1))
-    tries = (
-        _max_margin_change(normals, rhs, allowed, f)
-        for f in prefixes
-        if allowed.prices[f].sum() >= bound
-    )
+    candidates = (chosen for chosen in prefixes if allowed.prices[chosen].sum() >= bound)
+    tries = (_max_margin_change(normals, rhs, allowed, chosen) for chosen in candidates)
     delta = next((change for change in tries if change is not None), None)
     if delta is None or allowed.price(delta) <= bound * (1 + 1e-5) or not exhaustive:
         return Solution(delta, bound, delta is None or allowed.price(delta) <= bound * (1 + 1e-5))
