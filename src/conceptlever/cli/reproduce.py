@@ -39,7 +39,8 @@ def intervenability(
     """Compare the six models of Laguna et al. (2024) with each other, and with a tuned model.
 
     Args:
-        data: The paper's synthetic data, bottleneck or incomplete; or any other commands' data.
+        data: bottleneck or incomplete, the paper's synthetic data sets; or any data that the other
+            commands take.
         quick: A short run: two seeds, a fifth of the epochs, and small synthetic data.
         epochs: How many epochs to train. By default the paper's 100.
     """

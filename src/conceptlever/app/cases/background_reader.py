@@ -38,7 +38,7 @@ class BackgroundReader:
 
     Attributes:
         predicted: The predicted class, by case id.
-        flip_answers: The fewest answers found that change the class, by case id; inf if none do.
+        flip_answers: The fewest answers that change the class, by case id; inf if none were found.
         states: The model's state, by case id, for as many cases as memory allows.
         unreliable: The concepts that the model predicts badly on validation rows, once known.
         problem: The last error, for the page to show.
