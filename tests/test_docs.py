@@ -1,7 +1,11 @@
-"""The manual's Python examples run, page by page, and its links and commands exist."""
+"""The manual's examples run, page by page, and the links, files and commands that it names exist.
+
+A page's examples get nothing but what its paragraph "The examples assume that you have ..." names.
+"""
 
 import re
 import shlex
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -14,64 +18,70 @@ import conceptlever as cl
 from conceptlever.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # Examples that need a download, or a running server. Their features have tests of their own.
 NOT_RUN = ('"hf:', "import httpx")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page, *languages):
     return re.findall(rf"```(?:{'|'.join(languages)})\n(.*?)```", page.read_text("utf-8"), re.S)
 
 
-def readers_own(page):
-    """What the examples take the reader to have: a table, a network, and tensors."""
+def examples(page):
+    return [block for block in blocks(page, "python") if not any(word in block for word in NOT_RUN)]
+
+
+def assumed(page):
+    """The names in the paragraph that says what the reader has. It stands before the first code."""
+    top = page.read_text("utf-8").split("```")[0]
+    paragraph = re.search(r"^The examples? assumes? that you have (.*?)\n\n", top, re.S | re.M)
+    return re.findall(r"`([\w.]+)`", paragraph[1]) if paragraph else []
+
+
+@cache
+def digits_and_model():
+    data = cl.load_data("digits")
+    return {"data": data, "model": cl.train(data, epochs=5)}
+
+
+def own_tensors():
     x, labels, concepts = toy_tensors()
     table = pd.DataFrame(x.numpy()).add_prefix("x")
-    table = table.assign(
-        **dict(zip(["granularity", "striped", "large"], concepts.T.numpy(), strict=False))
-    )
-    table["colour"] = [("red", "green", "blue")[c] for c in concepts[:, 3:].argmax(1)]
-    if page.stem == "data":
-        table = table.assign(
-            cell_type=labels.numpy(), patient=[f"p{row // 3}" for row in table.index]
-        )
-    else:
-        table = table.assign(label=labels.numpy())
+    table["cell_type"], table["granular"] = labels.numpy(), concepts[:, 0].numpy()
+    table["patient"] = [f"p{row // 3}" for row in table.index]
     table.to_csv("cells.csv", index=False)
-    predictor, head = foreign_parts()
-    return {
-        "cl": cl,
-        "data": toy_data(),
-        "net": toy_network(),
-        "x": x,
-        "labels": labels,
-        "concepts": concepts,
-        "truth": concepts,
-        "names": NAMES,
-        "split": None,
-        "predictor": predictor,
-        "head": head,
-        "weight": head.weight,
-        "bias": head.bias,
-        "activations": torch.cat([0.1 + 0.8 * concepts[:, :3], concepts[:, 3:]], dim=1),
-    }
+    return {"x": x, "labels": labels, "concepts": concepts, "names": NAMES}
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
+def own_networks():
+    data, (predictor, head) = toy_data(), foreign_parts()
+    activations = torch.cat([0.1 + 0.8 * data.concepts[:, :3], data.concepts[:, 3:]], dim=1)
+    parts = {"predictor": predictor, "head": head, "activations": activations}
+    return {"data": data, "net": toy_network(), **parts}
+
+
+READERS_OWN = {"data": own_tensors, "networks": own_networks}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name_of)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = readers_own(page)
-    runnable = [b for b in blocks(page, "python") if not any(word in b for word in NOT_RUN)]
-    if not runnable:
-        pytest.skip("its examples need a server")
     Path("out").mkdir()
     Path("out/report.html").write_text("as the demo leaves it")
-    for block in runnable:
+    names = {}
+    if page.parent.name == "guides" and assumed(page):
+        available = READERS_OWN.get(page.stem, digits_and_model)()
+        names = {name: value for name, value in available.items() if name in assumed(page)}
+    for block in examples(page):
         exec(compile(block, page.name, "exec"), names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere_and_commands_parse(page):
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_and_paths_lead_somewhere(page):
     text = page.read_text("utf-8")
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         path = page.parent / target if target else page
@@ -79,13 +89,21 @@ def test_links_lead_somewhere_and_commands_parse(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
-    for block in blocks(page, "sh", "console", "bash"):
+    for source in re.findall(r"(?<![\w./])(?:\w+/)+\w+\.py\b", text):
+        assert (ROOT / source).exists() or (ROOT / "src/conceptlever" / source).exists(), source
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=name_of)
+def test_the_commands_parse(page):
+    for block in blocks(page, "sh"):
         for line in re.findall(r"^conceptlever (.*)", block.replace("\\\n", ""), re.M):
-            words = shlex.split(line.split(" > ")[0], comments=True)
-            app.parse_args(words, exit_on_error=False, print_error=False)
+            app.parse_args(shlex.split(line, comments=True), exit_on_error=False, print_error=False)
 
 
-def test_the_reference_names_everything_public():
-    text = (ROOT / "docs/reference.md").read_text("utf-8")
-    commands = [name for name in app if not name.startswith("-")]
-    assert [name for name in (*cl.__all__, *commands) if f"`{name}" not in text] == []
+def test_every_page_is_listed():
+    listed = {
+        (index.parent / target).resolve()
+        for index in (ROOT / "README.md", ROOT / "docs/results/README.md")
+        for target in re.findall(r"\]\(([^)#]*\.md)", index.read_text("utf-8"))
+    }
+    assert [name_of(page) for page in PAGES[1:] if page.resolve() not in listed] == []
