@@ -5,7 +5,7 @@ from scipy import stats
 from torch import nn
 
 import conceptlever as cl
-from conceptlever.certificates.lipschitz import local_norms, proven_bound
+from conceptlever.certificates.lipschitz import jacobian_norms, lipschitz_bound
 from conceptlever.certificates.smoothing import certify_smoothed
 
 
@@ -42,8 +42,8 @@ def test_a_linear_map_has_its_spectral_norm():
     torch.manual_seed(0)
     net, x = nn.Linear(6, 4), torch.rand(3, 6)
     norm = torch.linalg.matrix_norm(net.weight.detach(), 2)
-    assert proven_bound(net, x[:1]) == pytest.approx(float(norm), rel=1e-5)
-    assert torch.allclose(local_norms(net, x, rounds=30), norm, rtol=0.01)
+    assert lipschitz_bound(net, x[:1]) == pytest.approx(float(norm), rel=1e-5)
+    assert torch.allclose(jacobian_norms(net, x, rounds=30), norm, rtol=0.01)
 
 
 def scaled_batch_norm():
@@ -98,7 +98,7 @@ def test_no_jacobian_exceeds_the_proven_bound(function):
     x = 2 * torch.randn(1, 2, 8, 8)
     jacobian = torch.autograd.functional.jacobian(function, x).reshape(-1, x.numel())
     norm = float(torch.linalg.matrix_norm(jacobian, 2))
-    assert norm * (1 - 1e-5) <= proven_bound(function, x) <= 3 * norm
+    assert norm * (1 - 1e-5) <= lipschitz_bound(function, x) <= 3 * norm
 
 
 @pytest.mark.parametrize(
@@ -115,9 +115,9 @@ def test_no_jacobian_exceeds_the_proven_bound(function):
     ],
 )
 def test_what_has_no_known_bound_is_not_proven(function):
-    assert proven_bound(function, torch.rand(1, 4)) is None
+    assert lipschitz_bound(function, torch.rand(1, 4)) is None
 
 
 def test_a_residual_network_has_a_bound():
     net, x = timm.create_model("test_resnet").eval(), torch.rand(1, 3, 32, 32)
-    assert proven_bound(net, x) > local_norms(net, x)
+    assert lipschitz_bound(net, x) > jacobian_norms(net, x)

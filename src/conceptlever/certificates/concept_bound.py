@@ -1,13 +1,13 @@
-"""From concepts to inputs, by Proposition 1 of SPECTRA.
+"""A certificate for inputs from the concept distance, by Proposition 1 of SPECTRA.
 
-If the class depends on the input through the concepts alone, and these change at most L times as
-fast as the input, then no change shorter than (concept distance) / L flips the class.
+If the class depends on the input only through the concepts, and these are L-Lipschitz in the input,
+then no change of the input with an L2 norm below (concept distance) / L flips the class.
 """
 
 import torch
 from torch import Tensor
 
-from conceptlever.certificates.lipschitz import local_norms, proven_bound
+from conceptlever.certificates.lipschitz import jacobian_norms, lipschitz_bound
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
 from conceptlever.runtime.blocks import rows_per_pass
@@ -21,20 +21,23 @@ def decides_by_concepts(model: LeverModel, state: State) -> bool:
 
 
 def concept_lipschitz(model: LeverModel, x: Tensor, state: State) -> float | None:
-    """A proven bound on how fast the concepts follow inputs like `x`, whose state is given."""
+    """A proven L for inputs shaped like `x`, whose `state` is given. None if there is no proof."""
     readings = model.read(state)
     # Rounded concepts jump, however smooth their logits are.
     if ((readings == 0) | (readings == 1)).all():
         return None
     one = x[:1].to(reference_tensor(model))
-    bound = proven_bound(lambda inputs: model.concept_logits(model.encode(inputs)), one)
-    # The steepest slopes of a softmax and of a sigmoid.
+    bound = lipschitz_bound(lambda inputs: model.concept_logits(model.encode(inputs)), one)
+    # The Lipschitz constant of a softmax is 1/2, and that of a sigmoid 1/4.
     return bound and bound * (0.5 if model.concept_set.groups else 0.25)
 
 
-def steepest_seen(model: LeverModel, x: Tensor) -> float:
-    """The largest norm of the concepts' Jacobian at these inputs: an estimate of L from below."""
+def local_concept_lipschitz(model: LeverModel, x: Tensor) -> float:
+    """An estimate of L from below: the largest norm of the concepts' Jacobian at these inputs."""
     like = reference_tensor(model)
-    parts = x.split(rows_per_pass(x.shape[1:], like.device))
-    norms = [local_norms(lambda at: model.read(model.encode(at)), part.to(like)) for part in parts]
-    return float(torch.cat(norms).max())
+
+    def readings(inputs: Tensor) -> Tensor:
+        return model.read(model.encode(inputs))
+
+    batches = x.split(rows_per_pass(x.shape[1:], like.device))
+    return float(torch.cat([jacobian_norms(readings, batch.to(like)) for batch in batches]).max())

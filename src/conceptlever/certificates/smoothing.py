@@ -65,8 +65,8 @@ def certify_smoothed(
     """
     if not (0 < sigma < math.inf and samples >= 10 and 0 < alpha < 1):
         raise LeverError(
-            f"Smoothing needs {argument('sigma')} above 0, {argument('samples')} of at least 10, and "
-            f"{argument('alpha')} between 0 and 1, not {sigma}, {samples} and {alpha}."
+            f"Smoothing needs {argument('sigma')} above 0, {argument('samples')} of at least 10, "
+            f"and {argument('alpha')} between 0 and 1, not {sigma}, {samples} and {alpha}."
         )
     with ready_for_attack(net, seed, device) as net:
         x = checked_inputs(net, x)
@@ -86,7 +86,7 @@ def _votes(net: nn.Module, x: Tensor, sigma: float, samples: int) -> Tensor:
     """How often each class wins among noisy copies of each row (N x C, on the CPU)."""
     like = working_like(net, x)
     size = rows_per_pass(x.shape[1:], like.device)
-    tallies = []
+    counts = []
     for part in track(x.split(max(1, size // samples)), "Sampling noise"):
         part, votes = part.to(like), []
         for done in range(0, samples, size):
@@ -94,5 +94,5 @@ def _votes(net: nn.Module, x: Tensor, sigma: float, samples: int) -> Tensor:
             logits = logits_of(net, copies + sigma * torch.randn_like(copies))
             winners = F.one_hot(logits.argmax(1), logits.shape[1])
             votes.append(winners.unflatten(0, (len(part), -1)).sum(1))
-        tallies.append(torch.stack(votes).sum(0))
-    return torch.cat(tallies).cpu()
+        counts.append(torch.stack(votes).sum(0))
+    return torch.cat(counts).cpu()

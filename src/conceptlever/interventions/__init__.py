@@ -1,1 +1,1 @@
-"""Corrections of concepts: intervention policies, simulated experts, and curves."""
+"""Interventions ("corrections") on concepts: policies, simulated experts, and curves."""

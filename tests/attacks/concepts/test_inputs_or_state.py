@@ -5,6 +5,8 @@ import torch
 from toys import toy_network
 
 import conceptlever as cl
+from conceptlever.models.backbones.backbone import Backbone
+from conceptlever.models.bottleneck import BottleneckModel
 
 attacks = pytest.mark.parametrize("attack", [cl.concept_distance, cl.fewest_wrong_answers])
 
@@ -46,3 +48,19 @@ def test_mistakes_are_named(attack, mistake, message, made):
 def test_a_plain_network_is_sent_to_attach(attack):
     with pytest.raises(cl.LeverError, match="attach"):
         attack(toy_network(), torch.zeros(3, 8))
+
+
+class LetterCounts(Backbone):
+    def forward(self, texts):
+        return {"z": torch.tensor([[float(text.count(c)) for c in "oe"] for text in texts])}
+
+
+@attacks
+def test_texts_give_the_result_of_their_state(attack):
+    texts, labels = ["good soup", "very cold", "eel", "no"] * 3, torch.arange(12) % 2
+    data = cl.ConceptData.from_tensors(texts, labels, labels[:, None])
+    model = BottleneckModel(data.schema, LetterCounts(torch.nn.Identity(), width=2))
+    model.head.load_state_dict({"weight": torch.tensor([[0.0], [1]]), "bias": torch.eye(2)[0] / 2})
+    assert attack(model, texts).to_frame().equals(attack(model, model.encode(texts)).to_frame())
+    with pytest.raises(cl.LeverError, match="takes text"):
+        attack(model, "good soup")

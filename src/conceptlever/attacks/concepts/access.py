@@ -1,4 +1,4 @@
-"""What an attacker may change, by name."""
+"""The threat model of the concept attacks: which concepts may change, and at what cost."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,12 +10,16 @@ from conceptlever.core.errors import unknown_name
 
 @dataclass(frozen=True)
 class Access:
-    """Each name is a concept's, or a family's: the part before `::`.
+    """Limits an attacker to some of the concepts.
+
+    Each name is that of a concept, such as `wing::red`, or of a family: `wing` stands for all
+    concepts whose names begin with `wing::`.
 
     Attributes:
         locked: Concepts that cannot be changed.
         only: If given, all other concepts are locked too.
-        costs: A factor on a concept's change, 1 by default. A concept's own beats its family's.
+        costs: Each concept's change is multiplied by its cost before the norm is taken. The default
+            is 1, and a concept's own entry overrides its family's.
     """
 
     locked: Sequence[str] = ()
@@ -49,6 +53,7 @@ class Access:
 
 
 def _named(concepts: ConceptSet, names: Sequence[str]) -> set[Concept]:
+    """The concepts that these names select. A name that selects none is an error."""
     known = dict.fromkeys(name for concept in concepts for name in _names(concept))
     for name in names:
         if name not in known:
@@ -57,5 +62,5 @@ def _named(concepts: ConceptSet, names: Sequence[str]) -> set[Concept]:
 
 
 def _names(concept: Concept) -> list[str]:
-    """All that it answers to, from the most specific to its family."""
+    """The names that select this concept, from its own to its family's."""
     return [concept.name, *([] if concept.is_group else concept.column_names), concept.family]

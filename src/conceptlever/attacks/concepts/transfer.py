@@ -1,4 +1,4 @@
-"""How often a change of concepts that flips one model also flips another."""
+"""Transferability: how often a change of concepts that flips one model also flips another."""
 
 from dataclasses import dataclass
 
@@ -12,18 +12,19 @@ from conceptlever.metrics.intervals import Estimate, share_of
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
 
-# A smallest flip ends on its own model's boundary, so a near twin is fooled by half of them at
-# best. An attacker would overshoot, and a rate means little without saying by how much.
+# The factors by which each change is scaled. A smallest flip ends on its own model's boundary, so
+# it fools even a very similar model only about half of the time. A real attacker would overshoot,
+# and a transfer rate means little unless it says by how much.
 STRETCHES = (1.0, 1.5, 2.0)
 
 
 @dataclass(frozen=True)
 class Transfer:
-    """For attacks made `stretch` times as long, and cut back into range.
+    """Transfer rates for changes that are scaled by `stretch`, and then clipped to [0, 1].
 
     Attributes:
         fooled: The share that flip the other model.
-        by_chance: The same when each row is given another row's attack.
+        by_chance: The same share when each row is given another row's change, as a control.
     """
 
     stretch: float
@@ -47,21 +48,21 @@ def transfer(
     if (source[0].concept_set, source[0].classes) != (model.concept_set, model.classes):
         raise LeverError("Attacks transfer only between models with the same concepts and classes.")
     if (flip := concept_flip(*source, method=method)) is None:
-        raise LeverError("The attacked model's head does not take concepts.")
-    right = [judge.decide(seen).argmax(1) == labels for judge, seen in (source, other)]
+        raise LeverError("The source model has no concept distance, as it is not a bottleneck.")
+    right = [m.decide(s).argmax(1) == labels for m, s in (source, other)]
     used = right[0] & right[1] & flip.distance.isfinite()
     shuffled = flip.delta.clone()
     order = used.nonzero()[:, 0][torch.randperm(int(used.sum()))]
     shuffled[order] = flip.delta[order.roll(1)]
 
     def fooled(delta: Tensor) -> Estimate:
-        edits = _in_range(model.concept_set, model.read(state) + delta)
+        edits = _as_probabilities(model.concept_set, model.read(state) + delta)
         return share_of((model.decide(model.edit(state, edits)).argmax(1) != labels)[used])
 
     return [Transfer(s, fooled(s * flip.delta), fooled(s * shuffled)) for s in STRETCHES]
 
 
-def _in_range(concepts: ConceptSet, values: Tensor) -> Tensor:
+def _as_probabilities(concepts: ConceptSet, values: Tensor) -> Tensor:
     values = values.clamp(0, 1)
     for group in concepts.groups:
         part = values[:, group] + 1e-12

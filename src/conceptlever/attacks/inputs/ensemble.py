@@ -8,7 +8,7 @@ from conceptlever.attacks.inputs.ddn import ddn
 from conceptlever.attacks.inputs.fmn import fmn
 from conceptlever.attacks.inputs.search import Search, cosine_schedule
 
-# With fewer steps than these, an attack does not converge, and its passes are better used elsewhere.
+# With fewer steps than these, an attack does not converge, so its passes would be wasted.
 MIN_BOUNDARY_STEPS = 10
 MIN_APGD_DDN_FMN_STEPS = 15
 MAX_CANDIDATES = 9

@@ -14,7 +14,7 @@ from conceptlever.auditing.sections.input_attacks.effort import default_epsilon
 from conceptlever.certificates.concept_bound import (
     concept_lipschitz,
     decides_by_concepts,
-    steepest_seen,
+    local_concept_lipschitz,
 )
 from conceptlever.certificates.smoothing import certify_smoothed
 from conceptlever.metrics.intervals import median_of, share_of
@@ -138,7 +138,7 @@ def bound_by_concepts(measurements: Measurements, attacked: Attacked) -> Concept
         )
     else:
         # Concepts are flat where the model is sure, so the slope is taken at the attacked inputs.
-        slope = steepest_seen(model, attacked.change.changed[:SLOPE_ROWS])
+        slope = local_concept_lipschitz(model, attacked.change.changed[:SLOPE_ROWS])
         estimated = median_of(flip.distance / slope)
         text = (
             "No Lipschitz bound could be proven, so the concept distance certifies nothing about "
