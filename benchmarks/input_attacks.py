@@ -1,4 +1,4 @@
-"""Set the input attack beside Foolbox's DDN and DeepFool, and beside AutoAttack.
+"""Compare `smallest_input_change` with Foolbox's DDN and DeepFool, and with AutoAttack.
 
     python benchmarks/input_attacks.py digits --rows 360
     python benchmarks/input_attacks.py CUB_FOLDER --species 15 --image-size 64 --rows 16

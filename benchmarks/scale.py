@@ -10,6 +10,7 @@ A cell gives the peak of the process's own memory, sampled every 2 ms; and in br
 mapped files, which are libraries and the cache, and which the system takes back when it is short.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -69,8 +70,10 @@ def measure(rows: int) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        measure(int(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", type=int, nargs="?", help="measure only this size, in this process")
+    if only := parser.parse_args().rows:
+        measure(only)
     else:
         print("| rows | data | train | audit |\n|---|---|---|---|", flush=True)
         for size in (CUB_ROWS, 10 * CUB_ROWS):

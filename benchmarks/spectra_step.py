@@ -31,17 +31,17 @@ def against_plain_step(folder: Path, turns: int = 3) -> Iterator[Row]:
     data, batch = cl.load_data(folder, species=15), PAPER_SCHEDULE.batch_size
     backbone = new_backbone(data, PRETRAINED)
     model = BottleneckModel(data.schema, backbone, "linear").to(work_device()).requires_grad_(False)
-    feed = TrainingSet(data, backbone, frozen=False)
+    training = TrainingSet(data, backbone, frozen=False)
     # An epoch is now one step, and it ends by waiting for the device.
-    feed.train = feed.train[torch.randperm(len(feed.train))[:batch]]
-    feed.inputs(feed.train)  # decodes the images
+    training.train = training.train[torch.randperm(len(training.train))[:batch]]
+    training.inputs(training.train)  # decodes the images
     clock = time.process_time if work_device().type == "cpu" else time.perf_counter
-    one_step = model, feed, PAPER_SCHEDULE.lasting(1)
+    one_step = model, training, PAPER_SCHEDULE.lasting(1)
     runs = [partial(method.fit, *one_step) for method in (Spectra(), Spectra(strength=0))]
     (ours, plain), _ = in_turns(runs, turns, clock)
 
     # Two steps differ by more noise than the loss costs, so the loss is also timed alone.
-    truth, labels = feed.concepts(feed.train).nan_to_num(), feed.labels[feed.train]
+    truth, labels = training.concepts(training.train).nan_to_num(), training.labels[training.train]
     weight = truth.new_empty(len(data.classes), truth.shape[1]).normal_().requires_grad_()
     bias = truth.new_zeros(len(weight), requires_grad=True)
     (alone,), _ = in_turns(

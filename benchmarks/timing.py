@@ -10,7 +10,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Row:
-    """One piece of work, timed beside its peer. `met` is None where nothing is aimed at."""
+    """Our time for some work, and a peer's for the same. `met` is None if there is no `aim`."""
 
     work: str
     seconds: float
@@ -24,7 +24,7 @@ class Row:
 def in_turns(
     runs: Sequence[Callable[[], Any]], turns: int, clock: Callable[[], float] = time.process_time
 ) -> tuple[list[float], list[Any]]:
-    """Each run's least time, and its last result. Taking turns exposes all to the same load."""
+    """Each run's least time, and its last result. The runs alternate, so all see the same load."""
     seconds, results = [float("inf")] * len(runs), [None] * len(runs)
     for _ in range(turns):
         for i, run in enumerate(runs):

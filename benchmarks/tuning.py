@@ -1,6 +1,8 @@
 """Measure what `tune` gains for a black box on frozen features, on test rows.
 
-python benchmarks/tuning.py DATA [--class-level] [--seeds 0 1 2]
+    python benchmarks/tuning.py DATA [--class-level] [--seeds 0 1 2]
+
+It prints accuracies before and after interventions, with a column for each seed.
 """
 
 import argparse
@@ -30,8 +32,8 @@ def measure(data: cl.ConceptData, seed: int) -> dict[str, float]:
 
     black_box, few = cl.train(data, "blackbox", seed=seed), with_few_labels(data, seed)
     tuned = cl.tune(black_box, data, seed=seed)
-    thrifty = cl.tune(cl.train(few, "blackbox", seed=seed), few, seed=seed)
-    plain, ours, theirs = curve(black_box, 0, 1), curve(tuned, 0, 0.5, 1), curve(thrifty, 0, 1)
+    tuned_on_few = cl.tune(cl.train(few, "blackbox", seed=seed), few, seed=seed)
+    plain, ours, theirs = curve(black_box, 0, 1), curve(tuned, 0, 0.5, 1), curve(tuned_on_few, 0, 1)
     # One question at a time, up to half as many as a random half takes.
     count = len(data.concept_set)
     steps = [n / count for n in range(1 + (count // 4 if count <= MOST_RANKED else 0))]
