@@ -10,7 +10,7 @@ from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.metrics import classes, evaluation
 from conceptlever.models import spilling
-from conceptlever.models.io.predictions import predictions_csv
+from conceptlever.models.io.prediction_table import predictions_csv
 
 # No random draw of an expert or of rows enters these.
 SETTLED = ["accuracy", "corrected_accuracy", "ceiling_accuracy", "auroc", "aupr", "brier"]

@@ -98,6 +98,24 @@ def test_any_module_is_a_backbone_and_its_frozen_parts_stay(method, tmp_path, ca
     assert torch.equal(cl.load(tmp_path / "model", network=Convolutions())(x), model(x))
 
 
+class Pyramid(nn.Module):
+    def forward(self, x):
+        return [x[:, :2], x[:, :5]]
+
+
+@pytest.mark.parametrize(
+    ("module", "width"),
+    [
+        (nn.Sequential(nn.Unflatten(1, (1, 8)), nn.Conv1d(1, 4, 3)), 4),
+        (nn.Sequential(nn.Unflatten(1, (4, 2)), nn.GRU(2, 3, batch_first=True)), 3),
+        (nn.LazyLinear(7), 7),
+        (Pyramid(), 5),
+    ],
+)
+def test_a_modules_features_are_its_last_layers_channels(module, width, data):
+    assert cl.train(data, backbone=module, epochs=1, batch_size=999).backbone.width == width
+
+
 def test_a_backbone_of_plain_layers_is_saved_whole(data, held_out, tmp_path):
     model = cl.train(data, backbone=nn.Sequential(nn.Linear(8, 4), nn.Tanh()), epochs=1)
     model.save(tmp_path / "model")
@@ -116,6 +134,7 @@ def test_a_backbone_of_plain_layers_is_saved_whole(data, held_out, tmp_path):
         ({"loss": cl.Method().loss, "concept_weight": 1}, "no effect"),
         ({"loss": lambda model, batch: batch.concepts.sum(1)}, "one number"),
         ({"backbone": nn.Linear(5, 3)}, "fails on the data's inputs"),
+        ({"backbone": nn.Flatten}, "an instance of nn.Module"),
         ({"backbone": nn.Flatten(0)}, "a row of floats for each input"),
     ],
 )

@@ -157,8 +157,8 @@ def test_a_hugging_face_predictor_of_text_is_saved_whole(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"gives": "probabilities"}, "--gives logits"),
-        ({"after": activate}, "--gives probabilities"),
+        ({"gives": "probabilities"}, "gives='logits'"),
+        ({"after": activate}, "gives='probabilities'"),
         ({"after": torch.sigmoid, "gives": "probabilities"}, "'colour' do not sum to 1"),
         ({"after": lambda logits: logits[:, :5]}, "5 concept activations"),
         ({"after": lambda logits: {"a": logits}}, "a row of concepts"),

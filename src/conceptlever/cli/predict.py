@@ -37,7 +37,7 @@ def predict(
     from conceptlever.core.edits import as_edit_tensor
     from conceptlever.data.load import load_inputs
     from conceptlever.data.tables.edit_table import read_edits
-    from conceptlever.models.io.predictions import predictions_csv
+    from conceptlever.models.io.prediction_table import predictions_csv
 
     if not is_first():
         return

@@ -86,7 +86,7 @@ def attach(
 
 
 def _in_class_order(data: ConceptData, id2label: dict[str, str] | None) -> ConceptData:
-    """The data with the network's classes, where the network names them."""
+    """The data with its classes in the network's order, if the network names its classes."""
     names = [str(id2label[key]) for key in sorted(id2label, key=int)] if id2label else []
     if len(names) < 2 or all(re.fullmatch(r"LABEL_\d+", name) for name in names):
         return data

@@ -93,7 +93,7 @@ def _default_columns(concepts: ConceptSet, head: nn.Module) -> list[str]:
 
 
 def _in_order(concepts: ConceptSet, names: list[str]) -> ConceptSet:
-    """The same concepts in these columns. One with two values may be named by either, or both."""
+    """The concepts, laid out as `names`. A two-valued one may have either column, or both."""
     items = []
     for concept in concepts:
         turned = replace(concept, values=concept.values[::-1])
@@ -145,7 +145,7 @@ def _sampled_features(model: LeverModel, data: ConceptData) -> State:
 
 
 def _check_form(z: Tensor, names: ConceptSet, settings: dict[str, str]) -> None:
-    """The wrong form would give a model that runs, and is not the user's."""
+    """Logits that are taken for probabilities, or the reverse, would silently change the model."""
     within = bool(z.min() >= 0 and z.max() <= 1)
     if within != (settings["gives"] == "probabilities"):
         form = "probabilities" if within else "logits"

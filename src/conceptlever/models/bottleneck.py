@@ -43,7 +43,7 @@ class BottleneckModel(LeverModel):
         logits = self.probe(features["z"])
         concepts = self.concept_set.activate(logits)
         if self.settings["hard"]:
-            # Rounded on the way forward; gradients pass as if it were not.
+            # The straight-through estimator: rounded going forward, and the identity going back.
             concepts = self.concept_set.rounded(concepts.detach()) + (concepts - concepts.detach())
         state = {"concepts": concepts, "concept_logits": logits}
         if self.residual is not None:

@@ -31,7 +31,7 @@ class Standardise(nn.Module):
         self.scale.copy_(torch.where(scale > 0, scale, 1))
 
     def fit(self, activations: Tensor) -> None:
-        # A unit that hardly ever fires would otherwise be blown up on the first row where it does.
+        # Without a floor, a unit that hardly ever fires would be huge on a row where it does.
         spread = activations.std(0, correction=0)
         self.set(activations.mean(0), spread.clamp(min=0.1 * float(spread.median())))
 

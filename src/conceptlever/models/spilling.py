@@ -1,4 +1,4 @@
-"""Joins blocks of rows into tensors that lie in a memory-mapped file where they are large."""
+"""Concatenates blocks of rows. A large result spills to disk, as a memory-mapped tensor."""
 
 import logging
 import tempfile
@@ -16,11 +16,11 @@ MOST_HELD_BYTES = 2**24
 
 
 def spilled_state(blocks: Iterable[State], rows: int) -> State:
-    """`join`, for blocks that have so many rows together. No gradient passes."""
+    """Concatenate states that have `rows` rows in all. No gradient passes."""
     whole: State = {}
     start = 0
     for block in blocks:
-        whole = whole or {key: _room(value, rows) for key, value in block.items()}
+        whole = whole or {key: _allocated(value, rows) for key, value in block.items()}
         for key, value in block.items():
             whole[key][start : start + len(value)] = value.detach()
         start += length(block)
@@ -31,7 +31,7 @@ def spilled(blocks: Iterable[Tensor], rows: int) -> Tensor:
     return spilled_state(({"": block} for block in blocks), rows)[""]
 
 
-def _room(like: Tensor, rows: int) -> Tensor:
+def _allocated(like: Tensor, rows: int) -> Tensor:
     shape, row = (rows, *like.shape[1:]), bytes(like.shape[1:].numel() * like.element_size())
     if not like.is_cpu or rows * len(row) <= MOST_HELD_BYTES:
         return like.new_empty(shape)
@@ -39,7 +39,7 @@ def _room(like: Tensor, rows: int) -> Tensor:
         cache_folder().mkdir(parents=True, exist_ok=True)
         # The file has no name, so it goes with the tensor, or with a process that is killed.
         with tempfile.TemporaryFile(dir=cache_folder()) as file:
-            # Written out in full, so that a full disk shows here and not as a fault in the map.
+            # Written out in full, so that a full disk raises here, and not as a bus error later.
             file.writelines(repeat(row, rows))
             file.flush()
             return torch.from_numpy(np.memmap(file, mode="r+")).view(like.dtype).view(shape)

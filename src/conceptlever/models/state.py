@@ -27,6 +27,6 @@ def floats_per_row(state: State) -> int:
 
 
 def row_blocks(state: State, further_floats: int = 0, copies: int = 1) -> list[Tensor]:
-    """The rows' indices in blocks, for work that adds floats to each row and copies it."""
+    """Blocks of row indices that fit in memory, with `further_floats` a row and `copies` held."""
     rows = torch.arange(length(state), device=next(iter(state.values())).device)
     return list(rows.split(rows_per_block(floats_per_row(state) + further_floats, copies)))

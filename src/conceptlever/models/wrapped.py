@@ -17,7 +17,7 @@ TINY = 1e-30
 
 
 class WrappedModel(LeverModel):
-    """The backbone's "z" is the predictor's output, and its tail is the head.
+    """A user's concept predictor and head. The backbone holds both, and is cut between them.
 
     A head on logits cannot be given 0 or 1. It gets the 5th or 95th percentile of that concept's
     logits instead (Koh et al., 2020), or the row's own logit where that is further out.
@@ -91,7 +91,7 @@ class WrappedModel(LeverModel):
         self.extremes.copy_(torch.stack([low.minimum(even - SURE), high.maximum(even + SURE)]))
 
     def _even_odds(self, logits: Tensor) -> Tensor:
-        """The logit at which each column has a probability of a half."""
+        """For each column, the logit at which it has a probability of 0.5 within its group."""
         even = torch.zeros_like(logits)
         for group in self.concept_set.groups:
             itself = torch.eye(len(group), dtype=torch.bool, device=logits.device)

@@ -38,7 +38,7 @@ def stored_runs(folder: Path, pattern: str, kind: Callable[..., R]) -> list[R]:
 
 
 def refuse_others(folder: Path, stored: Iterable[Setup], ours: Setup) -> None:
-    """Only runs with the same setup can stand in one table."""
+    """Refuse a folder whose stored runs have another setup, as they could not be compared."""
     for theirs in stored:
         if differing := [key for key in ours | theirs if theirs.get(key) != ours.get(key)]:
             raise LeverError(

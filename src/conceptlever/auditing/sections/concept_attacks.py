@@ -1,5 +1,4 @@
 """The audit's second question: how little does an attacker with access to the concepts need?"""
-# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
 import math
 from dataclasses import dataclass

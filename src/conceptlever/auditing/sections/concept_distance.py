@@ -1,5 +1,4 @@
 """The concept distance: the smallest change of the concept probabilities that flips the class."""
-# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
 import math
 from dataclasses import dataclass

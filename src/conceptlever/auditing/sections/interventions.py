@@ -1,5 +1,4 @@
 """The audit's first question: how much does an expert gain by intervening on concepts?"""
-# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
 import math
 from dataclasses import dataclass

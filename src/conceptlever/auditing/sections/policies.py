@@ -1,5 +1,4 @@
 """Compares intervention policies, and simulates an expert who is sometimes wrong."""
-# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
 from dataclasses import dataclass
 

@@ -1,5 +1,4 @@
 """Scores of the predicted probabilities, for the class and for each concept."""
-# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
 from dataclasses import dataclass, replace
 

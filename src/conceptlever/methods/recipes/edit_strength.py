@@ -18,7 +18,10 @@ STRENGTH_ROWS = 400
 def choose_strength(
     model: ProbedModel, training: TrainingSet, folds: list[Fold], probes: list[Probe]
 ) -> None:
-    """Keep the strength with the best Brier score when half, and when all, concepts are set."""
+    """Keep the strength whose interventions give the best Brier score on held-out rows.
+
+    Each strength is scored with a random half of the concepts set, and with all of them.
+    """
     # A shift of length s turns a standardised activation by a cosine distance of about s² / 2d.
     unit = 1.0 if model.settings["distance"] == "euclidean" else 1 / model.backbone.width
     strengths = [strength * unit for strength in STRENGTHS]

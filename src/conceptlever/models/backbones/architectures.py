@@ -23,7 +23,7 @@ LAYERS, PAIR, OWN = "plain layers", "a predictor and a head", "a module of the u
 
 @dataclass(frozen=True)
 class Blueprint:
-    """Names an architecture.
+    """Describes an architecture in plain values, from which `build` makes it again.
 
     Attributes:
         name: "small", "mlp", the name of a timm model, "torchvision:NAME" or "hf:NAME"; or
@@ -52,7 +52,7 @@ class Blueprint:
 
     @property
     def takes_channels_last(self) -> bool:
-        """Other code may call `view`, which that memory format breaks."""
+        """Only our own, timm's and torchvision's networks: a `view` in other code would fail."""
         return not self.config
 
     @classmethod

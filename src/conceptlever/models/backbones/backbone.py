@@ -25,7 +25,7 @@ from conceptlever.runtime.devices import reference_tensor
 
 Batch = Tensor | Sequence[str]
 
-# As a layer, this asks for the one before the network's last weight matrix.
+# In place of a layer's name: take the activation that goes into the last linear layer.
 SUGGESTED = ":suggested"
 # A network with more weights than this is taken to be pretrained, and is trained more gently.
 LARGE = 10**6
@@ -34,8 +34,9 @@ LARGE = 10**6
 class Backbone(nn.Module):
     """Normalises or tokenises inputs, and runs a network to its end or to a cut.
 
-    It gives a state of *features*. Their entry "z" is N x `width`: the activation, pooled if it is
-    a feature map or a token sequence. Other entries are what the tail needs besides.
+    It gives the *features*, a dict of tensors. Their entry "z" is N x `width`: the activation,
+    pooled if it is a feature map or a token sequence. If the network is cut at a layer, further
+    entries hold what the layers after the cut (the tail) need besides.
 
     Args:
         blueprint: How to build the network again; None for a user's own class.
@@ -65,7 +66,7 @@ class Backbone(nn.Module):
         activation = activation_at(self.network, self.cut.layer, partial(self.run, ready))
         z = pooled(activation, self.cut.pool, self.mask(ready))
         if self._tail is None:
-            return {"z": z, "input": self.tokeniser.widened(ready) if self.tokeniser else ready}
+            return {"z": z, "input": self.tokeniser.padded(ready) if self.tokeniser else ready}
         if self.cut.vector or activation.ndim == 2:
             return {"z": z}
         return {"z": z, "activation": activation}
@@ -92,12 +93,12 @@ class Backbone(nn.Module):
         return None if self.tokeniser is None else ready != PADDING
 
     def finish(self, state: State) -> Tensor:
-        """The network's logits, had the layer given `state["z"]`."""
+        """Run the tail: the network's logits if the layer's activation were `state["z"]`."""
         if self.cut is None:
             raise LeverError("This model has no network of its own to decide: it has no black box.")
         z, cut = state["z"], self.cut
         if self._tail is None:
-            ready = self.tokeniser.narrowed(state["input"]) if self.tokeniser else state["input"]
+            ready = self.tokeniser.trimmed(state["input"]) if self.tokeniser else state["input"]
             change = partial(moved, z=z, pool=cut.pool, mask=self.mask(ready))
             return as_logits(run_hooked(self.network, cut.layer, partial(self.run, ready), change))
         if "activation" in state:
@@ -172,7 +173,7 @@ def make_backbone(
     blueprint: Blueprint | None = None,
     tokeniser: Tokeniser | None = None,
 ) -> Backbone:
-    """Wrap a network that is ours to change, and try it on a few inputs.
+    """Make a backbone of a network, which is not copied, and try it on the `example` batch.
 
     Args:
         layer: A name, `SUGGESTED`, or a cut that is known already.

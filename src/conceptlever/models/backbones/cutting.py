@@ -1,4 +1,8 @@
-"""Cuts a network at a named layer, so that its tail can run alone."""
+"""Cuts a network at a named layer, so that the layers after it (its tail) can run alone.
+
+An intervention changes the layer's activation, and only the tail has to run again. The tail is
+found by `torch.fx` tracing, or as a chain of modules, and is checked against a full forward pass.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +15,8 @@ from conceptlever.core.errors import LeverError, listed, unknown_name
 from conceptlever.models.backbones.hooks import INPUT, Pass, module_name, record_calls, run_hooked
 from conceptlever.models.backbones.pooling import pool_for, pooled, spread
 
-# Their networks take one path for all inputs, so a tail that is right on a few is right on all.
+# These libraries' networks do not branch on their inputs, so a tail that is right on a few inputs
+# is right on all.
 LIBRARIES = ("timm", "torchvision", "transformers")
 
 
@@ -20,11 +25,12 @@ class Cut:
     """Where a network is cut.
 
     Attributes:
-        traced: Whether the tail runs alone. If not, it takes a full pass with a hook.
+        traced: Whether the tail runs alone. If not, every call runs the whole network, with a
+            hook that replaces the activation.
         tail: The modules that run only after the layer.
-        pool: What stands for a sequence of tokens: their "mean", the "first" or the "last".
-        vector: If the tail needs only the pooled vector, the number of dimensions that it takes
-            it in. 0 if it needs every position.
+        pool: How a sequence of tokens becomes one vector: their "mean", the "first" or the "last".
+        vector: 0 if the tail needs the whole activation. If the pooled vector is enough, the
+            number of dimensions in which the tail takes it: 2 for N x d, 4 for N x d x 1 x 1.
         chain: The tail as modules to call in turn, where it is not traced by `torch.fx`.
     """
 
@@ -48,24 +54,25 @@ def library_of(network: nn.Module) -> str:
 def find_cut(
     network: nn.Module, layer: str, run: Pass, mask: Tensor | None = None, text: bool = False
 ) -> Cut:
-    """Find the cheapest way to run the tail that agrees with a full pass.
+    """Find the cheapest candidate to run the tail that agrees with a full pass.
 
     Args:
         mask: Which tokens of the pass's inputs are not padding.
-        text: The positions differ in number from batch to batch, so they cannot be kept.
+        text: Whether the inputs are text. Its length varies, so no whole activation is kept.
     """
     tail = _tail_modules(network, layer, run)
-    activation, logits, gradient = _shaken_pass(network, layer, run)
+    activation, logits, gradient = _noisy_pass(network, layer, run)
     cut = Cut(layer, False, tail, pool_for(gradient, mask))
     z = pooled(activation, cut.pool, mask)
     forms = {ndim: spread(z, ndim) for ndim in (activation.ndim, 2)}
     forms |= {} if text else {0: activation}
-    # Strings cannot be kept in a state for a full pass, so for them a chain is tried as well.
+    # A full pass needs the inputs in the state, which cannot hold strings. So a network that takes
+    # strings gets the chain tried too.
     chained = library_of(network) in LIBRARIES or (text and mask is None)
-    for way, graph in _ways(network, cut, chained):
+    for candidate, graph in _candidate_tails(network, cut, chained):
         for vector, form in forms.items():
-            if _gives(network, graph, form, logits):
-                return replace(way, vector=vector)
+            if _reproduces(network, graph, form, logits):
+                return replace(candidate, vector=vector)
     return cut
 
 
@@ -86,8 +93,8 @@ def _tail_modules(network: nn.Module, layer: str, run: Pass) -> tuple[str, ...]:
     return tuple(dict.fromkeys(other for other in calls.names if other not in before))
 
 
-def _shaken_pass(network: nn.Module, layer: str, run: Pass) -> tuple[Tensor, Tensor, Tensor]:
-    """An activation with noise on it, its logits, and a gradient of these.
+def _noisy_pass(network: nn.Module, layer: str, run: Pass) -> tuple[Tensor, Tensor, Tensor]:
+    """The layer's activation times random noise, the logits that follow, and their gradient.
 
     The noise keeps a wrong tail from agreeing by chance, as where all positions are alike.
     """
@@ -96,14 +103,14 @@ def _shaken_pass(network: nn.Module, layer: str, run: Pass) -> tuple[Tensor, Ten
     def noise(like: Tensor) -> Tensor:
         return (0.5 + torch.rand(like.shape, generator=random)).to(like)
 
-    def shake(activation: Tensor) -> Tensor:
+    def add_noise(activation: Tensor) -> Tensor:
         if not activation.is_floating_point():
             raise LeverError(f"Layer {layer!r} gives whole numbers. Choose a later layer.")
         seen.append((activation.detach() * noise(activation)).requires_grad_())
         return seen[0].clone()
 
     with torch.enable_grad():
-        logits = as_logits(run_hooked(network, layer, run, shake))
+        logits = as_logits(run_hooked(network, layer, run, add_noise))
     gradient = None
     if logits.requires_grad and seen[0].ndim == 3:
         (gradient,) = torch.autograd.grad(logits, seen, noise(logits), allow_unused=True)
@@ -111,20 +118,22 @@ def _shaken_pass(network: nn.Module, layer: str, run: Pass) -> tuple[Tensor, Ten
     return activation, logits.detach(), activation * 0 if gradient is None else gradient
 
 
-def _ways(network: nn.Module, cut: Cut, chained: bool) -> Iterator[tuple[Cut, fx.Graph]]:
-    ways = [] if library_of(network) == "transformers" else [replace(cut, traced=True)]
+def _candidate_tails(network: nn.Module, cut: Cut, chained: bool) -> Iterator[tuple[Cut, fx.Graph]]:
+    candidates = [] if library_of(network) == "transformers" else [replace(cut, traced=True)]
     outer = [name for name in cut.tail if not any(name.startswith(f"{n}.") for n in cut.tail)]
     if outer and chained:
-        ways.append(replace(cut, traced=True, chain=tuple(outer)))
-    for way in ways:
+        candidates.append(replace(cut, traced=True, chain=tuple(outer)))
+    for candidate in candidates:
         try:
-            graph = tail_graph(network, way)
-        except Exception:  # tracing runs the user's code on proxies, which can fail in any way
+            graph = tail_graph(network, candidate)
+        except (
+            Exception
+        ):  # tracing runs the user's code on proxies, which can fail in any candidate
             continue
-        yield way, graph
+        yield candidate, graph
 
 
-def _gives(network: nn.Module, graph: fx.Graph, activation: Tensor, logits: Tensor) -> bool:
+def _reproduces(network: nn.Module, graph: fx.Graph, activation: Tensor, logits: Tensor) -> bool:
     try:
         again = as_logits(run_graph(network, graph, activation.clone()))
     except Exception:  # the tail is tried on shapes that it may not take

@@ -41,22 +41,22 @@ class Features:
         return features
 
     def blocks(self, rows: Tensor, size: int = BLOCK_ROWS // 4) -> Iterator[tuple[Tensor, State]]:
-        """So many of the rows at a time, with their features, which can be as large as images."""
+        """The rows in blocks of `size`, each with its features, which can be as large as images."""
 
         def on_cpu(part: Tensor) -> State:
-            return {key: value.cpu() for key, value in self._own(part).items()}
+            return {key: value.cpu() for key, value in self._in_this_process(part).items()}
 
         device = reference_tensor(self.backbone).device
-        for block in track(rows.split(size), "Working out features"):
+        for block in track(rows.split(size), "Computing features"):
             if (count := min(processes.place()[1], len(block))) < 2:
-                yield block, self._own(block)
+                yield block, self._in_this_process(block)
             else:
                 features = join(processes.shared_out(on_cpu, block.tensor_split(count)))
                 yield block, {key: value.to(device) for key, value in features.items()}
 
     @torch.no_grad()
     def mapped(self, rows: Tensor) -> State | None:
-        """Tensors over all the inputs that lie in the cache's file, with these rows filled in.
+        """The features of all inputs, memory-mapped from the cache. Only `rows` are filled in.
 
         None where there is no cache for such inputs.
         """
@@ -65,7 +65,7 @@ class Features:
         with evaluating(self.backbone):
             fill = partial(_fill, store, self.backbone, self.inputs)
             processes.shared_out(fill, rows.tensor_split(processes.place()[1]))
-            # What processes on other machines did lies in their caches.
+            # Processes on other machines have filled their own caches, not this one.
             fill(rows)
         return _columns(store)
 
@@ -75,11 +75,16 @@ class Features:
             return _open_store(self.backbone, self.inputs)
 
     @torch.no_grad()
-    def _own(self, rows: Tensor) -> State:
-        """Worked out by this process alone."""
+    def _in_this_process(self, rows: Tensor) -> State:
+        """The features of these rows, without sharing the work between processes."""
         with evaluating(self.backbone):
             if self._store is None:
-                return join([features for _, features in _passes(self.backbone, self.inputs, rows)])
+                return join(
+                    [
+                        features
+                        for _, features in _batched_features(self.backbone, self.inputs, rows)
+                    ]
+                )
             _fill(self._store, self.backbone, self.inputs, rows)
         like = reference_tensor(self.backbone)
         return {key: value[rows].to(like) for key, value in _columns(self._store).items()}
@@ -96,22 +101,26 @@ def _fill(store: np.ndarray, backbone: Backbone, inputs: Inputs, rows: Tensor) -
     if inputs.are_text:  # texts of like length need little padding
         lengths = torch.tensor([len(text) for text in inputs.take(missing)])
         missing = missing[lengths.argsort(stable=True)]
-    for batch, features in _passes(backbone, inputs, missing):
+    for batch, features in _batched_features(backbone, inputs, missing):
         for key, value in features.items():
             store[key][batch.numpy()] = value.float().cpu().numpy()
         # Last, so that a run that is killed leaves no row half done.
         store["done"][batch.numpy()] = True
 
 
-def _passes(backbone: Backbone, inputs: Inputs, rows: Tensor) -> Iterator[tuple[Tensor, State]]:
+def _batched_features(
+    backbone: Backbone, inputs: Inputs, rows: Tensor
+) -> Iterator[tuple[Tensor, State]]:
     batches = rows.split(rows_per_pass(inputs.shape, reference_tensor(backbone).device))
-    # A user's own `Dataset` may be bound to its thread.
-    taken = _ahead(inputs, batches) if isinstance(inputs, Images) else map(inputs.take, batches)
+    # Only our own image files are read ahead. A user's `Dataset` may not be thread-safe.
+    taken = (
+        _read_ahead(inputs, batches) if isinstance(inputs, Images) else map(inputs.take, batches)
+    )
     for batch, x in zip(track(batches, "Reading inputs"), taken, strict=True):
         yield batch, _run(backbone, inputs, batch, x)
 
 
-def _ahead(inputs: Inputs, batches: Sequence[Tensor]) -> Iterator[Batch]:
+def _read_ahead(inputs: Inputs, batches: Sequence[Tensor]) -> Iterator[Batch]:
     """Decodes the next batch while the network runs on this one."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(inputs.take, batches[0])
@@ -141,7 +150,7 @@ def _open_store(backbone: Backbone, inputs: Inputs) -> np.ndarray | None:
     record = np.dtype([("done", "?"), *((k, "f4", v.shape) for k, v in first.items())], align=True)
     stem = _key(backbone, f"{fingerprint} {record}")
     # Equal weights may sit in different code, or be cut at different layers. So each store also
-    # holds its first row, and is used only by a backbone that computes that row alike.
+    # holds its first row, and is used only by a backbone that gives the same for that row.
     for path in sorted(cache_folder().glob(f"{stem}-*.npy")):
         store = _mapped(path, record, len(inputs))
         tolerance = 1e-4 * np.abs(first["z"]).max()
@@ -150,7 +159,7 @@ def _open_store(backbone: Backbone, inputs: Inputs) -> np.ndarray | None:
     path = cache_folder() / f"{stem}-{hashlib.sha256(first['z'].tobytes()).hexdigest()[:8]}.npy"
     try:
         with staged(path) as new:
-            # Written out in full, so that a full disk shows here and not as a fault in the map.
+            # Written out in full, so that a full disk raises here, and not as a bus error later.
             np.save(new, np.broadcast_to(np.zeros((), record), len(inputs)))
             np.load(new, mmap_mode="r+")[0] = (True, *first.values())
     except LeverError as error:

@@ -15,7 +15,7 @@ from conceptlever.core.errors import LeverError, argument
 # After a module's name, this means what goes into the module, and not what comes out.
 INPUT = ":input"
 
-# One forward pass, on inputs that are chosen already.
+# Runs the network once, on fixed inputs.
 Pass = Callable[[], Any]
 
 
@@ -89,7 +89,7 @@ def record_calls(network: nn.Module, run: Pass) -> Calls:
 def suggest_layer(network: nn.Module, run: Pass) -> str:
     """The activation that goes into the last weight matrix.
 
-    It takes the name of the module that gives it, where one does.
+    It is named after the module whose output it is, if there is one; else "NAME:input".
     """
     calls = record_calls(network, run).names
     once = [name for name in calls if name and calls.count(name) == 1]

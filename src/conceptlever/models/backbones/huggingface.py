@@ -116,7 +116,7 @@ def build(config: dict[str, Any], text: bool, classifier: bool, source: str | No
 
 
 class ImageEncoder(nn.Module):
-    """What goes into the head of an image classifier that has no classes."""
+    """An image classifier with its head taken off, so that it gives pooled features."""
 
     def __init__(self, transformer: nn.Module) -> None:
         super().__init__()

@@ -22,7 +22,9 @@ def new_backbone(data: ConceptData, name: str | None, head: str | None = None) -
     inputs, rows = data.inputs, data.rows("train")
     if not len(rows):
         raise LeverError("The data has no training rows with a class.")
-    name = _default_backbone(inputs) if name is None else name.removeprefix(TIMM)
+    if not isinstance(name, str | Path | None):
+        raise LeverError(f"The backbone must be a name or an instance of nn.Module, not {name!r}.")
+    name = _default_backbone(inputs) if name is None else str(name).removeprefix(TIMM)
     source = (
         name.removeprefix(huggingface.HF)
         if name.startswith(huggingface.HF) or Path(name).is_dir()

@@ -18,7 +18,14 @@ class PooledFeatures(nn.Module):
 
     def forward(self, x: Any = None, **tokens: Tensor) -> Tensor:
         mask = tokens["attention_mask"].bool() if tokens else None
-        return pooled(self.unpooled(x, **tokens), "mean", mask)
+        output = self.unpooled(x, **tokens)
+        if output.ndim == 3 and mask is None and output.shape[1] == self._channels_of_last_conv1d():
+            output = output.transpose(1, 2)  # channels come first here, unlike in tokens
+        return pooled(output, "mean", mask)
+
+    def _channels_of_last_conv1d(self) -> int | None:
+        layers = [layer for layer in self.module.modules() if isinstance(layer, nn.Conv1d)]
+        return layers[-1].out_channels if layers else None
 
     def unpooled(self, x: Any = None, **tokens: Tensor) -> Tensor:
         output = self.module(**tokens) if tokens else self.module(x)
@@ -31,7 +38,9 @@ class PooledFeatures(nn.Module):
                     "features alone."
                 )
             output = output[keys[0]]
-        output = output[0] if isinstance(output, tuple | list) and output else output
+        if isinstance(output, tuple | list) and output:
+            # A recurrent layer gives (output, state), and timm a list of ever deeper feature maps.
+            output = output[0 if isinstance(output, tuple) else -1]
         if not isinstance(output, Tensor) or output.ndim < 2 or not output.is_floating_point():
             raise LeverError("The backbone must return features: a row of floats for each input.")
         return output

@@ -33,7 +33,7 @@ class Pair(nn.Module):
 
     @classmethod
     def completed(cls, parts: list[nn.Module | None], own: nn.Module | None) -> "Pair":
-        """`own` gives the part that is missing, or both in a sequence."""
+        """Where one of `parts` is None, `own` is that part; if both are, a Sequential of them."""
         predictor, head = parts
         if predictor is not None and head is not None:
             return cls(predictor, head)

@@ -35,9 +35,9 @@ def _chosen(tokens: Tensor, pool: str, mask: Tensor | None) -> Tensor:
 
 
 def pool_for(gradient: Tensor, mask: Tensor | None) -> str:
-    """Read the one token that the logits depend on, if there is only one.
+    """How to pool tokens: "first" or "last" if the logits depend on that token alone.
 
-    The others' mean would show concepts in a place that the head never looks at.
+    A probe on the mean of all tokens would then read concepts that the head never sees.
     """
     if gradient.ndim == 3 and (used := (gradient != 0).any(2)).any():
         for pool in ("first", "last"):
@@ -47,7 +47,7 @@ def pool_for(gradient: Tensor, mask: Tensor | None) -> str:
 
 
 def spread(z: Tensor, ndim: int) -> Tensor:
-    """`z` as an activation with so many dimensions, and a single position."""
+    """`z` reshaped to an activation with `ndim` dimensions and a single position."""
     return z[:, None] if ndim == 3 else z.reshape(*z.shape, *[1] * (ndim - 2))
 
 

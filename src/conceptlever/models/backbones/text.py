@@ -32,7 +32,7 @@ class Tokeniser:
 
     Attributes:
         definition: A tokenizer in the JSON of the `tokenizers` library, which holds no code.
-        most: Tokens beyond so many are cut off.
+        most: The largest number of tokens. A longer text is cut off.
         pad: The id that the network is given for padding.
     """
 
@@ -53,11 +53,11 @@ class Tokeniser:
             raise LeverError(f"The text {text!r} has no tokens, so the network cannot read it.")
         return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=PADDING)
 
-    def widened(self, ids: Tensor) -> Tensor:
-        """At full length, so that batches can be joined."""
+    def padded(self, ids: Tensor) -> Tensor:
+        """Padded to the full length, so that batches can be joined."""
         return F.pad(ids, (0, self.most - ids.shape[1]), value=PADDING)
 
-    def narrowed(self, ids: Tensor) -> Tensor:
+    def trimmed(self, ids: Tensor) -> Tensor:
         return ids[:, : int((ids != PADDING).sum(1).max())]
 
     def arguments(self, ids: Tensor) -> dict[str, Tensor]:

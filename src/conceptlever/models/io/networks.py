@@ -1,6 +1,8 @@
 """Takes in a user's network, by name or as an instance, with its preprocessing."""
 
+import copy
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -38,7 +40,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Network:
-    """A copy to work on, and what goes with it.
+    """A copy of the user's network, with its preprocessing and the blueprint that rebuilds it.
 
     Attributes:
         like: A tensor with the device and type that the user's own has.
@@ -117,13 +119,16 @@ def own_backbone(
     """A copy of a user's module as a backbone for `train`, and the data at its image size."""
     if normalise is None and library_of(module) == "timm":
         normalise = timm_normalisation(module)
+    if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
+        module = copy.deepcopy(module).cpu().eval()
+        module(data.inputs.take(torch.arange(2)))  # a first pass gives lazy layers their sizes
     opened = open_network(module, data, 0, None, normalise, tokenizer)
     features, example = PooledFeatures(opened.module.float()), opened.example
     body = make_backbone(features, example, None, opened.normalise, None, opened.tokeniser)
     if isinstance(example, Tensor):
         with torch.no_grad():
             shape = tuple(features.unpooled(body.prepare(example).clone()).shape[1:])
-        if len(shape) > 1:
+        if math.prod(shape) != body.width:
             message = "The backbone's output of shape %s is averaged to %d features."
             log.warning(message, shape, body.width)
     part = opened.blueprint or plain_blueprint(opened.module)
@@ -211,8 +216,8 @@ def _recognised(opened: Network, outputs: int) -> Blueprint | None:
     """A blueprint that rebuilds this instance: with its weights, the same logits come out."""
     ours, example = opened.module, opened.example
     for blueprint in _candidates(opened, outputs):
-        # A twin that cannot be built or run is merely not this network. Nor may it use up the
-        # random numbers, or a name and its instance would give different probes.
+        # A candidate that cannot be built or run is just not this network. Building it must not
+        # draw random numbers, or a network's name and its instance would give different probes.
         with suppress(Exception), torch.no_grad(), torch.random.fork_rng(devices=[]):
             twin = blueprint.build().to(reference_tensor(ours)).eval()
             twin.load_state_dict(ours.state_dict())
@@ -231,7 +236,7 @@ def _candidates(opened: Network, outputs: int) -> Iterator[Blueprint]:
         yield Blueprint(name, shape, network.config.num_labels, config=opened.config)
     if library == "timm" and (name := getattr(network, "pretrained_cfg", {}).get("architecture")):
         yield Blueprint(name, shape, getattr(network, "num_classes", outputs))
-    if library == "torchvision":
+    if library == "torchvision" and outputs:
         from torchvision import models
 
         for name in models.list_models(models):
@@ -242,7 +247,7 @@ def _candidates(opened: Network, outputs: int) -> Iterator[Blueprint]:
 
 
 def _same_shapes(blueprint: Blueprint, network: nn.Module) -> bool:
-    """Without the memory and time that real weights take."""
+    """Whether the blueprint's weights have the network's shapes. None are allocated."""
     try:
         with torch.device("meta"):
             twin = blueprint.build()

@@ -55,7 +55,7 @@ def reproduce(
     seeds: Sequence[int] | None = None,
     epochs: int | None = None,
 ) -> str:
-    """Run what `out` lacks, then write the table and the plots of all that it holds.
+    """Do the runs that are not yet in `out`, and then write the table and plots of all runs.
 
     Returns the text of results.md. Processes with other seeds can share `out`.
 
@@ -89,7 +89,7 @@ def _read_runs(out: Path) -> list[dict[str, Any]]:
 
 
 def _as_features(data: ConceptData) -> ConceptData:
-    """Photographs and text give way to a frozen pretrained backbone's features."""
+    """The data, with photographs or text replaced by a frozen pretrained backbone's features."""
     with isolated():
         backbone = new_backbone(data, None)
     if backbone.blueprint is not None and backbone.blueprint.is_built_in:

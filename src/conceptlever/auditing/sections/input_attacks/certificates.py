@@ -1,5 +1,4 @@
 """Lower bounds on the input distance, and how that distance relates to the concept distance."""
-# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
 from dataclasses import dataclass
 

@@ -1,5 +1,4 @@
 """Can interventions undo an attack on the input, even if the attacker expects them?"""
-# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
 from dataclasses import dataclass
 

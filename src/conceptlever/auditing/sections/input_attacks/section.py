@@ -1,5 +1,4 @@
 """The audit's third question: how little does an attacker with access to the input need?"""
-# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
 from dataclasses import dataclass
 
