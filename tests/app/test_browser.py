@@ -25,7 +25,8 @@ FLAGS = [
     "--disable-sync",
 ]
 ANOTHER_FAILURE = """async () => {
-    const { showError } = await import(new URL("shared/dom.js", document.querySelector("script[src]").src));
+    const main = document.querySelector("script[src]").src;
+    const { showError } = await import(new URL("shared/dom.js", main));
     showError(new Error("No suggestions"));
 }"""
 expect.set_options(timeout=20_000)

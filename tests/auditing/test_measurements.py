@@ -1,5 +1,4 @@
 """Sections share their measurements, and sharing changes no figure."""
-# ruff: noqa: RUF009 (`figure` gives a dataclass field)
 
 import copy
 from dataclasses import dataclass

@@ -13,6 +13,7 @@ from torch import nn
 from toys import accuracy, toy_data, write_image_table
 
 import conceptlever as cl
+from conceptlever.cli.shared.networks import load_model
 
 
 class Convolutions(nn.Module):
@@ -32,6 +33,8 @@ def test_a_model_class_is_trained_saved_and_loaded_with_its_settings(data, held_
     loaded = cl.load(tmp_path / "model")
     assert type(loaded) is Plain
     assert torch.equal(loaded(x), model(x))
+
+    assert type(load_model(tmp_path / "model", "own_toys:Plain")) is Plain
 
     description = tmp_path / "model/model.json"
     description.write_text(json.dumps(json.loads(description.read_text()) | {"kind": "Absent"}))

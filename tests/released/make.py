@@ -10,17 +10,19 @@ import torch
 from conftest import MAKERS
 from safetensors.torch import save_file
 from surface import surface
-from toys import toy_data
+from toys import blank_network, toy_data
 
+import conceptlever as cl
 from conceptlever.app.store import Key, Store
 
 HERE = Path(__file__).parent
 SAVED = ("sequential", "attached", "tuned", "finetune-a", "posthoc", "cem", "wrapped-logits")
+MAKERS |= {"own-backbone": lambda data: cl.train(data, backbone=blank_network()[:2], epochs=10)}
 
 data = toy_data()
 x, edits = data.inputs.take(torch.arange(8)), data.concepts[:8].clone()
 edits[::2, :3] = torch.nan
-for name in SAVED:
+for name in (*SAVED, "own-backbone"):
     if not (folder := HERE / "format-1" / name).exists():
         model = MAKERS[name](data)
         model.save(folder)

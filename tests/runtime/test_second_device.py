@@ -80,6 +80,8 @@ def figures(device, folder):
     found["answers"] = cl.fewest_wrong_answers(moved, state, "plum").count
     found["attack"] = cl.smallest_input_change(moved, x, labels, bounds=None, effort=10).distance
     found["radius"] = cl.certify_smoothed(moved, x, 0.2, samples=20).radius
+    found["sent"] = cl.concept_distance(cbm, x, device=device).distance
+    assert devices.reference_tensor(cbm).is_cpu
     found["curve"] = cl.correction_curve(cbm, data, "expected-change")["brier"].tolist()
     (audited,) = cl.audit(cbm, data, attack_rows=4).models
     for key in ("corrected_accuracy", "flippable_share", "input_distance_median"):

@@ -16,7 +16,7 @@ from conceptlever.app.schemas import About, Answers, CaseAnswers, ConceptInfo, M
 from conceptlever.app.store import Store
 from conceptlever.app.workers import Models, Worker
 from conceptlever.core.errors import LeverError, listed, unknown_name
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State

@@ -17,7 +17,7 @@ from conceptlever.auditing.report import Report
 from conceptlever.auditing.results import Figure, QualifiedEstimate, Result, Severity
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.splits import SPLITS
 from conceptlever.metrics.ceiling import CeilingCache
 from conceptlever.metrics.evaluation import Evaluation

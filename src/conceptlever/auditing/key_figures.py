@@ -14,7 +14,7 @@ from torch import Tensor
 from conceptlever.attacks.inputs.smallest_change import smallest_input_change
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.sections.input_attacks.effort import EFFORT, has_continuous_inputs
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.metrics.intervals import Estimate, median_of, share_of
 from conceptlever.models.base import LeverModel

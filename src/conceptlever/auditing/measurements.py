@@ -8,7 +8,7 @@ from torch import Tensor
 
 from conceptlever.attacks.concepts.distance import concept_flip
 from conceptlever.auditing.options import AttackOptions
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.metrics.ceiling import CeilingCache, ceiling_logits
 from conceptlever.metrics.class_separation import Separation, separation
 from conceptlever.metrics.evaluation import Evaluation

@@ -10,7 +10,7 @@ import torch
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.core.schema import Schema
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.images import IMAGE_SUFFIXES, ImageFiles, images_in, paths_in
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, SPLIT_SPELLINGS, assign_splits
 from conceptlever.data.tables.column_roles import LABELLED_BY, labeller_notes

@@ -8,7 +8,7 @@ from typing import Any
 
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import Images
 from conceptlever.data.limits import LARGEST_SIDE

@@ -10,7 +10,7 @@ from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.class_folders import CLASS_OPTIONS, class_folders_root, load_class_folders
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.datasets.awa2 import awa_root, load_awa
 from conceptlever.data.datasets.cebab import cebab_root, load_cebab
 from conceptlever.data.datasets.chest_xrays import (

@@ -9,7 +9,7 @@ import torch
 
 from conceptlever.core.concepts import YES_NO, Concept
 from conceptlever.core.errors import listed
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.numeric_columns import NumericColumn
 from conceptlever.data.splits import SPLITS

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, argument
-from conceptlever.data.dataset import ConceptData, any_known
+from conceptlever.data.concept_data import ConceptData, any_known
 from conceptlever.fitting.augmentation import Augmentation, chosen_augmentation
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.features import Features

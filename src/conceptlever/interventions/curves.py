@@ -8,7 +8,7 @@ from torch import Tensor
 
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument
-from conceptlever.data.dataset import ConceptData, any_known
+from conceptlever.data.concept_data import ConceptData, any_known
 from conceptlever.interventions.experts import Expert
 from conceptlever.interventions.policies import Policy
 from conceptlever.interventions.simulation import SHARES, InterventionPlan, run_interventions

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError, argument, listed, unknown_name
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import ImageFiles
 from conceptlever.data.load import load_unlabelled
@@ -55,6 +55,7 @@ def label(
     rule: str = "relative",
     sample: int | None = None,
     overwrite: bool = False,
+    device: Device = None,
     **options: Any,
 ) -> Labelled:
     """Label images with a vision-language model. Repeating a stopped run resumes it.
@@ -68,10 +69,9 @@ def label(
         rule: "relative", yes where a phrase fits an image much better than it fits the training
             images; or "negation", yes where it fits at least as well as "not" and the phrase.
         sample: Label only this many rows, drawn at random.
-        options: Arguments of `load_data`; and `device`, where the model runs, such as "cpu" or
-            "cuda:1". By default that is a GPU if there is one.
+        device: Where the model runs. By default CUDA, if there is one.
+        options: Arguments of `load_data`.
     """
-    device: Device = options.pop("device", None)
     out, names = Path(out).expanduser(), read_phrases(phrases)
     if rule not in RULES:
         raise unknown_name("rule", rule, RULES)

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from conceptlever.core.errors import LeverError, argument, listed
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.recipes.edit_strength import fit_probe_and_strength
 from conceptlever.models.backbones.backbone import SUGGESTED, make_backbone

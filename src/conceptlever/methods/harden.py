@@ -6,7 +6,7 @@ import math
 from conceptlever.attacks.inputs.preparation import check_budget
 from conceptlever.auditing.key_figures import BeforeAfter, key_figures
 from conceptlever.core.errors import LeverError, argument
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.fitting.checkpoints import kept_until_done
 from conceptlever.fitting.schedule import Schedule, epochs_for

@@ -12,7 +12,7 @@ from torch import Tensor
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.core.schema import Schema
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.loop import fit_model
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet

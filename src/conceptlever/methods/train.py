@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.core.schema import Schema
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.augmentation import Augmentation
 from conceptlever.fitting.checkpoints import kept_until_done
 from conceptlever.fitting.monitor import EpochCallback, Monitor

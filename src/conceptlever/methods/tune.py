@@ -1,6 +1,6 @@
 """`tune`: makes a model easier to correct."""
 
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.checkpoints import kept_until_done
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.method import MethodChoice, find_method

@@ -13,7 +13,7 @@ from conceptlever.core.arguments import as_list
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.groups import sums_to_one
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.models.backbones.architectures import PAIR, Blueprint
 from conceptlever.models.backbones.backbone import make_backbone
 from conceptlever.models.backbones.features import Features

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conceptlever.data.dataset import ConceptData, any_known
+from conceptlever.data.concept_data import ConceptData, any_known
 from conceptlever.fitting.loop import fit, minimise
 from conceptlever.fitting.probes import FEWEST_ROWS
 from conceptlever.fitting.schedule import Schedule, epochs_for

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.models.base import LeverModel
 from conceptlever.models.encoding import Encoder
 from conceptlever.models.spilling import spilled, spilled_state

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.models.backbones.backbone import Batch
 from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.models.registry import build_model

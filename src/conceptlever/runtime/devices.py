@@ -33,14 +33,15 @@ def using_device(device: Device) -> Iterator[None]:
 def checked_device(device: str | torch.device) -> torch.device:
     try:
         # Solvers work in float64, which some devices lack. Reading it back rules out "meta".
-        (tried := torch.zeros(1, dtype=torch.float64, device=device)).item()
+        torch.zeros(1, dtype=torch.float64, device=device).item()
     except Exception as error:  # each of torch's backends raises a type of its own
         choices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
         raise LeverError(
-            f"Cannot work on {argument('device', str(device))}: {str(error).splitlines()[0][:200]} "
-            f"This machine has {listed(choices)}."
+            f"Cannot work on {argument('device', str(device))}. This machine has "
+            f"{listed(choices)}. torch says: {str(error).splitlines()[0][:200]}"
         ) from error
-    return tried.device
+    # A bare "cuda" stays bare, so that each of several processes gets its own GPU.
+    return torch.device(device)
 
 
 def reference_tensor(module: nn.Module) -> Tensor:

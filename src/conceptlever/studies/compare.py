@@ -9,7 +9,7 @@ import pandas as pd
 
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument, unknown_name
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.interventions.curves import labelled_evaluation, scores_of
 from conceptlever.interventions.simulation import InterventionPlan, run_interventions
 from conceptlever.methods.method import METHODS

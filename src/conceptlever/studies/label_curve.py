@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
-from conceptlever.data.dataset import ConceptData, any_known
+from conceptlever.data.concept_data import ConceptData, any_known
 from conceptlever.interventions.curves import labelled_evaluation
 from conceptlever.interventions.simulation import InterventionPlan, run_interventions
 from conceptlever.methods.tune import tune

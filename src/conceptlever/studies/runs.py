@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 
 R = TypeVar("R")
 Setup = dict[str, Any]

@@ -12,7 +12,7 @@ from conceptlever.app.schemas import Progress
 from conceptlever.app.workers import Models, Worker
 from conceptlever.attacks.concepts.wrong_answers import fewest_wrong_answers
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.metrics.concepts import concept_quality
 from conceptlever.models.base import LeverModel
 from conceptlever.models.encoding import Encoder

@@ -13,7 +13,7 @@ from conceptlever.app.schemas import CaseInfo, InputKind, Upload
 from conceptlever.app.store import Key, Store
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import ImageArray, ImageFiles
 

@@ -3,7 +3,8 @@
 import pkgutil
 import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
 
 Network = Annotated[
     str | None,
-    Parameter(help="If the model holds a network class of your own: module:factory to build it."),
+    Parameter(
+        help="If the model holds a network class of your own: module:factory to build it. "
+        "If it is your own subclass of LeverModel: module:Class."
+    ),
 ]
 Weights = Annotated[
     Path | None,
@@ -46,8 +50,10 @@ def named_network(spec: str) -> "nn.Module | str":
 
 def build_network(spec: str) -> "nn.Module":
     """Call the factory that `package.module:factory` or `file.py:factory` names."""
-    from torch import nn
+    return _built(_imported(spec), spec)
 
+
+def _imported(spec: str) -> Any:
     source, _, name = spec.rpartition(":")
     if not source or not name:
         raise LeverError(
@@ -58,17 +64,29 @@ def build_network(spec: str) -> "nn.Module":
     # The folder stays on sys.path, as the user's code may import other files from it at any time.
     if (folder := str(Path(source).parent.resolve() if is_file else Path.cwd())) not in sys.path:
         sys.path.insert(0, folder)
-    try:
-        factory = _factory_in(source, name) if is_file else pkgutil.resolve_name(spec)
+    with _users_code(spec):
+        return _factory_in(source, name) if is_file else pkgutil.resolve_name(spec)
+
+
+def _built(factory: Any, spec: str) -> "nn.Module":
+    from torch import nn
+
+    with _users_code(spec):
         network = factory if isinstance(factory, nn.Module) else factory()
+    if not isinstance(network, nn.Module):
+        raise LeverError(f"{spec} gives a {type(network).__name__}, not a torch.nn.Module.")
+    return network
+
+
+@contextmanager
+def _users_code(spec: str) -> Iterator[None]:
+    try:
+        yield
     except LeverError:
         raise
     # The user's code can fail in any way. A script that parses our arguments raises SystemExit.
     except (Exception, SystemExit) as error:
         raise LeverError(f"Cannot build the network {spec!r}: {error!r}") from error
-    if not isinstance(network, nn.Module):
-        raise LeverError(f"{spec} gives a {type(network).__name__}, not a torch.nn.Module.")
-    return network
 
 
 def _factory_in(file: str, name: str) -> Any:
@@ -88,8 +106,14 @@ def load_models(folders: Sequence[Path], network: str | None) -> dict[str, "cl.L
 
 
 def load_model(folder: Path, network: str | None) -> "cl.LeverModel":
-    built = named_network(network) if network else ""
-    return cl.load(folder, network=None if isinstance(built, str) else built)
+    from conceptlever.models.io.networks import is_name
+
+    if not network or is_name(network):
+        return cl.load(folder)
+    found = _imported(network)
+    if isinstance(found, type) and issubclass(found, cl.LeverModel):
+        return cl.load(folder)  # importing the class was all that it needed
+    return cl.load(folder, network=_built(found, network))
 
 
 def normalisation(mean: str | None, std: str | None) -> tuple[list[float], list[float]] | None:

@@ -7,7 +7,7 @@ import torch
 
 from conceptlever.core.concepts import YES_NO, ConceptSet
 from conceptlever.core.errors import LeverError, listed, unknown_name
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.images import ImageFiles, images_in
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, assign_splits
 from conceptlever.data.tables.files.text import read_text

@@ -9,7 +9,7 @@ import torch
 
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, argument, listed, unknown_name
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.splits import assign_splits, refuse_leak
 

@@ -9,7 +9,7 @@ import torch
 
 from conceptlever.core.concepts import YES_NO, ConceptSet
 from conceptlever.core.errors import LeverError, argument, unknown_name
-from conceptlever.data.dataset import UNLABELLED, ConceptData
+from conceptlever.data.concept_data import UNLABELLED, ConceptData
 from conceptlever.data.datasets.missing_images import without_missing_images
 from conceptlever.data.inputs.images import ImageFiles, is_file
 from conceptlever.data.splits import assign_splits, canonical_splits, refuse_leak

@@ -9,7 +9,7 @@ import torch
 
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, listed
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.images import ImageArray
 from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.data.splits import assign_splits

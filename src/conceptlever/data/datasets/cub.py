@@ -9,7 +9,7 @@ import torch
 
 from conceptlever.core.concepts import YES_NO, ConceptSet
 from conceptlever.core.errors import LeverError, argument
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.images import ImageFiles, is_file
 from conceptlever.data.splits import assign_splits
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, unknown_name
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.datasets.cub import cub_root
 from conceptlever.data.inputs.images import ImageFiles
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 
 # The digits that have each stroke. No two digits have the same set.
 STROKES = {

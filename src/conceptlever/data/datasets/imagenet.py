@@ -7,7 +7,7 @@ from typing import Any
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
 from conceptlever.data.class_folders import ClassImage, class_folders, data_from_images, list_images
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.images import IMAGE_SUFFIXES
 from conceptlever.data.tables.files.text import read_text
 from conceptlever.data.tables.table_set import TableSet

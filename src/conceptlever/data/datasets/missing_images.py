@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.images import ImageFiles, is_file
 
 

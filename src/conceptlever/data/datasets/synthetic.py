@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from sklearn.datasets import make_low_rank_matrix, make_spd_matrix
 
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 
 # For each: the ratio of all concepts to the observed ones, and the concept network's rank.
 GENERATORS = {"bottleneck": (1, 100), "incomplete": (4, 1000)}

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from conceptlever.core.schema import Schema
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.datasets.missing_images import without_missing_images
 from conceptlever.data.splits import SPLITS
 from conceptlever.data.tables.data_table import load_tables

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from conceptlever.core.errors import LeverError, listed
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.data.tables.columns import Column, folded
 from conceptlever.data.tables.table_set import TableSet

@@ -11,7 +11,7 @@ import torch
 
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs, TensorInputs
 from conceptlever.data.inputs.images import ImageFiles
 from conceptlever.data.inputs.text import TextInputs

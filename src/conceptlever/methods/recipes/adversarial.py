@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptlever.attacks.inputs.pgd import pgd
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.loop import fit_model
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet

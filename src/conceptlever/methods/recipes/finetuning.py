@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError, argument
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.loop import Loss, fit_model
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet

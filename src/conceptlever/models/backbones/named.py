@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.models.backbones import huggingface
 from conceptlever.models.backbones.architectures import TIMM, Blueprint, timm_normalisation

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.images import Images
 from conceptlever.models.backbones import huggingface, plain_layers
 from conceptlever.models.backbones.architectures import (

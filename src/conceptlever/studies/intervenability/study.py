@@ -12,7 +12,7 @@ from torch import Tensor
 
 from conceptlever.auditing.report import plain
 from conceptlever.core.errors import unknown_name
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.datasets.synthetic import GENERATORS, synthetic_data
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.fitting.schedule import Schedule

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.datasets.cub import cub_root
 from conceptlever.data.inputs.images import Images
 from conceptlever.data.inputs.preprocessing import IMAGE_SIZE

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.core.errors import LeverError
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import RESIDENT_FLOATS, TrainingSet

@@ -6,7 +6,7 @@ The number follows from the model's FLOPs and not from a timer, so that an audit
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from conceptlever.data.dataset import ConceptData
+from conceptlever.data.concept_data import ConceptData
 from conceptlever.metrics.evaluation import Evaluation
 
 # The forward and backward passes for each row. It is the same for all models, so that their

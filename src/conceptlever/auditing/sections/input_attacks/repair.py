@@ -13,7 +13,7 @@ from conceptlever.attacks.repair import (
 from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
 from conceptlever.auditing.sections.input_attacks.effort import EFFORT, costly_rows
-from conceptlever.data.dataset import any_known
+from conceptlever.data.concept_data import any_known
 from conceptlever.interventions.corrections import random_order, revealed
 from conceptlever.metrics.intervals import median_of, share_of
 from conceptlever.models.encoding import Encoder
