@@ -27,7 +27,8 @@ INTRODUCTION = """\
 
 <!-- Made by docs/make_reference.py. Edit the docstrings, and run that script. -->
 
-Later releases keep everything on this page working. The [glossary](glossary.md) explains the terms.
+These are the public names, which [later releases keep](architecture.md#what-later-releases-keep).
+The [glossary](glossary.md) explains the terms.
 In shapes, N counts rows, C classes, K concept columns and Q concepts. A mistake in the input raises
 `LeverError`, which is a `ValueError`.
 
@@ -82,16 +83,30 @@ def documented_members(kind: type) -> Iterator[tuple[str, Any]]:
             yield name, member
 
 
-def python_entry(name: str) -> Iterator[str]:
-    thing = getattr(cl, name)
-    yield f"### cl.{name}"
-    if inspect.isfunction(thing) or any(line.startswith(f"{name}(") for line in PINNED):
-        yield call(name, thing)
-    yield from as_markdown(inspect.getdoc(thing) or "")
-    for member_name, member in documented_members(thing) if inspect.isclass(thing) else []:
+def class_entry(kind: type) -> Iterator[str]:
+    name, docstring = kind.__name__, inspect.getdoc(kind) or ""
+    if any(line.startswith(f"{name}(") for line in PINNED):
+        yield call(name, kind)
+    yield from as_markdown(docstring)
+    members = dict(documented_members(kind))
+    pinned = re.findall(rf"^{name}\.(\w+)$", "\n".join(PINNED), re.M)
+    others = [m for m in pinned if m not in members and f"    {m}: " not in docstring]
+    if others:
+        yield "It also has " + ", ".join(f"`{member}`" for member in others) + "."
+    for member_name, member in members.items():
         arguments = signature(member) if callable(member) else ""
         yield f"**`{name}.{member_name}{arguments}`**"
         yield from as_markdown(inspect.getdoc(member) or "")
+
+
+def python_entry(name: str) -> Iterator[str]:
+    thing = getattr(cl, name)
+    yield f"### cl.{name}"
+    if inspect.isclass(thing):
+        yield from class_entry(thing)
+    else:
+        yield call(name, thing)
+        yield from as_markdown(inspect.getdoc(thing) or "")
 
 
 def flags(command: App) -> list[Any]:
