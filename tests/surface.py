@@ -27,6 +27,8 @@ MEMBERS = {
 }
 # The dataclasses that users make themselves. The others are results, which they only read.
 SETTINGS = ("Access", "Spectra")
+# The place of `**options` means nothing to a caller, but these were pinned with it.
+PINNED_PLACES = {"label": 7, "ConceptData.from_dataset": 2}
 
 
 def _arguments(name, function):
@@ -34,8 +36,7 @@ def _arguments(name, function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         where = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else place
         if parameter.kind is parameter.VAR_KEYWORD:
-            # Its place means nothing to a caller, but one line was pinned with it.
-            where = 7 if name == "label" else "others"
+            where = PINNED_PLACES.get(name, "others")
         default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
         yield f"{name}({where}: {parameter.name}{default})"
 

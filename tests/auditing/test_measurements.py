@@ -35,7 +35,7 @@ def test_an_audit_solves_the_untargeted_concept_distance_once(made, data, monkey
 
 def test_only_new_rows_are_solved_and_each_gets_its_own_flip(made, data, monkeypatch):
     shared = measurements.Measurements.of(made("cbm"), data)
-    calls = calls_of(monkeypatch, measurements, "concept_distance")
+    calls = calls_of(monkeypatch, measurements, "concept_flip")
     for positions in ([5, 2, 9], [9, 0, 5, 7], [7, 2]):
         rows = shared.evaluation.subset(torch.tensor(positions))
         found, expected = shared.concept_distance(rows), cl.concept_distance(rows.model, rows.state)
