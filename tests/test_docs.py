@@ -4,6 +4,7 @@ A page's examples get nothing but what its paragraph "The examples assume that y
 """
 
 import re
+import runpy
 import shlex
 from functools import cache
 from pathlib import Path
@@ -107,3 +108,9 @@ def test_every_page_is_listed():
         for target in re.findall(r"\]\(([^)#]*\.md)", index.read_text("utf-8"))
     }
     assert [name_of(page) for page in PAGES[1:] if page.resolve() not in listed] == []
+
+
+def test_the_reference_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "docs/make_reference.py"))
+    is_current = script["PAGE"].read_text("utf-8") == script["reference"]()
+    assert is_current, "docs/reference.md is stale. Run: python docs/make_reference.py"
