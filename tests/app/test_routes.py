@@ -97,7 +97,10 @@ def test_suggestions_match_trying_every_answer(serve, made, few):
     client, x = serve(model, few), inputs(few, 1)
     client.edit(client.id(1), {"round": "yes", "large": None})
     now = model.predict(x, {"round": "yes"})
-    readings, expected = model.concept_set.to_answers(now.concepts)[0], {"striped": 0, "colour": 0}
+    readings, expected = (
+        model.concept_set.to_value_probabilities(now.concepts)[0],
+        {"striped": 0, "colour": 0},
+    )
     for (name, value), reading in zip(model.concept_set.answers, readings, strict=True):
         if name in expected:
             after = model.predict(x, {"round": "yes", name: value}).logits.softmax(1)

@@ -136,10 +136,10 @@ def test_a_two_valued_concept_survives_its_column_name(sizes):
     assert list(again.concept_set.by_name) == ["size"]
     assert again.concept_names == table.concept_names == ["size=small"]
     for data, model in ((table, again), (again, table)):
-        assert torch.equal(data.fitted_to(model.schema).concepts, table.concepts)
+        assert torch.equal(data.aligned_to(model.schema).concepts, table.concepts)
     big = cl.ConceptData.from_tensors(x, labels, 1 - table.concepts, concept_names=["size=big"])
-    assert torch.equal(big.fitted_to(table.schema).concepts, table.concepts)
-    assert torch.equal(table.fitted_to(big.schema).concepts, big.concepts)
+    assert torch.equal(big.aligned_to(table.schema).concepts, table.concepts)
+    assert torch.equal(table.aligned_to(big.schema).concepts, big.concepts)
     limit = cl.ConceptData.from_tensors(x, labels, table.concepts, concept_names=["age>=60"])
     assert list(limit.concept_set.by_name) == ["age>=60"]
 

@@ -32,7 +32,7 @@ def test_another_order_of_concepts_and_classes_is_matched_by_name(data):
         concepts[:, order],
         concept_names=[NAMES[k] for k in order],
         class_names=CLASSES[::-1],
-    ).fitted_to(data.schema)
+    ).aligned_to(data.schema)
     assert torch.equal(other.concepts, data.concepts)
     assert torch.equal(other.labels, data.labels)
 
@@ -40,7 +40,7 @@ def test_another_order_of_concepts_and_classes_is_matched_by_name(data):
 def test_other_concepts_give_the_difference(data):
     other = toy_data(concept_names=["oval", *NAMES[1:]])
     with pytest.raises(cl.LeverError, match=r"model: 'round'.*data: 'oval'"):
-        other.fitted_to(data.schema)
+        other.aligned_to(data.schema)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from conceptlever.interventions.simulation import InterventionPlan, run_interven
 def test_expected_change_is_its_definition(made, held_out):
     model, x = made("cbm"), held_out[0][:20]
     before = model.predict(x)
-    chances = model.concept_set.to_answers(before.concepts)
+    chances = model.concept_set.to_value_probabilities(before.concepts)
     expected = torch.zeros(20, 4)
     for a, (name, value) in enumerate(model.concept_set.answers):
         after = model.predict(x, {name: value}).logits.softmax(1)
@@ -65,7 +65,9 @@ def test_a_fallible_expert_errs_at_the_stated_rate(data):
     answers = mistaken(concepts, truth, 0.2)
     assert torch.equal(answers.isnan(), truth.isnan())
     assert set(answers[:, 3:].nansum(1).tolist()) == {0, 1}
-    wrong = concepts.sum_answers((concepts.to_answers(answers) - concepts.to_answers(truth)).abs())
+    wrong = concepts.sum_answers(
+        (concepts.to_value_probabilities(answers) - concepts.to_value_probabilities(truth)).abs()
+    )
     assert (wrong.nanmean(0) / 2).tolist() == pytest.approx([0.2] * 4, abs=0.015)
 
 

@@ -242,7 +242,7 @@ def test_data_must_be_given_and_statistics_must_fit(data):
 
 @pytest.fixture
 def noise(monkeypatch):
-    monkeypatch.setattr("conceptlever.methods.recipes.edit_strength.STRENGTHS", (30.0,))
+    monkeypatch.setattr("conceptlever.methods.probe_fitting.STRENGTHS", (30.0,))
     monkeypatch.setattr("conceptlever.fitting.probes.PENALTIES", (1e-3,))
     torch.manual_seed(0)
     x, labels = torch.rand(20, 3, 32, 32), torch.arange(20) % 2

@@ -25,7 +25,7 @@ TEXTS = ["good food", "so so and well bad food staff", "unheard of", "well " * 5
 @pytest.fixture(autouse=True)
 def _quick_and_offline(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a connection was made"))
-    monkeypatch.setattr("conceptlever.methods.recipes.edit_strength.STRENGTHS", (30.0,))
+    monkeypatch.setattr("conceptlever.methods.probe_fitting.STRENGTHS", (30.0,))
     monkeypatch.setattr("conceptlever.fitting.probes.PENALTIES", (1e-3,))
 
 

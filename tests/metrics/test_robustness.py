@@ -16,7 +16,7 @@ WEIGHT, BIAS = torch.tensor([[0.0, 0], [3, 4], [0, 2]]), torch.tensor([0.0, -5, 
 
 def test_norms_by_hand():
     concepts, labels = torch.tensor([[0.0, 0.5], [1.0, 0.0]]), torch.tensor([0, 1])
-    norms = robustness.single_norms(WEIGHT, BIAS, concepts, labels)
+    norms = robustness.single_constraint_norms(WEIGHT, BIAS, concepts, labels)
     expected = torch.tensor([[NAN, 3 / 5, 0.5 / 2], [2 / 5, NAN, 0.5 / 13**0.5]]).double()
     assert_close(norms, expected, equal_nan=True)
     rho = robustness.nearest(norms)
@@ -38,7 +38,7 @@ def test_summaries_by_hand():
     assert robustness.spread_of(torch.tensor([INF])).mean is None
     means = robustness.class_means(torch.tensor([1.0, 3, 7]), torch.tensor([0, 0, 2]), 3)
     np.testing.assert_equal(means.numpy(), [2, NAN, 7])
-    left = robustness.survivors(torch.tensor([1, 2, 2, INF]), torch.tensor([0.0, 1, 2]))
+    left = robustness.share_unflipped(torch.tensor([1, 2, 2, INF]), torch.tensor([0.0, 1, 2]))
     assert left.tolist() == [1, 0.75, 0.25]
     error = robustness.concept_mse(torch.tensor([[0.5, 0.9]]), torch.tensor([[1, NAN]]))
     assert error.item() == 0.25

@@ -48,10 +48,11 @@ def shorten_fits():
     loop.minimise = lambda parameters, loss, steps: minimise(parameters, loss, 3)
     from conceptlever.auditing.sections.input_attacks import effort
     from conceptlever.fitting import probes
-    from conceptlever.methods.recipes import edit_strength, evidence
+    from conceptlever.methods import probe_fitting
+    from conceptlever.methods.recipes import evidence
 
     effort.EFFORT, evidence.MIX_ROWS, flip.GPU_FROM_ROWS = 30, 100, 8
-    edit_strength.STRENGTHS, probes.PENALTIES = (30.0,), (1e-3,)
+    probe_fitting.STRENGTHS, probes.PENALTIES = (30.0,), (1e-3,)
 
 
 def figures(device, folder):

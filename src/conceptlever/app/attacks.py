@@ -56,7 +56,7 @@ def attack(models: Models, name: str, cases: Cases, case: Case) -> Attack:
 def _outcome(name: str, model: LeverModel, pair: Tensor, source: Schema) -> AttackOutcome:
     """What a model predicts for `pair`: the original input and the adversarial one."""
     inputs = TensorInputs(pair, columns=source.input_columns)
-    pair = inputs.fitted_to(model.schema.input_shape, model.schema.input_columns).values
+    pair = inputs.aligned_to(model.schema.input_shape, model.schema.input_columns).values
     # One input at a time, as the attack verified it. The adversarial example lies on the decision
     # boundary, where the rounding in a batch of two could give the other class.
     probabilities, classes = torch.cat([model(x[None]) for x in pair]).double().softmax(1).max(1)

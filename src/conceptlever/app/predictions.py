@@ -47,7 +47,7 @@ def _model_output(model: LeverModel, state: State) -> ModelOutput:
     logits, concepts = model.decide(state)[0], model.concept_set
     if logits.isnan().any():
         raise LeverError("The model gives no answer for this input: its logits are NaN.")
-    readings = iter(concepts.to_answers(model.read(state))[0].tolist())
+    readings = iter(concepts.to_value_probabilities(model.read(state))[0].tolist())
     return ModelOutput(
         prediction=model.classes[int(logits.argmax())],
         classes=dict(zip(model.classes, logits.softmax(0).tolist(), strict=True)),
@@ -63,7 +63,9 @@ def suggestions(model: LeverModel, state: State, answers: Answers) -> list[Sugge
     state, concepts = _edited(model, state, answers), model.concept_set
     expected = expected_change(model, state)[0]
     changes = expected.where(expected >= NEGLIGIBLE_CHANGE, 0).tolist()
-    confidence = concepts.best_answers(concepts.to_answers(model.read(state)))[0][0].tolist()
+    confidence = concepts.best_answers(concepts.to_value_probabilities(model.read(state)))[0][
+        0
+    ].tolist()
     ranked = sorted(
         zip(changes, confidence, concepts.by_name, strict=True), key=lambda q: (-q[0], q[1])
     )
@@ -78,7 +80,9 @@ def what_if(model: LeverModel, state: State, answers: Answers, target: str) -> W
     """The fewest further answers found that give the class `target`."""
     state, concepts = _edited(model, state, answers), model.concept_set
     found = fewest_wrong_answers(model, state, target)
-    current, given = concepts.to_answers(torch.cat([model.read(state), found.edits])).tolist()
+    current, given = concepts.to_value_probabilities(
+        torch.cat([model.read(state), found.edits])
+    ).tolist()
     proposed = [
         ProposedAnswer(concept=concept, value=value, was=was)
         for (concept, value), was, chosen in zip(concepts.answers, current, given, strict=True)

@@ -40,11 +40,11 @@ class Workspace:
         _check_same_concepts_and_classes(models)
         self._models = {name: working_copy(model) for name, model in models.items()}
         self.schema = schema = next(iter(models.values())).schema
-        self._data = data.fitted_to(schema) if isinstance(data, ConceptData) else None
+        self._data = data.aligned_to(schema) if isinstance(data, ConceptData) else None
         self.store = Store(corrections)
         self.cases = Cases(self._data or data, schema, self.store)
         for model in models.values():  # raises if a model cannot take these inputs
-            self.cases.inputs.fitted_to(model.schema.input_shape, model.schema.input_columns)
+            self.cases.inputs.aligned_to(model.schema.input_shape, model.schema.input_columns)
         self.corrections = Corrections(self.store, self.cases, schema.concepts)
         self.warnings = self.corrections.check()
         # Each kind of job has its own worker. The slow kinds leave one core free for the edits.

@@ -5,11 +5,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.inputs.attack import Bounds, InputChange, Threat, attack
+from conceptlever.attacks.inputs.attack import InputChange, attack
 from conceptlever.attacks.inputs.goals import untargeted_margins
 from conceptlever.attacks.inputs.pgd import pgd
 from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.search import cosine_schedule
+from conceptlever.attacks.inputs.threat import Bounds, Threat
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
 from conceptlever.models.encoding import Encoder
@@ -56,7 +57,10 @@ def corrections_to_repair(model: LeverModel, state: State, labels: Tensor, truth
     """
     concepts = model.concept_set
     known = concepts.known(truth)
-    read, true = concepts.to_answers(model.read(state)), concepts.to_answers(truth).nan_to_num()
+    read, true = (
+        concepts.to_value_probabilities(model.read(state)),
+        concepts.to_value_probabilities(truth).nan_to_num(),
+    )
     error = concepts.sum_answers((read - true).abs()).where(known, -1)
     rank = error.argsort(dim=1, descending=True, stable=True).argsort(1)
 

@@ -25,12 +25,12 @@ from conceptlever.metrics.intervals import Estimate
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.devices import Device, using_device
 from conceptlever.runtime.isolation import isolated
-from conceptlever.runtime.processes import together
+from conceptlever.runtime.processes import on_all_ranks
 
 Models = LeverModel | Sequence[LeverModel] | Mapping[str, LeverModel]
 
 
-@together()
+@on_all_ranks()
 def audit(
     models: Models,
     data: ConceptData,

@@ -15,7 +15,7 @@ from conceptlever.auditing.render.html import HEADLINE, render
 from conceptlever.auditing.render.verdict import verdict
 from conceptlever.runtime import invocation
 from conceptlever.runtime.files import refuse_existing, staged
-from conceptlever.runtime.processes import by_first
+from conceptlever.runtime.processes import on_rank_zero
 
 FORMAT = "conceptlever report"
 VERSION = 1
@@ -53,7 +53,7 @@ class Report:
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write report.html and report.json into `folder`."""
-        by_first(lambda: self._write(Path(folder), overwrite))
+        on_rank_zero(lambda: self._write(Path(folder), overwrite))
 
     def _write(self, folder: Path, overwrite: bool) -> None:
         check_report_writable(folder, overwrite)

@@ -14,7 +14,7 @@ from conceptlever.attacks.inputs.preparation import (
     ready_for_attack,
     working_like,
 )
-from conceptlever.attacks.inputs.smallest_change import logits_of
+from conceptlever.attacks.inputs.smallest_change import batched_logits
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.core.status import Status
 from conceptlever.core.tabular import Tabular
@@ -91,7 +91,7 @@ def _votes(net: nn.Module, x: Tensor, sigma: float, samples: int) -> Tensor:
         part, votes = part.to(like), []
         for done in range(0, samples, size):
             copies = part.repeat_interleave(min(size, samples - done), dim=0)
-            logits = logits_of(net, copies + sigma * torch.randn_like(copies))
+            logits = batched_logits(net, copies + sigma * torch.randn_like(copies))
             winners = F.one_hot(logits.argmax(1), logits.shape[1])
             votes.append(winners.unflatten(0, (len(part), -1)).sum(1))
         counts.append(torch.stack(votes).sum(0))

@@ -51,7 +51,9 @@ def predict(
     if edits is not None:
         by_row = read_edits(edits, concepts, inputs)
         # --set applies only to the concepts of which the table sets no value.
-        untouched = concepts.sum_answers(concepts.to_answers(by_row).isfinite().float()) == 0
+        untouched = (
+            concepts.sum_answers(concepts.to_value_probabilities(by_row).isfinite().float()) == 0
+        )
         values = by_row.where(by_row.isfinite(), concepts.reveal(values, untouched))
     text = predictions_csv(loaded, inputs, values)
     if out is None:

@@ -74,7 +74,7 @@ def _load_cases(
     from conceptlever.data.load import load_inputs
 
     try:
-        return options.load(source, model).fitted_to(model.schema)
+        return options.load(source, model).aligned_to(model.schema)
     except LeverError as error:
         inputs = load_inputs(source, model.schema, **options.given)
         _log(f"Showing the inputs without labels. The labels could not be read: {error}")

@@ -41,7 +41,7 @@ def tune(
 
     def make() -> "cl.LeverModel":
         loaded = load_model(model, network)
-        rows = options.load(data, loaded).fitted_to(loaded.schema)
+        rows = options.load(data, loaded).aligned_to(loaded.schema)
         if edits is not None:
             rows = rows.corrected(read_edits(edits, rows.concept_set, rows.inputs))
         return cl.tune(

@@ -2,7 +2,7 @@
 
 Three counts recur. Q *concepts* are the questions that an expert is asked. They fill K *columns* of
 a concept tensor: one for a concept with two values, and otherwise a *group* with one for each
-value. Together they have A *answers*, an answer being one value of one concept.
+value. Together they have A *answers*, an answer being one possible value of one concept.
 
     concepts (Q = 2):  round        colour
     columns  (K = 4):  round        colour=red, colour=green, colour=blue
@@ -167,7 +167,7 @@ class ConceptSet:
             logs[:, group] = logits[:, group].log_softmax(1).to(logs.dtype)
         return logs
 
-    def to_answers(self, concepts: Tensor) -> Tensor:
+    def to_value_probabilities(self, concepts: Tensor) -> Tensor:
         """Each answer's probability (N x A)."""
         layout = self.layout(concepts.device)
         taken = concepts[:, layout.answer_column]
@@ -180,7 +180,7 @@ class ConceptSet:
         own = layout.answer_concept[:, None] == layout.column_concept
         return torch.where(own, chosen.to(like.dtype), torch.nan)
 
-    def from_answers(self, answers: Tensor) -> Tensor:
+    def from_value_indices(self, answers: Tensor) -> Tensor:
         """From the index of each concept's answer (N x Q) to a tensor of 0 and 1 (N x K)."""
         layout = self.layout(answers.device)
         on = (~layout.answer_negated[answers]).float()
@@ -200,8 +200,10 @@ class ConceptSet:
 
     def rounded(self, concepts: Tensor) -> Tensor:
         """Round each concept to its likeliest value. Unknown stays unknown."""
-        _, answers = self.best_answers(self.to_answers(concepts.nan_to_num()))
-        return torch.where(concepts.isnan(), concepts, self.from_answers(answers).to(concepts))
+        _, answers = self.best_answers(self.to_value_probabilities(concepts.nan_to_num()))
+        return torch.where(
+            concepts.isnan(), concepts, self.from_value_indices(answers).to(concepts)
+        )
 
     def sum_answers(self, scores: Tensor) -> Tensor:
         """Sum scores of answers (N x A) within each concept (N x Q)."""
@@ -212,7 +214,7 @@ class ConceptSet:
         """Scale scores of answers (N x A) so that each concept's sum to 1."""
         return odds / self.sum_answers(odds)[:, self.layout(odds.device).answer_concept]
 
-    def from_odds(self, odds: Tensor) -> Tensor:
+    def from_value_weights(self, odds: Tensor) -> Tensor:
         """Positive scores of answers (N x A) to concept probabilities (N x K)."""
         layout = self.layout(odds.device)
         own = self.normalise(odds) * ~layout.answer_negated
@@ -253,7 +255,7 @@ class ConceptSet:
         logs = self._log_columns(logits)[:, layout.answer_column]
         # log(1 - sigmoid(l)) = log(sigmoid(l)) - l
         logs = logs - layout.answer_negated * logits[:, layout.answer_column]
-        targets = self.to_answers(labels).nan_to_num()
+        targets = self.to_value_probabilities(labels).nan_to_num()
         weighted = targets if weights is None else targets * weights
         return -(weighted * logs).sum() / targets.sum().clamp(min=1)
 
@@ -264,6 +266,6 @@ class ConceptSet:
         20].
         """
         owner = self.layout(labels.device).answer_concept
-        share = self.to_answers(labels).nanmean(0).nan_to_num(1.0)
+        share = self.to_value_probabilities(labels).nanmean(0).nan_to_num(1.0)
         even = 1 / torch.bincount(owner)[owner]
         return (0.4 * even / share.clamp(min=1e-6)).clamp(1, 20)

@@ -174,13 +174,13 @@ class ConceptData:
         concepts = torch.where(given.isnan(), self.concepts, given)
         return replace(self, concepts=concepts, notes=(*self.notes, note))
 
-    def fitted_to(self, schema: Schema) -> "ConceptData":
+    def aligned_to(self, schema: Schema) -> "ConceptData":
         """The same rows in a model's order of concepts and classes, and at its image size."""
         concepts = matched_concepts(self.concepts, self.concept_set, schema.concepts)
         order = positions_in(self.classes, schema.classes, "classes")
         return replace(
             self,
-            inputs=self.inputs.fitted_to(schema.input_shape, schema.input_columns),
+            inputs=self.inputs.aligned_to(schema.input_shape, schema.input_columns),
             labels=torch.tensor([*order, UNLABELLED])[self.labels],
             concepts=concepts,
             concept_set=schema.concepts,

@@ -76,7 +76,7 @@ def load_data(
 
 
 def load_like(source: Source, schema: Schema, **overrides: Any) -> ConceptData:
-    """Read data with the options saved in a model. Follow it with `.fitted_to(schema)`.
+    """Read data with the options saved in a model. Follow it with `.aligned_to(schema)`.
 
     Args:
         overrides: Arguments of `load_data`. Those not at their default replace the saved ones.
@@ -100,7 +100,7 @@ def load_inputs(source: Source, schema: Schema, **overrides: Any) -> Inputs:
             inputs = load_table_inputs(paths, schema.options | given, schema)
         else:
             inputs = load_like(source, schema, **given).inputs
-    return inputs.fitted_to(schema.input_shape, schema.input_columns)
+    return inputs.aligned_to(schema.input_shape, schema.input_columns)
 
 
 def load_unlabelled(source: Source, **options: Any) -> ConceptData | Inputs:
@@ -129,7 +129,7 @@ def _load(
     if size is not None:
         if not isinstance(data.inputs, Images):
             raise LeverError(f"{argument('image_size')} applies only to image files.")
-        data = replace(data, inputs=data.inputs.fitted_to((3, size, size), ()))
+        data = replace(data, inputs=data.inputs.aligned_to((3, size, size), ()))
     return data if classes is None else _in_order(data, classes)
 
 
@@ -158,4 +158,4 @@ def _in_order(data: ConceptData, classes: list[str]) -> ConceptData:
         raise LeverError(f"{argument('classes')} names a class twice: {listed(classes)}.")
     if unnamed := [name for name in data.classes if name.casefold() not in named]:
         raise LeverError(f"{argument('classes')} lacks {listed(unnamed)}, which the data has.")
-    return data.fitted_to(replace(data.schema, classes=tuple(classes)))
+    return data.aligned_to(replace(data.schema, classes=tuple(classes)))

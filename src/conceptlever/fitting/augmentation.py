@@ -29,7 +29,10 @@ def chosen_augmentation(
 
 
 def random_crops(images: Tensor) -> Tensor:
-    """Crops of 70% to 100% of each side, at full size. No mirror: a concept may name a side."""
+    """Crops of 70% to 100% of the height and width, resized back to the full size.
+
+    There is no horizontal flip, as a concept may depend on left and right.
+    """
     side = 0.7 + 0.3 * torch.rand(len(images), 1, 1, device=images.device)
     shift = (1 - side) * (2 * torch.rand(len(images), 2, 1, device=images.device) - 1)
     affine = torch.cat([side * torch.eye(2, device=images.device), shift], dim=2)

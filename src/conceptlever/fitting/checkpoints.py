@@ -26,8 +26,11 @@ _finished: ContextVar[list[Path] | None] = ContextVar("finished", default=None)
 
 
 @contextmanager
-def kept_until_done() -> Iterator[None]:
-    """Keep the checkpoints of finished stages until all that follows them has finished too."""
+def defer_checkpoint_deletion() -> Iterator[None]:
+    """Delete the checkpoints of finished stages only when the whole call has succeeded.
+
+    So a crash in a later stage does not repeat the earlier ones.
+    """
     paths: list[Path] = []
     token = _finished.set(paths)
     try:
@@ -42,19 +45,24 @@ class Checkpoint:
     """One fit's file in the cache. Its name is a hash of all that the fit's result depends on.
 
     Args:
-        recipe: Plain values that tell this loss and schedule from any other.
-        memory: Plain values and tensors that change from epoch to epoch.
+        checkpoint_key: Anything whose `repr` identifies this loss and schedule.
+        resume_state: What a resumed run needs besides the model and the optimiser, such as the
+            history and the best weights so far. It holds plain values and tensors.
     """
 
     def __init__(
-        self, model: nn.Module, training: TrainingSet, recipe: object, memory: dict[str, Any]
+        self,
+        model: nn.Module,
+        training: TrainingSet,
+        checkpoint_key: object,
+        resume_state: dict[str, Any],
     ) -> None:
-        self.model, self.memory = model, memory
+        self.model, self.resume_state = model, resume_state
         self.saved_at, self.exists = time.monotonic(), False
         inputs = training.data.inputs
         fingerprint = inputs.fingerprint()
         digest = hashlib.sha256(
-            repr((recipe, training.frozen, training.augment, fingerprint)).encode()
+            repr((checkpoint_key, training.frozen, training.augment, fingerprint)).encode()
         )
         tensors = [
             training.rows,
@@ -72,12 +80,12 @@ class Checkpoint:
 
     def restore(self, optimiser: torch.optim.Optimizer) -> int:
         """Go back to what was saved, if anything was. Returns the number of epochs done."""
-        (saved,) = processes.shared_out(self._read, [self.path])
+        (saved,) = processes.map_across_ranks(self._read, [self.path])
         if saved is None:
             return 0
         self.model.load_state_dict(saved["model"])
         optimiser.load_state_dict(saved["optimiser"])
-        self.memory.update(saved["memory"])
+        self.resume_state.update(saved["memory"])
         torch.set_rng_state(saved["random"])
         self.exists = True
         logging.getLogger(__name__).warning("Going on after epoch %d.", saved["epochs"])
@@ -93,10 +101,10 @@ class Checkpoint:
     def save(self, optimiser: torch.optim.Optimizer, epochs: int, last: bool) -> None:
         """At most once a minute, so that a short fit never touches the disk."""
         due = time.monotonic() - self.saved_at >= SECONDS_BETWEEN or (last and self.exists)
-        if not due or processes.place()[0]:
+        if not due or processes.rank_and_world_size()[0]:
             return
         state = {"model": self.model.state_dict(), "optimiser": optimiser.state_dict()}
-        rest = {"memory": self.memory, "random": torch.get_rng_state(), "epochs": epochs}
+        rest = {"memory": self.resume_state, "random": torch.get_rng_state(), "epochs": epochs}
         try:
             with staged(self.path) as new, new.open("wb") as file:
                 torch.save(state | rest, file)

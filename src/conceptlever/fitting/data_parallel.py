@@ -27,7 +27,7 @@ class DataParallel:
     @classmethod
     def of(cls, model: nn.Module) -> "DataParallel":
         running = [buffer for name, buffer in model.named_buffers() if ".running_" in name]
-        return cls(*processes.place(), running)
+        return cls(*processes.rank_and_world_size(), running)
 
     @contextmanager
     def epoch(self) -> Iterator[None]:
@@ -38,7 +38,7 @@ class DataParallel:
         with isolated(int(torch.randint(2**30, ())) + self.rank):
             yield
         if self.statistics:
-            processes.add_up(self.statistics, 1 / self.count)
+            processes.weighted_all_reduce(self.statistics, 1 / self.count)
 
     def backward(
         self,
@@ -56,7 +56,9 @@ class DataParallel:
         part = batch.tensor_split(self.count)[self.rank] if divisible else batch
         (value := loss(part, now)).backward()
         tensors = [value.detach(), *(p.grad for p in parameters if p.grad is not None)]
-        processes.add_up(tensors, len(part) / len(batch) if divisible else 1 / self.count)
+        processes.weighted_all_reduce(
+            tensors, len(part) / len(batch) if divisible else 1 / self.count
+        )
         return tensors[0]
 
 

@@ -30,7 +30,7 @@ def fit(
     after_epoch: Callable[[int, float], bool] | None = None,
     checkpoint: Checkpoint | None = None,
     parallel: DataParallel = SINGLE_PROCESS,
-    head: Container[nn.Parameter] = frozenset(),
+    new_layers: Container[nn.Parameter] = frozenset(),
 ) -> None:
     """Minimise `loss` over shuffled batches of `rows`, changing only `parameters`.
 
@@ -38,13 +38,16 @@ def fit(
         parameters: They require gradients only while this runs.
         loss: Takes a batch of row indices, and the epochs done so far, fractions included.
         after_epoch: Takes the number of epochs done and the last one's mean loss. True stops.
-        head: The parameters that learn `schedule.head_factor` times as fast.
+        new_layers: The parameters that learn `schedule.new_layers_factor` times as fast.
     """
     trained = [parameter.requires_grad_() for parameter in parameters]
     optimiser = schedule.new_optimiser(
         [
-            {"params": [p for p in trained if p not in head], "factor": 1.0},
-            {"params": [p for p in trained if p in head], "factor": schedule.head_factor},
+            {"params": [p for p in trained if p not in new_layers], "factor": 1.0},
+            {
+                "params": [p for p in trained if p in new_layers],
+                "factor": schedule.new_layers_factor,
+            },
         ]
     )
     done = checkpoint.restore(optimiser) if checkpoint else 0
@@ -83,7 +86,7 @@ def fit_model(
     training: TrainingSet,
     loss: Loss,
     schedule: Schedule,
-    recipe: object,
+    checkpoint_key: object,
     *,
     stage: str = "model",
     rows: Tensor | None = None,
@@ -91,22 +94,22 @@ def fit_model(
     parameters: Iterable[nn.Parameter] | None = None,
     before_epoch: Callable[[], None] | None = None,
     after_epoch: Callable[[], None] | None = None,
-    memory: dict[str, Any] | None = None,
+    resume_state: dict[str, Any] | None = None,
 ) -> None:
     """`fit` for a whole model: in training mode, with checkpoints, and across processes.
 
     Args:
-        recipe: Plain values that tell this loss from any other, for the checkpoint's name.
+        checkpoint_key: Anything whose `repr` identifies this loss and its settings.
         stage: What is being fitted, for the progress bar and the history.
-        rows: Positions in `training`; by default `training.learning_rows`.
+        rows: Positions in `training`; by default `training.fit_positions`.
         validation_rows: Those on which the schedule's monitor takes the loss; by default all.
         parameters: By default all that `training` does not keep fixed.
-        memory: What the recipe changes from epoch to epoch. Checkpoints save it.
+        resume_state: What the loss changes from epoch to epoch. Checkpoints save it.
     """
-    rows = training.learning_rows if rows is None else rows
+    rows = training.fit_positions if rows is None else rows
     held_out = training.val if validation_rows is None else validation_rows
     held_out = held_out[~torch.isin(held_out, rows)]
-    monitor, memory = schedule.monitor, {} if memory is None else memory
+    monitor, resume_state = schedule.monitor, {} if resume_state is None else resume_state
     patience = monitor and monitor.patience
     if patience and not len(held_out):
         raise LeverError(
@@ -123,13 +126,15 @@ def fit_model(
         val_loss, accuracy = validation_scores(model, training, held_out, loss, schedule.epochs)
         record = {"stage": stage, "epoch": epoch, "loss": mean_loss}
         record |= {"val_loss": val_loss, "val_accuracy": accuracy}
-        return monitor.end_epoch(model, record, memory)
+        return monitor.end_epoch(model, record, resume_state)
 
     if parameters is None:
         fixed = training.fixed_parameters()
         parameters = [p for p in model.parameters() if p not in fixed]
-    described = (recipe, stage, schedule, patience, model.kind, model.settings)
-    checkpoint = Checkpoint(model, training, described, memory) if training.resumable else None
+    described = (checkpoint_key, stage, schedule, patience, model.kind, model.settings)
+    checkpoint = (
+        Checkpoint(model, training, described, resume_state) if training.resumable else None
+    )
     model.train()
     model.backbone.train(not training.frozen)
     fit(
@@ -143,11 +148,11 @@ def fit_model(
         checkpoint=checkpoint,
         # On cached features a step is quicker than an exchange of gradients.
         parallel=SINGLE_PROCESS if training.frozen else DataParallel.of(model),
-        head=set(model.parameters()) - set(model.backbone.parameters()),
+        new_layers=set(model.parameters()) - set(model.backbone.parameters()),
     )
     model.eval()
     if monitor is not None:
-        monitor.end_stage(model, memory)
+        monitor.end_stage(model, resume_state)
     if checkpoint is not None:
         checkpoint.finish()
 

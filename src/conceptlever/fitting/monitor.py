@@ -13,7 +13,7 @@ from conceptlever.core.errors import LeverError, argument
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.isolation import evaluating, isolated
-from conceptlever.runtime.processes import shared_out
+from conceptlever.runtime.processes import map_across_ranks
 
 # One epoch's row of the history: stage, epoch, loss, val_loss and val_accuracy.
 Record = dict[str, Any]
@@ -39,9 +39,9 @@ class Monitor:
         if patience is not None and (not isinstance(patience, Integral) or patience < 1):
             raise LeverError(f"{argument('patience', patience)} must be a whole number above 0.")
 
-    def end_epoch(self, model: LeverModel, record: Record, memory: dict[str, Any]) -> bool:
-        """Note an epoch in the stage's `memory`, which checkpoints save. True to stop."""
-        records = memory.setdefault("history", [])
+    def end_epoch(self, model: LeverModel, record: Record, resume_state: dict[str, Any]) -> bool:
+        """Note an epoch in the stage's `resume_state`, which checkpoints save. True to stop."""
+        records = resume_state.setdefault("history", [])
         records.append(record)
         if self.on_epoch is not None:
             # Whatever the callback draws or predicts, training goes on as it would without it.
@@ -51,14 +51,14 @@ class Monitor:
             return False
         best = min(records, key=lambda earlier: earlier["val_loss"])
         if best is record:
-            memory["best weights"] = {k: v.clone() for k, v in model.state_dict().items()}
+            resume_state["best weights"] = {k: v.clone() for k, v in model.state_dict().items()}
         return record["epoch"] - best["epoch"] >= self.patience
 
-    def end_stage(self, model: LeverModel, memory: dict[str, Any]) -> None:
+    def end_stage(self, model: LeverModel, resume_state: dict[str, Any]) -> None:
         """With early stopping, the model gets the weights of its best epoch back."""
-        self.history += memory.get("history", [])
-        if "best weights" in memory:
-            model.load_state_dict(memory["best weights"])
+        self.history += resume_state.get("history", [])
+        if "best weights" in resume_state:
+            model.load_state_dict(resume_state["best weights"])
 
 
 def validation_scores(
@@ -81,5 +81,5 @@ def validation_scores(
 
     if not len(rows):
         return math.nan, math.nan
-    losses, correct = zip(*shared_out(sums, training.blocks(rows)), strict=True)
+    losses, correct = zip(*map_across_ranks(sums, training.blocks(rows)), strict=True)
     return sum(losses) / len(rows), sum(correct) / len(rows)

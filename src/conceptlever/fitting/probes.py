@@ -28,7 +28,10 @@ class Fold:
 
 def concept_folds(training: TrainingSet) -> list[Fold]:
     """One fold, training against validation rows, if both have enough labels; else `FOLDS`."""
-    train, val = training.labelled(training.train), training.labelled(training.val)
+    train, val = (
+        training.with_concept_labels(training.train),
+        training.with_concept_labels(training.val),
+    )
     if min(len(train), len(val)) >= FEWEST_ROWS:
         return [Fold(train, val)]
     rows = torch.cat([train, val])

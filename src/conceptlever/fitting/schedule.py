@@ -26,7 +26,7 @@ class Schedule:
     Attributes:
         warmup: The number of epochs over which the learning rate rises from 0.
         cosine: Whether the learning rate then falls to 0 along a cosine.
-        head_factor: Multiplies the learning rate of the layers that follow the backbone.
+        new_layers_factor: Multiplies the learning rate of the layers that follow the backbone.
         monitor: Keeps the history, and may stop the run early.
     """
 
@@ -37,7 +37,7 @@ class Schedule:
     optimiser: OptimiserChoice = "adamw"
     warmup: float = 0.0
     cosine: bool = True
-    head_factor: float = 1.0
+    new_layers_factor: float = 1.0
     monitor: Monitor | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -57,7 +57,7 @@ class Schedule:
         return replace(self, epochs=epochs, warmup=self.warmup * epochs / self.epochs)
 
     def with_optimiser(self, optimiser: OptimiserChoice) -> "Schedule":
-        """The same schedule for another optimiser. A user's own brings its learning rate."""
+        """With another optimiser. If a function makes that, its learning rate is used too."""
         if isinstance(optimiser, str):
             if optimiser.lower() not in OPTIMISERS:
                 raise unknown_name("optimiser", optimiser, OPTIMISERS)

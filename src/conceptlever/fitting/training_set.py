@@ -18,7 +18,8 @@ from conceptlever.runtime.progress import track
 
 # Inputs up to this many floats (2 GB) are decoded once and kept on the device.
 RESIDENT_FLOATS = 2**29
-# Of more rows than this, features stay in the cache's file and concept labels in the data.
+# Above this many rows, features are memory-mapped from the cache, and concept labels are fetched
+# batch by batch. It is also the largest size of `sample`.
 MOST_HELD_ROWS = 50_000
 
 
@@ -61,12 +62,12 @@ class TrainingSet:
             raise LeverError("No training or validation row has a concept label.")
 
     @property
-    def learning_rows(self) -> Tensor:
+    def fit_positions(self) -> Tensor:
         """The training rows; and the validation rows too if only they have concept labels."""
         return self.train if self.has_concepts[self.train].any() else torch.arange(len(self.rows))
 
     def fixed_parameters(self) -> set[nn.Parameter]:
-        """Those that the user has frozen; of a frozen backbone, all that the features depend on."""
+        """The parameters not to train: all before a frozen backbone's cut, or the user's choice."""
         backbone = self.backbone
         if self.frozen:
             return set(backbone.parameters()) - set(backbone.tail_parameters())
@@ -80,7 +81,7 @@ class TrainingSet:
     def features(self, at: Tensor) -> State:
         """The backbone's output. Unless it is frozen, gradients reach it."""
         if not self.frozen:
-            return self.run(self.inputs(at))
+            return self.features_of(self.inputs(at))
         if self._mapped is None:
             return take(self._cached, at)
         read = take(self._mapped, self.rows[at.cpu()])
@@ -97,7 +98,7 @@ class TrainingSet:
     @cached_property
     def balancing_weights(self) -> Tensor:
         """For `ConceptSet.loss`: weights that make the concepts' rare values count for more."""
-        parts = map(self.concepts, self.learning_rows.split(BLOCK_ROWS))
+        parts = map(self.concepts, self.fit_positions.split(BLOCK_ROWS))
         sums = (torch.stack([part.nansum(0), part.isfinite().sum(0)]) for part in parts)
         total, count = reduce(torch.add, sums)
         return self.data.concept_set.balancing_weights((total / count)[None])
@@ -112,14 +113,14 @@ class TrainingSet:
             split[self.rows[at[order[int(share * MOST_HELD_ROWS) :]]].numpy()] = ""
         return TrainingSet(replace(self.data, split=split), self.backbone, self.frozen)
 
-    def run(self, x: Tensor) -> State:
+    def features_of(self, x: Tensor) -> State:
         """The backbone's features of `x`. Photographs use bfloat16 where that is faster."""
         if not (self.data.inputs.are_photographs and _has_bfloat16(x)):
             return self.backbone(x)
         with torch.autocast(x.device.type, torch.bfloat16):
             return {key: value.to(x.dtype) for key, value in self.backbone(x).items()}
 
-    def labelled(self, at: Tensor | None = None) -> Tensor:
+    def with_concept_labels(self, at: Tensor | None = None) -> Tensor:
         """Those of these positions, or of all, that have a concept label."""
         at = torch.arange(len(self.rows)) if at is None else at
         return at[self.has_concepts[at]]
@@ -205,7 +206,7 @@ class TrainingBatch:
         """The backbone's output for `inputs`, ready for `model.lift`. Cached if it is frozen."""
         if self._augmentation is None:
             return self.training.features(self.at)
-        return self.training.run(self.inputs)
+        return self.training.features_of(self.inputs)
 
 
 def _has_bfloat16(x: Tensor) -> bool:

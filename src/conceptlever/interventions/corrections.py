@@ -30,11 +30,11 @@ def random_order(concepts: ConceptSet, truth: Tensor) -> Tensor:
     return (torch.rand(known.shape).to(truth.device) + ~known).argsort(1).argsort(1)
 
 
-def count_for(known: Tensor, share: float) -> Tensor:
+def concept_count_at_share(known: Tensor, share: float) -> Tensor:
     """`share` times the number of each row's `known` concepts, rounded down (N x 1)."""
     return (known.sum(1, keepdim=True) * share + 1e-4).floor()
 
 
-def revealed(concepts: ConceptSet, truth: Tensor, order: Tensor, share: float) -> Tensor:
+def true_edits_at_share(concepts: ConceptSet, truth: Tensor, order: Tensor, share: float) -> Tensor:
     """The edits that set the first `share` of each row's labelled concepts to their true values."""
-    return concepts.reveal(truth, order < count_for(concepts.known(truth), share))
+    return concepts.reveal(truth, order < concept_count_at_share(concepts.known(truth), share))

@@ -52,10 +52,10 @@ def correction_curve(
             is true for what was asked. It returns scores of that shape, and the highest is asked
             first. A categorical concept is one concept here. The function is given more only if
             it has keyword-only parameters, without defaults, of these names: `noise` (the numbers
-            that "random" sorts), `group_size` (divide by it to average a group's scores), and for
+            that "random" sorts), `group_size` (divide by it to average a family's scores), and for
             an oracle `expert_answers` and `true_labels`.
-        by: "concept"; or "group", to ask at once about all concepts whose names are the same
-            before `::`. A group's score is the sum of its concepts' scores.
+        by: "concept"; or "group", to ask at once about a whole family: all concepts whose names
+            are the same before `::`. A family's score is the sum of its concepts' scores.
         error_rate: The probability that an answer is replaced by a random wrong value.
         expert: A function `expert(truth)` that returns the answers; by default they are the truth.
             It is called once. `truth` is on the CPU, with a row for each of `data.rows("test")`

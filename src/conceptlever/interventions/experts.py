@@ -36,9 +36,9 @@ def answers_of(expert: Expert, concepts: ConceptSet, truth: Tensor) -> Tensor:
 
 def mistaken(concepts: ConceptSet, truth: Tensor, rate: float | Tensor) -> Tensor:
     """A fallible expert's answers: with probability `rate`, each is a random wrong value."""
-    chances = concepts.to_answers(truth).nan_to_num()
+    chances = concepts.to_value_probabilities(truth).nan_to_num()
     _, right = concepts.best_answers(chances)
     _, wrong = concepts.best_answers(torch.rand_like(chances).scatter(1, right, -1))
     errs = concepts.known(truth) & (torch.rand_like(right, dtype=truth.dtype) < rate)
-    errors = concepts.reveal(concepts.from_answers(wrong).to(truth), errs)
+    errors = concepts.reveal(concepts.from_value_indices(wrong).to(truth), errs)
     return torch.where(errors.isnan(), truth, errors)

@@ -11,7 +11,7 @@ It is given nothing else, unless it has a keyword-only parameter, without a defa
 these names:
 
     noise            N x Q, uniform on [0, 1). The same in every call and for every model, and
-                     shared by the concepts of a group
+                     shared by the concepts that are asked together
     group_size       N x Q, how many labelled concepts are asked together with each. Their scores
                      are added up, so dividing by this gives their mean
     expert_answers   N x K, what the expert would answer: for oracles only
@@ -46,7 +46,7 @@ def uncertainty_policy(
 ) -> Tensor:
     """First the concept whose likeliest value has the lowest probability."""
     concepts = model.concept_set
-    confidence, _ = concepts.best_answers(concepts.to_answers(model.read(state)))
+    confidence, _ = concepts.best_answers(concepts.to_value_probabilities(model.read(state)))
     return -confidence / group_size
 
 
@@ -123,7 +123,7 @@ def expected_change(model: LeverModel, state: State) -> Tensor:
         readings, now = model.read(block), model.decide(block).softmax(1)
         alone = concepts.answer_edits(readings).expand(len(at), -1, -1)
         moves = (logits_after_each(model, block, alone).softmax(2) - now[:, None]).abs().sum(2) / 2
-        changes.append(concepts.sum_answers(moves * concepts.to_answers(readings)))
+        changes.append(concepts.sum_answers(moves * concepts.to_value_probabilities(readings)))
     return torch.cat(changes)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, argument, unknown_name
-from conceptlever.interventions.corrections import count_for
+from conceptlever.interventions.corrections import concept_count_at_share
 from conceptlever.interventions.experts import Expert, answers_of, mistaken
 from conceptlever.interventions.policies import Policy, checked_scores, find_policy
 from conceptlever.models.base import LeverModel
@@ -25,16 +25,16 @@ class InterventionPlan:
 
     Attributes:
         policy, by, error_rate, expert: As for `correction_curve`.
-        shares: Rising shares of each row's labelled concepts, or groups, to have asked about.
-        rankings: The policy is called before each new share, but at most this many times. After
-            that its last scores stay in use, which saves time.
+        shares: Rising shares of each row's labelled concepts, or families, to have asked about.
+        max_policy_calls: The policy is called before each new share, but at most this many times.
+            After that its last scores stay in use, which saves time.
     """
 
     policy: str | Policy = "random"
     by: str = "concept"
     error_rate: float = 0.0
     shares: tuple[float, ...] = SHARES
-    rankings: int = len(SHARES)
+    max_policy_calls: int = len(SHARES)
     expert: Expert | None = None
 
     def __post_init__(self) -> None:
@@ -78,7 +78,7 @@ def run_interventions(
 
 
 def _membership(concepts: ConceptSet, by: str) -> Tensor:
-    """Q x G, 1 where a concept belongs to a group. With by="concept", each is its own group."""
+    """Q x F, 1 where a concept belongs to a family. With by="concept", each is its own."""
     names = [concept.family if by == "group" else concept.name for concept in concepts]
     index = {name: i for i, name in enumerate(dict.fromkeys(names))}
     return torch.eye(len(index))[[index[name] for name in names]]
@@ -94,32 +94,32 @@ def _run_block(
     membership: Tensor,
     plan: InterventionPlan,
 ) -> Tensor:
-    """`run_interventions` for one block. `labelled` is N x Q, and `noise` is N x G."""
-    group_of, sizes = membership.argmax(1), labelled.to(membership) @ membership
+    """`run_interventions` for one block. `labelled` is N x Q, and `noise` is N x F."""
+    family_of, sizes = membership.argmax(1), labelled.to(membership) @ membership
     policy, taken = find_policy(plan.policy)
     optional = {
-        "noise": noise[:, group_of],
-        "group_size": sizes.clamp(min=1)[:, group_of],
+        "noise": noise[:, family_of],
+        "group_size": sizes.clamp(min=1)[:, family_of],
         "expert_answers": answers,
         "true_labels": labels,
     }
 
-    def group_scores(now: State, asked: Tensor) -> Tensor:
-        returned = policy(model, now, asked[:, group_of], **{key: optional[key] for key in taken})
-        scores = checked_scores(returned, labelled & ~asked[:, group_of])
+    def family_scores(now: State, asked: Tensor) -> Tensor:
+        returned = policy(model, now, asked[:, family_of], **{key: optional[key] for key in taken})
+        scores = checked_scores(returned, labelled & ~asked[:, family_of])
         return (scores.double() @ membership.double()).to(scores).nan_to_num()
 
     asked, scores = torch.zeros_like(sizes, dtype=torch.bool), torch.zeros_like(sizes)
-    now, logits, rankings_left, curve = state, model.decide(state), plan.rankings, []
+    now, logits, calls_left, curve = state, model.decide(state), plan.max_policy_calls, []
     for share in plan.shares:
-        count = count_for(sizes > 0, share)
+        count = concept_count_at_share(sizes > 0, share)
         if (count > asked.sum(1, keepdim=True)).any():
-            if rankings_left > 0 and share < 1:
-                scores, rankings_left = group_scores(now, asked), rankings_left - 1
-            # What was asked stays asked, and a group without labels is never asked.
+            if calls_left > 0 and share < 1:
+                scores, calls_left = family_scores(now, asked), calls_left - 1
+            # What was asked stays asked, and a family without labels is never asked.
             priority = scores.masked_fill(asked, torch.inf).masked_fill(sizes == 0, -torch.inf)
             asked = priority.argsort(dim=1, descending=True, stable=True).argsort(1) < count
-            now = model.edit(state, model.concept_set.reveal(answers, asked[:, group_of]))
+            now = model.edit(state, model.concept_set.reveal(answers, asked[:, family_of]))
             logits = model.decide(now)
         curve.append(logits)
     return torch.stack(curve)

@@ -24,7 +24,7 @@ from conceptlever.labelling.rules import RULES
 from conceptlever.labelling.vision_language import DEFAULT_MODEL, VisionLanguageModel
 from conceptlever.runtime.devices import Device, using_device
 from conceptlever.runtime.files import refuse_existing, staged, write_text
-from conceptlever.runtime.processes import by_first, together
+from conceptlever.runtime.processes import on_all_ranks, on_rank_zero
 from conceptlever.runtime.progress import track
 
 # With fewer images to compare with, the relative rule's threshold is mostly chance.
@@ -45,7 +45,7 @@ class Labelled:
     notes: tuple[str, ...]
 
 
-@together()
+@on_all_ranks()
 def label(
     data: Source | ConceptData,
     phrases: Phrases,
@@ -106,7 +106,7 @@ def label(
         **dict(zip(names, present.int().T.tolist(), strict=True)),
         LABELLED_BY: [f"model-labelled by {maker} with the {rule} rule"] * len(rows),
     }
-    by_first(lambda: write_text(out, csv_text([columns, *zip(*columns.values(), strict=True)])))
+    on_rank_zero(lambda: write_text(out, csv_text([columns, *zip(*columns.values(), strict=True)])))
     shares = dict(zip(names, present.double().mean(0).tolist(), strict=True))
     notes = []
     if "label" not in columns:

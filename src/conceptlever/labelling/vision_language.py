@@ -18,7 +18,7 @@ from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.cache import cache_folder
 from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.files import staged
-from conceptlever.runtime.processes import shared_out
+from conceptlever.runtime.processes import map_across_ranks
 from conceptlever.runtime.progress import track
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
@@ -75,13 +75,13 @@ class VisionLanguageModel:
     def embed_images(self, images: Images) -> Tensor:
         """Each batch's embeddings are cached on disk, so a stopped run resumes from there."""
         side = self._model.config.vision_config.image_size
-        images, (mean, deviation) = images.fitted_to((3, side, side), ()), self._statistics
+        images, (mean, deviation) = images.aligned_to((3, side, side), ()), self._statistics
 
         def embed(rows: Tensor) -> Tensor:
             return self._batch((images.take(rows) - mean) / deviation)
 
         batches = torch.arange(len(images)).split(rows_per_pass(images.shape, self._device))
-        return torch.cat(shared_out(embed, batches, "Reading images"))
+        return torch.cat(map_across_ranks(embed, batches, "Reading images"))
 
     @torch.no_grad()
     def _batch(self, pixels: Tensor) -> Tensor:

@@ -11,18 +11,18 @@ from torch import nn
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.training_set import TrainingSet
-from conceptlever.methods.recipes.edit_strength import fit_probe_and_strength
+from conceptlever.methods.probe_fitting import fit_probe_and_strength
 from conceptlever.models.backbones.backbone import SUGGESTED, make_backbone
 from conceptlever.models.io.networks import Normalisation, open_network
 from conceptlever.models.probed import ProbedModel
 from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated
-from conceptlever.runtime.processes import together
+from conceptlever.runtime.processes import on_all_ranks
 
 log = logging.getLogger(__name__)
 
 
-@together()
+@on_all_ranks()
 def attach(
     network: nn.Module | str | Path,
     layer: str | None = None,
@@ -71,7 +71,7 @@ def attach(
         )
         if layer is None and backbone.cut:
             log.warning("No layer was named, so the probe reads %r.", backbone.cut.layer)
-        if (count := backbone.finish(backbone(example)).shape[1]) != len(data.classes):
+        if (count := backbone.run_tail(backbone(example)).shape[1]) != len(data.classes):
             raise LeverError(
                 f"The network gives {count} logits, but the data has {len(data.classes)} classes: "
                 f"{listed(data.classes)}. List the network's classes in order with "
@@ -97,7 +97,7 @@ def _in_class_order(data: ConceptData, id2label: dict[str, str] | None) -> Conce
         classes = [f"{n} ({i})" if names.count(n) > 1 else n for i, n in enumerate(names)]
         for name, place in places.items():
             classes[place] = name
-        return data.fitted_to(replace(data.schema, classes=tuple(classes)))
+        return data.aligned_to(replace(data.schema, classes=tuple(classes)))
     if len(names) != len(data.classes) or any(data.classes[i] != c for c, i in places.items()):
         raise LeverError(
             f"The data has classes that the network does not name: "

@@ -8,7 +8,7 @@ from conceptlever.auditing.key_figures import BeforeAfter, key_figures
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
-from conceptlever.fitting.checkpoints import kept_until_done
+from conceptlever.fitting.checkpoints import defer_checkpoint_deletion
 from conceptlever.fitting.schedule import Schedule, epochs_for
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.method import Method, MethodChoice, find_method
@@ -18,18 +18,18 @@ from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.models.registry import is_built_in
 from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated, working_copy
-from conceptlever.runtime.processes import together
+from conceptlever.runtime.processes import on_all_ranks
 
 # The default epsilon, as a multiple of the median input distance before hardening. A pretrained
 # network relies on faint detail in photographs, which it can give up at little cost.
 EPSILON_MULTIPLE, PHOTOGRAPH_MULTIPLE = 1.5, 7.0
-# The larger multiple is capped at the customary budgets: this change of each pixel, which for L2
-# is the root mean square.
-CUSTOMARY = {2: 2 / 255, math.inf: 4 / 255}
+# The larger multiple is capped at the customary budgets: 4/255 for L∞, and 2/255 · √(input size)
+# for L2.
+PER_PIXEL_BUDGET = {2: 2 / 255, math.inf: 4 / 255}
 
 
-@together()
-@kept_until_done()
+@on_all_ranks()
+@defer_checkpoint_deletion()
 def harden(
     model: LeverModel,
     data: ConceptData,
@@ -64,7 +64,7 @@ def harden(
         chosen = chosen.with_settings(norm=norm)
     norm, epsilon = getattr(chosen, "norm", norm), getattr(chosen, "epsilon", None)
     check_budget(norm, epsilon)
-    data = data.fitted_to(model.schema)
+    data = data.aligned_to(model.schema)
     if not (len(data.rows("train")) and len(data.rows("val"))):
         raise LeverError("Hardening needs both training and validation rows with a class.")
     chosen.check(model, data)
@@ -92,12 +92,12 @@ def _train_further(
     """Train `model` in place. Returns whether the validation rows were held out."""
     resumable = is_built_in(method) and is_built_in(model.untuned)
     training = TrainingSet(data, model.backbone, frozen=False, resumable=resumable)
-    held_out = len(training.learning_rows) == len(training.train)
+    held_out = len(training.fit_positions) == len(training.train)
     if not held_out:
         logging.getLogger(__name__).warning(
-            "Only validation rows have concept labels, so they are trained on too. Figures on "
-            "them flatter the model, and a lever that is fitted on them trusts it too much. "
-            "Audit the result on test rows."
+            "Only validation rows have concept labels, so they are trained on too. Scores on them "
+            "will be too high, and a probe or a tuned model that is fitted on them will trust the "
+            "network too much. Audit the result on test rows."
         )
     steps, rate, batch_size = (300, 6e-4, 32) if model.backbone.is_large else (350, 5e-3, 64)
     length = epochs_for(steps, len(training.train), batch_size) if epochs is None else epochs
@@ -115,6 +115,6 @@ def default_epsilon(is_large: bool, inputs: Inputs, median: float | None, norm: 
         )
     epsilon = EPSILON_MULTIPLE * median
     if inputs.are_photographs and is_large:
-        customary = CUSTOMARY[norm] * math.prod(inputs.shape) ** (1 / norm)
+        customary = PER_PIXEL_BUDGET[norm] * math.prod(inputs.shape) ** (1 / norm)
         epsilon = max(epsilon, min(PHOTOGRAPH_MULTIPLE * median, customary))
     return float(f"{epsilon:.2g}")

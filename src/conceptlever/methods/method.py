@@ -5,23 +5,20 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass, replace
 from typing import Any, ClassVar
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.loop import fit_model
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
+from conceptlever.methods.losses import class_loss, concept_loss
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.layers import Probe
 from conceptlever.models.registry import register
-from conceptlever.models.state import State
 
 # Each method's class by its name. A class enters when it is defined.
 METHODS: dict[str, type["Method"]] = {}
@@ -135,31 +132,6 @@ def find_method(function: str, method: MethodChoice | type[Method]) -> Method:
     if function not in found.used_by:
         raise LeverError(f"{found.name!r} is no method for `{function}`.")
     return found
-
-
-def random_corrections(concepts: ConceptSet, truth: Tensor, share: float | None = None) -> Tensor:
-    """Reveal each concept with probability `share`; by default each row draws its own share."""
-    chance = torch.rand(len(truth), 1, device=truth.device) if share is None else share
-    return concepts.reveal(truth, truth.new_empty(len(truth), len(concepts)).uniform_() < chance)
-
-
-def class_loss(model: LeverModel, state: State, batch: TrainingBatch, corrections: bool) -> Tensor:
-    """The class's cross-entropy.
-
-    With `corrections`, it is averaged with the one after random interventions (RandInt, Espinosa
-    Zarlenga et al., 2022), so that the head learns to read 0 and 1 as an expert means them.
-    """
-    loss = F.cross_entropy(model.decide(state), batch.labels)
-    if not corrections:
-        return loss
-    edited = model.edit(state, random_corrections(model.concept_set, batch.concepts))
-    return (loss + F.cross_entropy(model.decide(edited), batch.labels)) / 2
-
-
-def concept_loss(model: LeverModel, state: State, batch: TrainingBatch) -> Tensor:
-    """The mean cross-entropy of the labelled concepts, in which rare values count for more."""
-    weights = batch.training.balancing_weights
-    return model.concept_set.loss(model.concept_logits(state), batch.concepts, weights)
 
 
 def training_features(training: TrainingSet) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.fitting.training_set import TrainingSet
-from conceptlever.methods.recipes.edit_strength import fit_probe_and_strength
+from conceptlever.methods.probe_fitting import fit_probe_and_strength
 from conceptlever.methods.recipes.evidence import fit_evidence
 from conceptlever.models.base import LeverModel
 from conceptlever.models.probed import ProbedModel
@@ -48,5 +48,5 @@ class _Rows:
         fit_probe_and_strength(model, self._training)
 
     @torch.enable_grad()
-    def tuned(self, base: LeverModel) -> LeverModel:
+    def fit_tuned_model(self, base: LeverModel) -> LeverModel:
         return fit_evidence(base, self._training)

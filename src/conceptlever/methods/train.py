@@ -11,7 +11,7 @@ from conceptlever.core.errors import LeverError, argument
 from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.augmentation import Augmentation
-from conceptlever.fitting.checkpoints import kept_until_done
+from conceptlever.fitting.checkpoints import defer_checkpoint_deletion
 from conceptlever.fitting.monitor import EpochCallback, Monitor
 from conceptlever.fitting.schedule import OptimiserChoice, Schedule, epochs_for
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
@@ -25,13 +25,13 @@ from conceptlever.models.io.networks import Normalisation, own_backbone
 from conceptlever.models.registry import is_built_in
 from conceptlever.runtime.devices import Device, using_device, work_device
 from conceptlever.runtime.isolation import isolated
-from conceptlever.runtime.processes import together
+from conceptlever.runtime.processes import on_all_ranks
 
 ModelClass = Callable[[Schema, Backbone], LeverModel]
 
 
-@together()
-@kept_until_done()
+@on_all_ranks()
+@defer_checkpoint_deletion()
 def train(
     data: ConceptData,
     method: MethodChoice | ModelClass = "cbm",
@@ -161,7 +161,7 @@ def default_schedule(
         steps, usual = 1500, Schedule(1, 3e-3, 64, weight_decay=0.3)
     elif pretrained:
         # At a rate that suits pretrained weights, the head is slow to learn the concepts' meaning.
-        steps, usual = 750, Schedule(1, 5e-4, 32, weight_decay=0.05, head_factor=10.0)
+        steps, usual = 750, Schedule(1, 5e-4, 32, weight_decay=0.05, new_layers_factor=10.0)
     else:
         steps, usual = 600, Schedule(1, 8e-3, 64, weight_decay=0.05)
     usual = usual if batch_size is None else replace(usual, batch_size=batch_size)

@@ -1,7 +1,7 @@
 """`tune`: makes a model easier to correct."""
 
 from conceptlever.data.concept_data import ConceptData
-from conceptlever.fitting.checkpoints import kept_until_done
+from conceptlever.fitting.checkpoints import defer_checkpoint_deletion
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.method import MethodChoice, find_method
 from conceptlever.methods.recipes import evidence, finetuning  # noqa: F401  (they define methods)
@@ -9,11 +9,11 @@ from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.models.registry import is_built_in
 from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated, working_copy
-from conceptlever.runtime.processes import together
+from conceptlever.runtime.processes import on_all_ranks
 
 
-@together()
-@kept_until_done()
+@on_all_ranks()
+@defer_checkpoint_deletion()
 def tune(
     model: LeverModel,
     data: ConceptData,
@@ -43,7 +43,7 @@ def tune(
     chosen.check(model.untuned, data)
     schedule = chosen.schedule(finetuning.PUBLISHED.lasting(epochs), epochs)
     with using_device(device), isolated(seed):
-        ours, data = working_copy(model.untuned), data.fitted_to(model.schema)
+        ours, data = working_copy(model.untuned), data.aligned_to(model.schema)
         resumable = is_built_in(chosen) and is_built_in(ours)
         training = TrainingSet(data, ours.backbone, not chosen.train_backbone, resumable=resumable)
         tuned = chosen.fit(ours, training, schedule)

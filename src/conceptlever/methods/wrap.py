@@ -68,7 +68,7 @@ def wrap(
             concepts=_in_order(data.concept_set, columns),
             classes=tail.classes or data.classes,
         )
-        data, source = data.fitted_to(schema), nn.Identity() if predictor is None else predictor
+        data, source = data.aligned_to(schema), nn.Identity() if predictor is None else predictor
         front = open_network(source, data, schema.concepts.width, weights, normalise, tokenizer)
         like = front.like if front.like.numel() else reference_tensor(tail.module)
         pair = working_copy(Pair(front.module, tail.module))

@@ -83,7 +83,10 @@ def ceiling_logits(
 
     def blocks(rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         for at, block in features.blocks(rows):
-            yield block["z"], data.concept_set.to_answers(data.concepts[at].to(block["z"]))
+            yield (
+                block["z"],
+                data.concept_set.to_value_probabilities(data.concepts[at].to(block["z"])),
+            )
 
     def gathered(rows: Tensor) -> _Rows:
         z, concepts = map(torch.cat, zip(*blocks(rows), strict=True))

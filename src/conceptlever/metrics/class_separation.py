@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from conceptlever.solvers.flip.closed_forms import class_gaps
+from conceptlever.solvers.flip.closed_forms import weight_distances
 
 # Two classes have merged if their weights differ by less than this share of the median pair's.
 MERGED = 0.05
@@ -49,7 +49,7 @@ def separation(weight: Tensor, bias: Tensor, groups: Sequence[Sequence[int]] = (
         weight[:, group] -= weight[:, group].mean(1, keepdim=True)
         reach[group] = 1 - 1 / len(group)
     own = torch.eye(classes, dtype=torch.bool, device=weight.device)
-    gaps = class_gaps(weight).masked_fill(own, math.inf)
+    gaps = weight_distances(weight).masked_fill(own, math.inf)
     median = float(gaps[~own].median())
     # No change of the concepts, from the middle of [0, 1], moves two logits further apart.
     swing = torch.cdist(weight * reach, weight * reach, p=1)

@@ -45,8 +45,8 @@ def concept_qualities(
     """`concept_quality` on each of G subsets of the rows, which `masks` (G x N) selects."""
 
     def tallies(read: Tensor, labels: Tensor) -> Tensor:
-        true = concepts.to_answers(concepts.rounded(labels)).nan_to_num()
-        hit = true * concepts.to_answers(concepts.rounded(read))
+        true = concepts.to_value_probabilities(concepts.rounded(labels)).nan_to_num()
+        hit = true * concepts.to_value_probabilities(concepts.rounded(read))
         return torch.cat([true, hit, (read - labels).square().nan_to_num(), ~labels.isnan()], dim=1)
 
     widths = [len(concepts.answers)] * 2 + [concepts.width] * 2

@@ -40,7 +40,7 @@ class Evaluation:
     @torch.no_grad()
     def of(cls, model: LeverModel, data: ConceptData, split: str = "test") -> "Evaluation":
         """Run the model on all rows of the split that have a class."""
-        model, data = working_copy(model), data.fitted_to(model.schema)
+        model, data = working_copy(model), data.aligned_to(model.schema)
         rows = data.rows(split)
         if not len(rows):
             raise LeverError(

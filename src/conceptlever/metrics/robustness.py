@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.core.concepts import ConceptSet
-from conceptlever.solvers.flip.closed_forms import class_gaps
+from conceptlever.solvers.flip.closed_forms import weight_distances
 from conceptlever.solvers.flip.smallest_flip import smallest_flip
 
 STABILISER = 1e-8
@@ -47,7 +47,9 @@ def class_means(values: Tensor, labels: Tensor, classes: int) -> Tensor:
     return totals / labels.bincount(minlength=classes)
 
 
-def single_norms(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
+def single_constraint_norms(
+    weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tensor
+) -> Tensor:
     """The norm of the paper's single-constraint attack for each row and target (N x C).
 
     It is |logit_y - logit_t| / ‖w_y - w_t‖: the distance to the boundary between the true class y
@@ -55,12 +57,12 @@ def single_norms(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tensor)
     """
     logits = concepts.double() @ weight.double().T + bias.double()
     gaps = (logits.gather(1, labels[:, None]) - logits).abs()
-    norms = (gaps / class_gaps(weight.double())[labels]).nan_to_num(math.inf, math.inf)
+    norms = (gaps / weight_distances(weight.double())[labels]).nan_to_num(math.inf, math.inf)
     return norms.scatter(1, labels[:, None], math.nan)
 
 
 def pinv_norms(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
-    """As `single_norms`, for the pseudoinverse attack. 0 for the class that a row has already."""
+    """As `single_constraint_norms`, for the pseudoinverse attack. 0 for the class that a row has already."""
     head = weight.double(), bias.double(), concepts.double()
     flips = (smallest_flip(*head, t, 0.0, None, method="pinv") for t in range(len(weight)))
     return torch.stack([flip.distance for flip in flips], 1).scatter(1, labels[:, None], math.nan)
@@ -92,7 +94,7 @@ def sparsity(weight: Tensor, concepts: Tensor) -> dict[str, float]:
     return {"mean_weight": float(weight.abs().mean()), "mean_activation": float(concepts.mean())}
 
 
-def survivors(distances: Tensor, budgets: Tensor) -> Tensor:
+def share_unflipped(distances: Tensor, budgets: Tensor) -> Tensor:
     """For each budget, the share of rows that no change within it flips."""
     return (distances > budgets[:, None]).double().mean(1)
 

@@ -20,16 +20,17 @@ from conceptlever.data.inputs.base import check_finite
 from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.backbones.text import checked_texts
 from conceptlever.models.io.folder import check_writable, write_folder
-from conceptlever.models.layers import logits_of
+from conceptlever.models.layers import inverse_activation
 from conceptlever.models.prediction import Prediction
 from conceptlever.models.registry import KINDS, register
 from conceptlever.models.state import State
 from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.isolation import evaluating
-from conceptlever.runtime.processes import by_first
+from conceptlever.runtime.processes import on_rank_zero
 
-# Keys of an edited state, for its edits so far and for the entries that they replaced.
-EDITS, UNEDITED = "edit: so far", "edit: replaced "
+# An edited state keeps all its edits under EDITS_KEY, and the original of each entry that they
+# replaced under ORIGINAL_PREFIX + the entry's key.
+EDITS_KEY, ORIGINAL_PREFIX = "edit: so far", "edit: replaced "
 
 
 class RefitRows(Protocol):
@@ -47,9 +48,10 @@ class RefitRows(Protocol):
     def labels(self) -> Tensor:
         """Each row's class index."""
 
-    # The built-in kinds need two fits that use all rows, and the layers above this one.
+    # For ProbedModel and TunedModel. These fits use the whole training set, and are passed in
+    # because `models` may not import `fitting` or `methods`.
     def fit_probe(self, model: Any) -> None: ...
-    def tuned(self, base: "LeverModel") -> "LeverModel": ...
+    def fit_tuned_model(self, base: "LeverModel") -> "LeverModel": ...
 
 
 class LeverModel(nn.Module, ABC):
@@ -146,11 +148,13 @@ class LeverModel(nn.Module, ABC):
         edits = edits.to(reference_tensor(self))
         if self.concept_set.groups:
             edits = self.concept_set.complete(edits, self.read(state))
-        if EDITS in state:
-            edits, state = torch.where(edits.isnan(), state[EDITS], edits), _unedited(state)
+        if EDITS_KEY in state:
+            edits, state = torch.where(edits.isnan(), state[EDITS_KEY], edits), _unedited(state)
         edited = self.intervene(state, edits)
-        replaced = {UNEDITED + k: old for k, old in state.items() if edited.get(k) is not old}
-        return {**edited, **replaced, EDITS: edits}
+        replaced = {
+            ORIGINAL_PREFIX + k: old for k, old in state.items() if edited.get(k) is not old
+        }
+        return {**edited, **replaced, EDITS_KEY: edits}
 
     @abstractmethod
     def intervene(self, state: State, edits: Tensor) -> State:
@@ -171,7 +175,7 @@ class LeverModel(nn.Module, ABC):
         """
         if "concept_logits" in state:
             return state["concept_logits"]
-        return logits_of(self.read(state), self.concept_set)
+        return inverse_activation(self.read(state), self.concept_set)
 
     def affine_head(self, state: State) -> tuple[Tensor, Tensor] | None:
         """Weight (C x K) and bias (C, or N x C) if the logits are affine in the concepts.
@@ -222,7 +226,7 @@ class LeverModel(nn.Module, ABC):
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a folder that `conceptlever.load` opens."""
-        by_first(lambda: self._write(Path(folder), overwrite))
+        on_rank_zero(lambda: self._write(Path(folder), overwrite))
 
     def _write(self, folder: Path, overwrite: bool) -> None:
         check_writable(folder, overwrite)
@@ -243,8 +247,16 @@ class LeverModel(nn.Module, ABC):
 
 
 def _unedited(state: State) -> State:
-    kept = {k: value for k, value in state.items() if k != EDITS and not k.startswith(UNEDITED)}
-    return kept | {k.removeprefix(UNEDITED): v for k, v in state.items() if k.startswith(UNEDITED)}
+    kept = {
+        k: value
+        for k, value in state.items()
+        if k != EDITS_KEY and not k.startswith(ORIGINAL_PREFIX)
+    }
+    return kept | {
+        k.removeprefix(ORIGINAL_PREFIX): v
+        for k, v in state.items()
+        if k.startswith(ORIGINAL_PREFIX)
+    }
 
 
 def require_lever(model: object) -> None:

@@ -32,6 +32,7 @@ class BottleneckModel(LeverModel):
         residual: bool = False,
     ) -> None:
         super().__init__(schema, backbone, head=head, probe=probe, hard=hard, residual=residual)
+        # The concept layer. Its name is part of the saved format.
         self.probe = Probe(backbone.width, schema.concepts.width, probe)
         self.head = make_head(schema.concepts.width, len(schema.classes), head)
         self.residual = nn.Linear(backbone.width, len(schema.classes)) if residual else None

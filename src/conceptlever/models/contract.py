@@ -16,7 +16,7 @@ from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.models.registry import build_model
 from conceptlever.models.state import State
 from conceptlever.runtime.devices import Device, reference_tensor, using_device
-from conceptlever.runtime.isolation import differentiable, isolated, working_copy
+from conceptlever.runtime.isolation import isolated, without_cudnn_for_rnns, working_copy
 
 ROWS = 16
 # As a share of the largest value. An edit that is solved for ends within a tolerance of its own.
@@ -35,7 +35,7 @@ def check_model(
         strict: Raise a `LeverError` that lists the failed checks, if there are any.
     """
     require_lever(model)
-    inputs, outcomes = data.fitted_to(model.schema).inputs, {}
+    inputs, outcomes = data.aligned_to(model.schema).inputs, {}
     for check in CHECKS:
         with using_device(device), isolated(), torch.no_grad():
             ours, concepts = working_copy(model), model.concept_set
@@ -194,7 +194,7 @@ def affine_head_gives_the_logits(case: _Case) -> str | None:
 
 def gradients_reach_the_features(case: _Case) -> None:
     features = case.model.backbone(case.x)
-    with torch.enable_grad(), differentiable(case.model):
+    with torch.enable_grad(), without_cudnn_for_rnns(case.model):
         z = features["z"].clone().requires_grad_()
         logits = case.model.decide(case.model.lift({**features, "z": z}))
         message = "The logits have no gradient, so gradient attacks would overrate the model."

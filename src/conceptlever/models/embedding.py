@@ -26,6 +26,7 @@ class EmbeddingModel(LeverModel):
         self, schema: Schema, backbone: Backbone, head: str = "linear", size: int = 16
     ) -> None:
         super().__init__(schema, backbone, head=head, size=size)
+        # Gives the values' vectors. Its name is part of the saved format.
         self.probe = Probe(backbone.width, len(schema.concepts.answers) * size)
         # One scoring function for all concepts: a half for the vector of "yes", a half for "no".
         self.score = nn.Linear(2 * size, 1)
@@ -47,7 +48,9 @@ class EmbeddingModel(LeverModel):
         return {**state, "concepts": torch.where(edits.isnan(), state["concepts"], edits)}
 
     def decide(self, state: State) -> Tensor:
-        weighted = state["vectors"] * self.concept_set.to_answers(state["concepts"])[..., None]
+        weighted = (
+            state["vectors"] * self.concept_set.to_value_probabilities(state["concepts"])[..., None]
+        )
         mixed = weighted.new_zeros(len(weighted), len(self.concept_set), weighted.shape[2])
         owner = self.concept_set.layout(weighted.device).answer_concept
         return self.head(mixed.index_add(1, owner, weighted).flatten(1))

@@ -37,7 +37,7 @@ class Standardise(nn.Module):
 
 
 class Probe(nn.Module):
-    """Reads concept logits from activations, which it standardises first."""
+    """Standardises activations, and then applies a linear layer or an MLP."""
 
     def __init__(self, width: int, columns: int, kind: str = "linear") -> None:
         super().__init__()
@@ -65,7 +65,7 @@ def make_head(width: int, classes: int, kind: str) -> nn.Module:
     return perceptron([width, classes] if kind == "linear" else [width, HEAD_WIDTH, classes])
 
 
-def logits_of(probabilities: Tensor, concepts: ConceptSet) -> Tensor:
+def inverse_activation(probabilities: Tensor, concepts: ConceptSet) -> Tensor:
     """The inverse of `ConceptSet.activate`: log-odds, or log-probabilities within a group."""
     logs = probabilities.clamp(1e-7, 1).log()
     odds = logs - (1 - probabilities).clamp(min=1e-7).log()

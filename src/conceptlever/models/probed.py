@@ -60,7 +60,7 @@ class ProbedModel(LeverModel):
         return {**state, "z": state["z"] + (end - start) * self.probe.standardise.scale}
 
     def decide(self, state: State) -> Tensor:
-        return self.backbone.finish(state)
+        return self.backbone.run_tail(state)
 
     def refit(self, rows: RefitRows) -> None:
         rows.fit_probe(self)

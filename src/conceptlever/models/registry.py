@@ -32,8 +32,8 @@ def build_model(
     if kind not in KINDS:
         raise LeverError(
             f"The model is of the kind {kind!r}, which is not built in. If that is your own "
-            "subclass of LeverModel, import the module that defines it first. A command does so "
-            "if its network is given as file.py:Class."
+            "subclass of LeverModel, import the module that defines it first. On the command line, "
+            "give the network as file.py:Class, which imports that file."
         )
     try:
         return KINDS[kind](schema, backbone, **settings)

@@ -24,7 +24,7 @@ class TunedModel(LeverModel):
 
     Its logits are a weighted sum of the base model's logits and four evidence terms (`terms`).
     The weights depend on the share of concepts answered: they are interpolated between a few
-    fixed shares (`knots`). Without answers the base logits are only scaled, so no class changes.
+    fixed shares (knots). Without answers the base logits are only scaled, so no class changes.
 
     Attributes:
         rates: C x A. For naive Bayes: how often each answer is given in each class.
@@ -64,7 +64,7 @@ class TunedModel(LeverModel):
 
     def refit(self, rows: RefitRows) -> None:
         self.base.refit(rows)
-        self.load_state_dict(rows.tuned(self.base).state_dict())
+        self.load_state_dict(rows.fit_tuned_model(self.base).state_dict())
 
     def lift(self, features: State) -> State:
         state = self.base.lift(features)
@@ -82,7 +82,7 @@ class TunedModel(LeverModel):
     def decide(self, state: State) -> Tensor:
         if state["answers"].isnan().all():
             return state["logits"] * self.mix[0, 0].exp()
-        return self.weigh(self.terms(state), self.knots(state))
+        return self.logits_from_terms(self.terms(state), self.knot_weights(state))
 
     def terms(self, state: State) -> Tensor:
         """N x TERMS x C: the base logits, and then two terms from each of two classifiers.
@@ -92,8 +92,8 @@ class TunedModel(LeverModel):
         predicted concepts to the corrected ones. The second leaves out what the base logits have
         counted already.
         """
-        readings = self.concept_set.to_answers(state["readings"])
-        answers = self.concept_set.to_answers(state["answers"])
+        readings = self.concept_set.to_value_probabilities(state["readings"])
+        answers = self.concept_set.to_value_probabilities(state["answers"])
         given, filled = answers.nan_to_num(), torch.where(answers.isnan(), readings, answers)
         log_rates = self.rates.log() - self.rates.log().mean(0)
         evidence = [
@@ -105,13 +105,13 @@ class TunedModel(LeverModel):
         edited = ~answers.isnan().all(1, keepdim=True)
         return torch.stack([state["logits"], *(term * edited for term in evidence)], dim=1)
 
-    def knots(self, state: State) -> Tensor:
+    def knot_weights(self, state: State) -> Tensor:
         """N x KNOTS: linear interpolation weights, in the square root of the share answered."""
         share = self.concept_set.known(state["answers"]).to(self.mix.dtype).mean(1, keepdim=True)
         steps = torch.arange(KNOTS, device=share.device)
         return (1 - (share.sqrt() * (KNOTS - 1) - steps).abs()).clamp(min=0)
 
-    def weigh(self, terms: Tensor, knots: Tensor) -> Tensor:
+    def logits_from_terms(self, terms: Tensor, knots: Tensor) -> Tensor:
         weights = knots @ self.mix
         weights = torch.cat([weights[:, :1].exp(), weights[:, 1:]], dim=1)
         return (weights[..., None] * terms).sum(1)
@@ -126,6 +126,8 @@ class TunedModel(LeverModel):
             return readings
         before = (state["logits"] * self.mix[0, 0].exp()).softmax(1) @ self.rates
         after = self.decide(state).softmax(1) @ self.rates
-        moved = concepts.from_odds(concepts.to_answers(readings) * after / before)
+        moved = concepts.from_value_weights(
+            concepts.to_value_probabilities(readings) * after / before
+        )
         moved = torch.where(answers.isnan().all(1, keepdim=True), readings, moved)
         return torch.where(answers.isnan(), moved, answers)

@@ -7,7 +7,7 @@ from conceptlever.core.errors import unknown_name
 from conceptlever.core.schema import Schema
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel, RefitRows
-from conceptlever.models.layers import logits_of
+from conceptlever.models.layers import inverse_activation
 from conceptlever.models.state import State
 
 FORMS = ("logits", "probabilities")
@@ -43,8 +43,10 @@ class WrappedModel(LeverModel):
             return self._state(names.activate(z), z)
         # Only an attacker's changes to a table of activations can leave the range.
         z = z.clamp(0, 1)
-        concepts = names.from_odds(names.to_answers(z) + TINY) if names.groups else z
-        return self._state(concepts, logits_of(concepts, names))
+        concepts = (
+            names.from_value_weights(names.to_value_probabilities(z) + TINY) if names.groups else z
+        )
+        return self._state(concepts, inverse_activation(concepts, names))
 
     def _state(self, concepts: Tensor, logits: Tensor) -> State:
         given = logits if self.settings["takes"] == "logits" else concepts
@@ -65,7 +67,7 @@ class WrappedModel(LeverModel):
         return {**state, "concepts": concepts, "head_input": given}
 
     def decide(self, state: State) -> Tensor:
-        return self.backbone.finish({"z": state["head_input"]})
+        return self.backbone.run_tail({"z": state["head_input"]})
 
     def affine_head(self, state: State) -> tuple[Tensor, Tensor] | None:
         head = self.backbone.network.get_submodule("head")

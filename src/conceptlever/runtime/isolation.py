@@ -28,7 +28,7 @@ def without_hub_kernels(module: M) -> M:
     return module
 
 
-def differentiable(module: nn.Module) -> AbstractContextManager[object]:
+def without_cudnn_for_rnns(module: nn.Module) -> AbstractContextManager[object]:
     """Turns cuDNN off for a recurrent network, where it has no backward pass in eval mode."""
     if any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
         return torch.backends.cudnn.flags(enabled=False)

@@ -38,13 +38,13 @@ def is_first() -> bool:
     return not _launched() or os.environ["RANK"] == "0"
 
 
-def place() -> tuple[int, int]:
-    """This process's rank, and the world size. Outside `together`, (0, 1)."""
+def rank_and_world_size() -> tuple[int, int]:
+    """This process's rank, and the world size. Outside `on_all_ranks`, (0, 1)."""
     return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if _sharing.get() else (0, 1)
 
 
 @contextmanager
-def together() -> Iterator[None]:
+def on_all_ranks() -> Iterator[None]:
     """Marks code that all ranks run, so that work in it may be divided. Also a decorator."""
     if _launched() and not _joined:
         _join()
@@ -66,12 +66,12 @@ def _join() -> None:
     _joined = True
 
 
-def shared_out(work: Callable[[T], R], items: Sequence[T], title: str = "") -> list[R]:
+def map_across_ranks(work: Callable[[T], R], items: Sequence[T], title: str = "") -> list[R]:
     """`[work(item) for item in items]`, with the items divided between the ranks.
 
     Every rank gets all results. Tensors in them must be on the CPU.
     """
-    rank, count = place()
+    rank, count = rank_and_world_size()
     token = _sharing.set(False)
     try:
         own = [work(item) for item in track(items[rank::count], title)]
@@ -86,13 +86,13 @@ def shared_out(work: Callable[[T], R], items: Sequence[T], title: str = "") -> l
     return [parts[i % count][i // count] for i in range(len(items))]
 
 
-def by_first(work: Callable[[], R]) -> R:
+def on_rank_zero(work: Callable[[], R]) -> R:
     """Do `work` on rank 0 alone. The other ranks wait for it, and get its result."""
-    with together():
-        return shared_out(lambda _: work(), [None])[0]
+    with on_all_ranks():
+        return map_across_ranks(lambda _: work(), [None])[0]
 
 
-def add_up(tensors: Sequence[Any], share: float) -> None:
+def weighted_all_reduce(tensors: Sequence[Any], share: float) -> None:
     """A weighted all-reduce, in place: each tensor becomes Σ over ranks of `share` · tensor."""
     import torch
 

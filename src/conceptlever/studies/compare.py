@@ -76,7 +76,7 @@ def measured_run(
     model, state, labels = evaluation.model, evaluation.state, evaluation.labels
     curves = {}
     for policy in policies:
-        plan = InterventionPlan(policy, shares=shares, rankings=1)
+        plan = InterventionPlan(policy, shares=shares, max_policy_calls=1)
         curve = run_interventions(model, state, evaluation.truth, labels, plan)
         curves[policy] = [scores_of(evaluation, logits, None) for logits in curve]
     (calibration,) = Calibration.of_classes(evaluation.logits, labels, every_row(labels))

@@ -68,7 +68,7 @@ def test_class_level_concepts_are_votes_of_training_rows(cub):
 def test_the_selection_travels_with_a_model(cub):
     schema = load_data(cub, species=2, class_level=True, image_size=32).schema
     assert schema.options == {"species": 2, "class_level": True}
-    again = load_like(cub, schema, species=None, class_level=False).fitted_to(schema)
+    again = load_like(cub, schema, species=None, class_level=False).aligned_to(schema)
     assert (len(again), again.concept_names) == (14, ATTRIBUTES[:1])
     assert again.inputs.shape == (3, 32, 32)
 

@@ -10,7 +10,7 @@ from conceptlever.data.inputs.images import ImageFiles
 
 
 def files(*paths, shape=(3, 4, 4)):
-    return ImageFiles.checked(paths, [path.name for path in paths]).fitted_to(shape, ())
+    return ImageFiles.checked(paths, [path.name for path in paths]).aligned_to(shape, ())
 
 
 def pixels(path, shape=(3, 4, 4)):

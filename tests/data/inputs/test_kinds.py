@@ -37,7 +37,7 @@ def test_each_column_has_its_own_type_range_and_scale(tmp_path):
     assert flat.scale == 0
     assert summarise(data)["input_columns"][1] == vars(age)
     assert "  age   integer     from 20 to 60, standard deviation 20" in describe(data).splitlines()
-    turned = data.inputs.fitted_to((4,), ("flat", "dose", "age", "male"))
+    turned = data.inputs.aligned_to((4,), ("flat", "dose", "age", "male"))
     assert turned.numeric_columns == (flat, dose, age, male)
 
 

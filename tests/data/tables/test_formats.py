@@ -167,7 +167,7 @@ def test_guarded_names_are_read_back_as_data_and_as_corrections(tmp_path):
     assert (data.classes, data.concept_names) == (("-a", "=b"), ["=sign=-", "@odd"])
     # Alone in its column, a dash would be a blank if the concept did not have it as a value.
     written(path, csv_text([["text", "label", "=sign", "@odd"], rows[1]]))
-    same(load_like(path, data.schema).fitted_to(data.schema).concepts, [[1.0, 0]])
+    same(load_like(path, data.schema).aligned_to(data.schema).concepts, [[1.0, 0]])
     concepts = ConceptSet.from_values([("=sign", ("+", "-")), ("@odd", YES_NO)])
     written(path, csv_text([["input", "=sign", "@odd"], ["=b.png", "-", ""], ["NA", "", "no"]]))
     edits = read_edits(path, concepts, TextInputs(("",) * 3, ("NA", "=b.png", "=b.png")))

@@ -184,12 +184,12 @@ def test_new_rows_are_read_as_the_model_knows_them(table):
     new = table("new.csv", label=None, x=None, HUE="b|g|r", grade="1|0|1", Y="1|2|3", X="4|5|6")
     same(load_inputs(new, schema).take(torch.arange(3)), [[4, 1], [5, 2], [6, 3]])
     pd.read_csv(new).assign(kind="b").to_csv(new, index=False)
-    data = load_like(new, schema).fitted_to(schema)
+    data = load_like(new, schema).aligned_to(schema)
     assert data.labels.tolist() == [1, 1, 1]
     same(data.concepts[:2], [[0, 1, 0, 1, 0, 0], [1, 0, 0, 0, 1, 0]])
     pd.read_csv(new).rename(columns={"grade": "mark"}).to_csv(new, index=False)
     with pytest.raises(LeverError, match=r"model: 'grade'.*data: 'mark'"):
-        load_like(new, schema).fitted_to(schema)
+        load_like(new, schema).aligned_to(schema)
 
 
 def test_inputs_come_from_an_image_a_folder_or_a_bare_table(table, photos, tmp_path):
@@ -230,7 +230,7 @@ def test_sentences_are_the_inputs_and_ratings_their_concepts(table):
     new = table("new.csv", x=None, label=None, review="fine for me")
     assert load_inputs(new, data.schema).texts == ("fine for me",)
     with pytest.raises(LeverError, match=r"takes inputs of shape \(1, 8, 8\), not text"):
-        data.inputs.fitted_to((1, 8, 8), ())
+        data.inputs.aligned_to((1, 8, 8), ())
 
 
 def test_sentences_beside_measurements_are_remarks_unless_named(table):

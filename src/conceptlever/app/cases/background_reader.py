@@ -138,14 +138,14 @@ class BackgroundReader:
             return model.encode(batch[0].input_for(model.schema))
         if self._encoder is None:
             schema = model.schema
-            inputs = self._cases.inputs.fitted_to(schema.input_shape, schema.input_columns)
+            inputs = self._cases.inputs.aligned_to(schema.input_shape, schema.input_columns)
             self._encoder = Encoder(model, inputs)
         return self._encoder.state(torch.tensor([case.row for case in batch]))
 
     def _unreliable(self, model: LeverModel, readings: dict[int, Tensor]) -> list[str]:
         if self._data is None or not readings or not model.reads_concepts:
             return []
-        truth = self._data.fitted_to(model.schema).concepts[list(readings)]
+        truth = self._data.aligned_to(model.schema).concepts[list(readings)]
         quality = concept_quality(model.concept_set, torch.stack([*readings.values()]), truth)
         flags = zip(model.concept_set, quality.unreadable.tolist(), strict=True)
         return [concept.name for concept, unreadable in flags if unreadable]

@@ -14,7 +14,7 @@ def picture_of(case: Case, side: int) -> bytes:
     if isinstance(inputs, Images):
         channels, *size = inputs.shape
         height, width = (max(1, length * side // max(size)) for length in size)
-        inputs = inputs.fitted_to((channels, height, width), ())
+        inputs = inputs.aligned_to((channels, height, width), ())
     return png(inputs.take(torch.tensor([case.row]))[0])
 
 

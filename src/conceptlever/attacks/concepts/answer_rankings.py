@@ -55,7 +55,7 @@ def candidate_rankings(
     answers, ranks, rival_or_count = (torch.cat(part) for part in zip(*plans, strict=True))
     count, rival = (None, rival_or_count) if target is None else (rival_or_count, target)
     rankings = [
-        Ranking(concepts.from_answers(answer).to(logits), rank, count)
+        Ranking(concepts.from_value_indices(answer).to(logits), rank, count)
         for answer, rank in zip(answers.unbind(1), ranks.unbind(1), strict=True)
     ]
     rankings.append(_imitate_rival(concepts, model.read(state), logits, rival))
@@ -137,5 +137,7 @@ def _imitate_rival(
     """
     weights = logits.log_softmax(1).softmax(0)
     typical = concepts.rounded(weights.T @ readings)[rival]
-    agreement = concepts.sum_answers(concepts.to_answers(typical) * concepts.to_answers(readings))
+    agreement = concepts.sum_answers(
+        concepts.to_value_probabilities(typical) * concepts.to_value_probabilities(readings)
+    )
     return Ranking(typical, agreement.argsort(1).argsort(1))

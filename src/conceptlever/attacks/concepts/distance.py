@@ -40,7 +40,8 @@ def concept_distance(
     bound, and `lower_bound` is 0.
 
     Args:
-        state: A batch of inputs, as `model.predict` takes it, or its state from `model.encode`.
+        state: Despite its name, a batch of raw inputs will do, as `model.predict` takes it. Or
+            their state, from `model.encode`.
         target: The class to reach: a name, an index, or an index for each row. By default, any
             class but the predicted one.
         norm, method, exhaustive: As for `smallest_flip`.

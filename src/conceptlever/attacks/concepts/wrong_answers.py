@@ -57,8 +57,11 @@ def fewest_wrong_answers(
     Every count was seen to flip the class, which makes it an upper bound. It is the exact minimum
     if there is no target and the answers' effects add up, as they do under a linear head.
 
+    "Wrong" means chosen by an attacker. No concept labels are used, so a value may be the true one.
+
     Args:
-        state: A batch of inputs, as `model.predict` takes it, or its state from `model.encode`.
+        state: Despite its name, a batch of raw inputs will do, as `model.predict` takes it. Or
+            their state, from `model.encode`.
         target: The class to reach: a name, an index, or an index for each row. By default, any
             class but the predicted one.
         access: Which concepts may be set. Its costs are ignored.

@@ -1,33 +1,23 @@
 """Runs the attacks on any number of rows, a batch at a time, and verifies what they find."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from conceptlever.attacks.inputs.ensemble import gradient_ensemble, momentum_search
 from conceptlever.attacks.inputs.goals import Goal
-from conceptlever.attacks.inputs.preparation import (
-    check_budget,
-    checked_inputs,
-    working_like,
-)
 from conceptlever.attacks.inputs.random_search import random_search
 from conceptlever.attacks.inputs.search import Search
-from conceptlever.core.arguments import as_tensor
+from conceptlever.attacks.inputs.threat import Threat
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.core.status import Status
 from conceptlever.core.tabular import Tabular
-from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.isolation import isolated
-from conceptlever.runtime.processes import shared_out
-
-Bounds = tuple[float | Tensor, float | Tensor] | None
+from conceptlever.runtime.processes import map_across_ranks
 
 # The passes through the network that each row gets, by default and at least.
 EFFORT = 500
@@ -60,52 +50,6 @@ class InputChange(Tabular):
         return float((self.distance > budget).double().mean())
 
 
-@dataclass(frozen=True)
-class Threat:
-    """The threat model: the inputs, and how an attacker may change them.
-
-    Attributes:
-        low, high, mask: The bounds, and which entries may change, broadcast to the shape of `x`.
-        like: A tensor with the network's device and dtype, for use in `.to()`.
-    """
-
-    x: Tensor
-    norm: float
-    low: Tensor
-    high: Tensor
-    mask: Tensor
-    like: Tensor
-
-    @classmethod
-    def of(cls, net: nn.Module, x: Any, norm: float, bounds: Bounds, mask: Any = None) -> "Threat":
-        x = checked_inputs(net, x)
-        check_budget(norm)
-        ends = (-math.inf, math.inf) if bounds is None else bounds
-        low, high = (_broadcast(as_tensor(end, "bounds", x.dtype), x, "bounds") for end in ends)
-        if not ((low <= x) & (x <= high)).all():
-            raise LeverError(
-                f"The inputs range from {x.min():g} to {x.max():g}, which is outside the bounds, "
-                f"{low.min():g} to {high.max():g}. Give raw inputs and normalise them inside the "
-                "model, or state their bounds."
-            )
-        mask = _broadcast(as_tensor(True if mask is None else mask, "mask") != 0, x, "mask")
-        return cls(x, norm, low, high, mask, working_like(net, x))
-
-    @property
-    def batch_rows(self) -> int:
-        return rows_per_pass(self.x.shape[1:], self.like.device)
-
-    def batches(self, rows: Tensor) -> tuple[Tensor, ...]:
-        return rows.split(self.batch_rows) if len(rows) else ()
-
-    def search(self, goal: Goal, rows: Tensor) -> Search:
-        x, low, high = (t[rows].to(self.like) for t in (self.x, self.low, self.high))
-        mask = self.mask[rows].to(x.device)
-        return Search(
-            goal, rows.to(x.device), x, low.where(mask, x), high.where(mask, x), self.norm
-        )
-
-
 def attack(
     goal: Goal, threat: Threat, already: Tensor, effort: int, gradients: bool = True
 ) -> InputChange:
@@ -123,7 +67,7 @@ def attack(
     for run in attacks:
         batches = threat.batches(distance.isinf().nonzero()[:, 0])
         search = partial(_attack_batch, run, goal, threat, effort)
-        found = shared_out(search, batches, "Attacking inputs")
+        found = map_across_ranks(search, batches, "Attacking inputs")
         for rows, (points, lengths) in zip(batches, found, strict=True):
             changed[rows], distance[rows] = points.to(x.device), lengths.to(x.device)
     status = np.where(distance.isinf().cpu(), Status.NOT_FOUND, Status.SOLVED)
@@ -142,13 +86,3 @@ def _attack_batch(
     points = search.inputs(delta)
     length = search.length(points.flatten(1) - search.origin)[:, 0]
     return points.cpu(), length.where(length > 0, torch.inf).cpu()
-
-
-def _broadcast(values: Tensor, x: Tensor, name: str) -> Tensor:
-    try:
-        return values.to(x.device).expand_as(x)
-    except RuntimeError as error:
-        raise LeverError(
-            f"The shape of the {name}, {tuple(values.shape)}, does not broadcast to that of the "
-            f"inputs, {tuple(x.shape)}."
-        ) from error

@@ -74,7 +74,7 @@ def _to_plane(search: Search, start: Tensor, gradient: Tensor, gain: Tensor, rou
     gradient = gradient * gain.sign()
     direction = search.steepest(gradient)
     rates, wanted = gradient * direction, gain.abs() + dot(start, gradient)
-    limit = search.ceiling.where(direction > 0, search.floor)
+    limit = search.delta_max.where(direction > 0, search.delta_min)
     delta, t = start, torch.zeros_like(gain)
     for _ in range(rounds):
         rate = dot(rates, delta != limit).clamp(min=1e-6)
@@ -105,7 +105,7 @@ def _step(
     direction = sign if pull >= 0.1 else here.gradient * search.movable.sum(1, keepdim=True)
     pulled = search.project(delta + 2 * pull * radius * direction, radius)
     gain = gap + dot(delta - pulled, here.gradient)
-    free = pulled != search.ceiling.where(sign > 0, search.floor)
+    free = pulled != search.delta_max.where(sign > 0, search.delta_min)
     growth = gain / dot(here.gradient.abs(), free).clamp(min=1e-6)
     growth = growth.clamp(-radius / 2, radius.maximum(first))
     radius = (radius + growth).minimum(1.5 * search.distance)

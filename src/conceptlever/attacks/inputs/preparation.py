@@ -15,7 +15,7 @@ from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.inputs.base import check_finite
 from conceptlever.runtime.devices import Device, reference_tensor
-from conceptlever.runtime.isolation import differentiable, evaluating, isolated
+from conceptlever.runtime.isolation import evaluating, isolated, without_cudnn_for_rnns
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def ready_for_attack(net: M, seed: int = 0, device: Device = None) -> Iterator[M
         on_device(net, device) as net,
         isolated(seed),
         cudnn.flags(enabled=True, allow_tf32=False),
-        differentiable(net),
+        without_cudnn_for_rnns(net),
     ):
         # Weights made in inference mode cannot take part in a backward pass, but their copies can.
         if any(t.is_inference() for t in chain(net.parameters(), net.buffers())):

@@ -41,7 +41,7 @@ class Search:
 
     Attributes:
         origin: The unperturbed inputs.
-        floor, ceiling: The *box*: the range of each entry of a perturbation.
+        delta_min, delta_max: The *box*: the range of each entry of a perturbation.
         best: Each row's smallest adversarial perturbation so far, or zeros.
         distance: The norm of `best`; inf while there is none.
         width: The box's width in each entry. Where it is unbounded, the input's own size.
@@ -53,7 +53,7 @@ class Search:
     ) -> None:
         self.goal, self.rows, self.shape, self.norm = goal, rows, x.shape, norm
         self.origin, self.low, self.high = (t.reshape(len(x), -1) for t in (x, low, high))
-        self.floor, self.ceiling = self.low - self.origin, self.high - self.origin
+        self.delta_min, self.delta_max = self.low - self.origin, self.high - self.origin
         self.best = torch.zeros_like(self.origin)
         self.distance = torch.full_like(self.origin[:, :1], torch.inf)
         width = self.high - self.low
@@ -80,7 +80,7 @@ class Search:
         return gradient if self.norm == 2 else gradient.sign()
 
     def clip(self, delta: Tensor) -> Tensor:
-        return delta.clamp(self.floor, self.ceiling)
+        return delta.clamp(self.delta_min, self.delta_max)
 
     def project(self, delta: Tensor, radius: Tensor) -> Tensor:
         """Clip to the box, and then project onto the ball of this radius."""

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptlever.attacks.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack
+from conceptlever.attacks.inputs.attack import EFFORT, InputChange, attack
 from conceptlever.attacks.inputs.goals import targeted_margin, untargeted_margins
 from conceptlever.attacks.inputs.preparation import ready_for_attack, working_like
+from conceptlever.attacks.inputs.threat import Bounds, Threat
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.models.backbones.cutting import as_logits
@@ -53,7 +54,7 @@ def smallest_input_change(
     """
     with ready_for_attack(net, device=device) as net:
         threat = Threat.of(net, x, norm, bounds, mask)
-        before = logits_of(net, threat.x)
+        before = batched_logits(net, threat.x)
         labels = checked_classes(labels, before, "labels")
         wanted = None if target is None else checked_classes(target, before, "target")
 
@@ -68,7 +69,7 @@ def smallest_input_change(
 
 
 @torch.no_grad()
-def logits_of(net: nn.Module, x: Tensor) -> Tensor:
+def batched_logits(net: nn.Module, x: Tensor) -> Tensor:
     """The logits of any number of inputs, on the network's device."""
     like = working_like(net, x)
     parts = x.split(rows_per_pass(x.shape[1:], like.device))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.inputs.attack import EFFORT, Bounds, InputChange, Threat, attack
+from conceptlever.attacks.inputs.attack import EFFORT, InputChange, attack
 from conceptlever.attacks.inputs.goals import (
     all_of,
     rounding_allowance,
@@ -14,6 +14,7 @@ from conceptlever.attacks.inputs.goals import (
     untargeted_margins,
 )
 from conceptlever.attacks.inputs.preparation import ready_for_attack
+from conceptlever.attacks.inputs.threat import Bounds, Threat
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor
 from conceptlever.core.errors import LeverError, argument, unknown_name
@@ -105,13 +106,13 @@ def _concept_goal(
             f"{argument('tolerance')} says how near to come to given values, so it cannot be used "
             f"with {argument('concepts', 'change')}."
         )
-    wanted, applies = concepts.to_answers(values), concepts.known(values)
+    wanted, applies = concepts.to_value_probabilities(values), concepts.known(values)
     _, answers = concepts.best_answers(wanted.nan_to_num())
 
     def goal(state: State, rows: Tensor) -> Tensor:
         logs = _log_answers(concepts, model.concept_logits(state))
         if tolerance is not None:
-            read = concepts.to_answers(model.read(state))
+            read = concepts.to_value_probabilities(model.read(state))
             return all_of(_tolerance_margins(logs, read, wanted[rows], tolerance))[:, None]
         # For each concept: the wanted value's log-probability, minus the best other value's.
         others, _ = concepts.best_answers(logs.scatter(1, answers[rows], -torch.inf))

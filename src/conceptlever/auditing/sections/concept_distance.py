@@ -115,7 +115,10 @@ def random_other_classes(rows: Evaluation) -> Tensor:
 def accuracy_under_attack(evaluation: Evaluation, costs: Tensor, budgets: Tensor) -> Details:
     """The accuracy on all rows at each budget, from the `costs` of flipping correct ones."""
     accuracy = float(evaluation.correct.double().mean())
-    return {"budgets": budgets, "values": accuracy * robustness.survivors(costs, budgets.to(costs))}
+    return {
+        "budgets": budgets,
+        "values": accuracy * robustness.share_unflipped(costs, budgets.to(costs)),
+    }
 
 
 def _class_matrix(rows: Evaluation, attackability: Tensor) -> Details:

@@ -77,7 +77,7 @@ def _easiest_first(answers: WrongAnswers) -> Tensor:
 
 def _answers(concepts: ConceptSet, readings: Tensor, edits: Tensor) -> list[Details]:
     """The values that were set, each with the probability that the model had given it."""
-    before, given = concepts.to_answers(torch.stack([readings, edits]))
+    before, given = concepts.to_value_probabilities(torch.stack([readings, edits]))
     return [
         {"concept": name, "value": value, "was": before[a]}
         for a, (name, value) in enumerate(concepts.answers)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
-from conceptlever.interventions.corrections import count_for
+from conceptlever.interventions.corrections import concept_count_at_share
 from conceptlever.interventions.policies import true_class_after_each
 from conceptlever.interventions.simulation import SHARES, InterventionPlan, run_interventions
 from conceptlever.metrics.evaluation import Evaluation
@@ -47,13 +47,15 @@ def compare_policies(evaluation: Evaluation, at_random: Tensor) -> tuple[Policie
     answers = len(evaluation.model.concept_set.answers)
     size = max(FEWEST_ROWS, MOST_EDITS // (2 * answers))
     at = torch.randperm(len(evaluation.rows))[:size].sort().values
-    rankings = min(max(1, MOST_EDITS // (len(at) * answers)), MOST_RANKINGS)
+    max_policy_calls = min(max(1, MOST_EDITS // (len(at) * answers)), MOST_RANKINGS)
     sample = evaluation.subset(at)
     known = sample.model.concept_set.known(sample.truth)
 
     curves = {"random": at_random[:, at]}
     for policy in ("uncertainty", "expected-change", "oracle"):
-        curves[policy] = _right_after(sample, InterventionPlan(policy, rankings=rankings))
+        curves[policy] = _right_after(
+            sample, InterventionPlan(policy, max_policy_calls=max_policy_calls)
+        )
     curves["fallible"] = _right_after(sample, InterventionPlan(error_rate=ERROR_RATE))
     all_asked = InterventionPlan(error_rate=ERROR_RATE, shares=(1.0,))
     fallible = evaluation.map_blocks(lambda block: _right_after(block, all_asked)[0])
@@ -89,7 +91,7 @@ def _order_findings(curves: dict[str, Tensor], known: Tensor) -> list[Finding]:
     if (gain_in_share(curves["random"][0], half).low or 0) <= 0:
         return []
     # Count questions, not shares: with few concepts, two shares can round to the same number.
-    asked = {share: count_for(known, share).sum() for share in SHARES}
+    asked = {share: concept_count_at_share(known, share).sum() for share in SHARES}
     matches = [
         (share, policy)
         for policy in ("expected-change", "uncertainty")

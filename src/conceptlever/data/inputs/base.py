@@ -47,7 +47,7 @@ class Inputs(ABC):
         """The least and greatest value that any entry of an input can take."""
 
     @abstractmethod
-    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "Inputs":
+    def aligned_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "Inputs":
         """The same inputs at a model's image size, or in its order of columns; else an error."""
 
     def name(self, row: int) -> str:
@@ -121,7 +121,7 @@ class TensorInputs(Inputs):
         low, high = float(self.values.min()), float(self.values.max())
         return PIXEL_BOUNDS if self.values.ndim == 4 and low >= 0 and high <= 1 else (low, high)
 
-    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "TensorInputs":
+    def aligned_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "TensorInputs":
         if columns and self.columns and columns != self.columns:
             if differing := sorted(set(columns) ^ set(self.columns)):
                 raise LeverError(

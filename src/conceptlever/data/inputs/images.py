@@ -60,7 +60,7 @@ class Images(Inputs):
     def bounds(self) -> tuple[float, float]:
         return PIXEL_BOUNDS
 
-    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> Self:
+    def aligned_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> Self:
         if not is_image_shape(shape):
             raise LeverError(f"The model takes {describe_shape(shape)}, but the data has images.")
         return replace(cast(Any, self), preprocessing=Preprocessing.for_shape(shape))

@@ -33,7 +33,7 @@ class TextInputs(Inputs):
     def bounds(self) -> tuple[float, float]:
         raise LeverError("The inputs are text, which has no range of values.")
 
-    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "TextInputs":
+    def aligned_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "TextInputs":
         check_shape(shape, self.shape)
         return self
 

@@ -42,7 +42,7 @@ class DatasetInputs(Inputs):
     def bounds(self) -> tuple[float, float]:
         return self.known_bounds
 
-    def fitted_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "DatasetInputs":
+    def aligned_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "DatasetInputs":
         check_shape(shape, self.shape)
         return self
 

@@ -13,9 +13,10 @@ from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.loop import fit_model
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
-from conceptlever.methods.method import Method, class_loss, concept_loss
+from conceptlever.methods.losses import class_loss, concept_loss
+from conceptlever.methods.method import Method
 from conceptlever.models.base import LeverModel
-from conceptlever.runtime.isolation import differentiable, evaluating
+from conceptlever.runtime.isolation import evaluating, without_cudnn_for_rnns
 
 # The margin that `margin_loss` asks for, as a share of √K, the diagonal of the concepts' cube.
 MARGIN_SHARE = 0.17
@@ -62,13 +63,13 @@ class AdversarialTraining(Method):
             x = self._perturbed(model, batch, radius) if self.steps else batch.inputs
             return self._loss_at(model, batch, x, radius)
 
-        with differentiable(model):
+        with without_cudnn_for_rnns(model):
             fit_model(model, training, loss, schedule, self)
         return model
 
     def _perturbed(self, model: LeverModel, batch: TrainingBatch, radius: float) -> Tensor:
         def harm(x: Tensor) -> Tensor:
-            state = model.lift(batch.training.run(x))
+            state = model.lift(batch.training.features_of(x))
             on_class = F.cross_entropy(model.decide(state), batch.labels)
             if not self.on_concepts:
                 return on_class
@@ -80,7 +81,7 @@ class AdversarialTraining(Method):
             return pgd(harm, batch.inputs, radius, self.norm, bounds, step_sizes)
 
     def _loss_at(self, model: LeverModel, batch: TrainingBatch, x: Tensor, radius: float) -> Tensor:
-        state = model.lift(batch.training.run(x.requires_grad_(self.jacobian > 0)))
+        state = model.lift(batch.training.features_of(x.requires_grad_(self.jacobian > 0)))
         # An intervention through a probe is slow to solve, and the probe is refitted anyway.
         total = class_loss(model, state, batch, self.corrections and not model.edits_activation)
         total = total + self.concept_weight * concept_loss(model, state, batch)
@@ -121,8 +122,8 @@ def margin_loss(weight: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     loss is bounded below, so that nothing is gained by merging two classes' weights.
     """
     lead = logits.gather(1, labels[:, None]) - logits
-    gaps = torch.cdist(weight[labels], weight).clamp(min=1e-6)
-    distance = (lead / gaps).scatter(1, labels[:, None], math.inf).amin(1)
+    weight_gaps = torch.cdist(weight[labels], weight).clamp(min=1e-6)
+    distance = (lead / weight_gaps).scatter(1, labels[:, None], math.inf).amin(1)
     return F.softplus(3 * (1 - distance / (MARGIN_SHARE * weight.shape[1] ** 0.5))).mean()
 
 

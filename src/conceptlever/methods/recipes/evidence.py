@@ -88,13 +88,13 @@ def fit_evidence(base: LeverModel, training: TrainingSet) -> TunedModel:
     if len(folds) > 1:
         model.answer_classifier.load_state_dict(untrained)
         _fit_answer_classifiers(
-            model, rows, training.labelled(), everywhere[~training.has_concepts]
+            model, rows, training.with_concept_labels(), everywhere[~training.has_concepts]
         )
     # Rows without any intervention fix the weights of the first knot. They need no concept labels.
     unedited = take(state, training.val)
     labels = training.labels[training.val]
     simulations.append(
-        {"terms": model.terms(unedited), "knots": model.knots(unedited), "y": labels}
+        {"terms": model.terms(unedited), "knots": model.knot_weights(unedited), "y": labels}
     )
     _fit_mix(model, join(simulations), len(labels))
     return model
@@ -120,16 +120,16 @@ def _fit_answer_classifiers(
     # The prior is one pseudo-row for each class: the mean predicted concepts of its rows. Without
     # it, every answer would rule out a class that has no concept-labelled row.
     seen = torch.cat([labelled, unlabelled])
-    readings = by_class(concepts.to_answers(rows.state["readings"][seen]), seen)
-    counts = by_class(concepts.to_answers(rows.truth[labelled]).nan_to_num(), labelled)
+    readings = by_class(concepts.to_value_probabilities(rows.state["readings"][seen]), seen)
+    counts = by_class(concepts.to_value_probabilities(rows.truth[labelled]).nan_to_num(), labelled)
     rates = concepts.normalise(counts + concepts.normalise(readings + 0.01))
     model.rates.copy_(concepts.normalise(rates + ERROR_RATE / 2))
 
-    truth = torch.cat([rows.truth[labelled], concepts.from_odds(model.rates)])
+    truth = torch.cat([rows.truth[labelled], concepts.from_value_weights(model.rates)])
     labels = torch.cat([rows.labels[labelled], torch.arange(classes, device=truth.device)])
 
     def loss(at: Tensor, epoch: float) -> Tensor:
-        given = concepts.to_answers(simulated_expert(concepts, truth[at])).nan_to_num()
+        given = concepts.to_value_probabilities(simulated_expert(concepts, truth[at])).nan_to_num()
         return F.cross_entropy(model.answer_classifier(given), labels[at])
 
     schedule = _schedule(len(truth))
@@ -143,7 +143,7 @@ def _fit_answer_classifiers(
 
 
 def _schedule(rows: int) -> Schedule:
-    """More rows can teach finer interactions, so they get more steps, and larger ones."""
+    """The answer classifier's schedule. Steps, batch size and learning rate grow with the rows."""
     steps, batch_size = min(max(rows // 10, 500), 2500), min(max(rows // 20, 128), 512)
     epochs, rate = epochs_for(steps, rows, batch_size), 5e-3 * (batch_size / 128) ** 0.5
     return Schedule(epochs, rate, batch_size, weight_decay=0.1, warmup=epochs / 20)
@@ -156,7 +156,7 @@ def _simulation_rows(training: TrainingSet, fold: Fold) -> tuple[Tensor, Tensor]
     labels of a held-out row of its class.
     """
     own = fold.check[torch.isin(fold.check, training.val)]
-    if len(training.labelled(training.val)) >= FEWEST_ROWS:
+    if len(training.with_concept_labels(training.val)) >= FEWEST_ROWS:
         return own, own
     labels = training.labels.cpu()
     spare = training.val[torch.randperm(len(training.val))[:2000]]
@@ -169,7 +169,7 @@ def _simulation_rows(training: TrainingSet, fold: Fold) -> tuple[Tensor, Tensor]
 def _simulate(
     model: TunedModel, rows: _Rows, cases: Tensor, answer_rows: Tensor, share: float
 ) -> State:
-    """The model's `terms` and `knots` under simulated interventions, and the true classes."""
+    """The `terms` and `knot_weights` under simulated interventions, and the true classes."""
     count = max(1, int(share * min(MIX_ROWS, MIX_LOGITS / len(model.classes))))
     picks = torch.randperm(max(count, len(cases)))[:count] % len(cases)
     parts = []
@@ -179,7 +179,7 @@ def _simulate(
         fooled = torch.rand(len(at)) < FOOLED_RATE * thorough
         seen = torch.where(fooled, cases[torch.randint(len(cases), at.shape)], cases[at])
         state = model.edit(take(rows.state, seen), answers)
-        parts.append({"terms": model.terms(state), "knots": model.knots(state)})
+        parts.append({"terms": model.terms(state), "knots": model.knot_weights(state)})
     return {**join(parts), "y": rows.labels[cases[picks]]}
 
 
@@ -190,7 +190,7 @@ def _fit_mix(model: TunedModel, simulations: State, rows: int) -> None:
     model.mix = nn.Parameter(start.clone())
 
     def loss() -> Tensor:
-        logits = model.weigh(simulations["terms"], simulations["knots"])
+        logits = model.logits_from_terms(simulations["terms"], simulations["knots"])
         # A prior worth about one row. It keeps the weights finite if no row is wrong, and smooth
         # across knots, so that they extend to shares of answers that the labels never reach.
         prior = 0.1 * (model.mix - start).square().sum() + model.mix.diff(dim=0).square().sum()

@@ -14,7 +14,8 @@ from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.loop import Loss, fit_model
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
-from conceptlever.methods.method import Method, random_corrections
+from conceptlever.methods.losses import random_corrections
+from conceptlever.methods.method import Method
 from conceptlever.models.appended import AppendedModel
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
@@ -60,7 +61,7 @@ class FinetuneForIntervenability(_OfBlackBox):
             raise LeverError("The network has no weights after the probed layer to fine-tune.")
 
     def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
-        rows, concepts, beta = training.labelled(), model.concept_set, self.beta
+        rows, concepts, beta = training.with_concept_labels(), model.concept_set, self.beta
         place = torch.zeros(len(training.rows), dtype=torch.long)
         place = place.index_put((rows,), torch.arange(len(rows))).to(training.labels.device)
         edited_all = {}
@@ -108,7 +109,7 @@ class FinetuneMultitask(_OfBlackBox):
             on_concepts = model.concept_set.loss(model.concept_logits(state), batch.concepts)
             return F.cross_entropy(model.decide(state), batch.labels) + on_concepts
 
-        fit_model(model, training, loss, schedule, self.name, rows=training.labelled())
+        fit_model(model, training, loss, schedule, self.name, rows=training.with_concept_labels())
         training.freeze()
         return probed_as_published(training, schedule)
 
@@ -182,7 +183,7 @@ def _fit_probe(
 def _fit_part(
     model: LeverModel, part: str, training: TrainingSet, loss: Loss, schedule: Schedule
 ) -> None:
-    trained, rows = model.get_submodule(part).parameters(), training.labelled()
+    trained, rows = model.get_submodule(part).parameters(), training.with_concept_labels()
     fit_model(
         model, training, loss, schedule, "published", stage=part, rows=rows, parameters=trained
     )

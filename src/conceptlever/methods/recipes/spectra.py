@@ -15,7 +15,7 @@ from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.methods.method import Method
 from conceptlever.models.base import LeverModel
-from conceptlever.solvers.flip.closed_forms import class_gaps
+from conceptlever.solvers.flip.closed_forms import weight_distances
 
 # The paper names no optimiser.
 PAPER_SCHEDULE = Schedule(
@@ -35,8 +35,9 @@ class Spectra(Method):
 
     Attributes:
         strength: λ_s, the weight of the stability loss.
-        variant: Where ρ is taken. At the "true" concepts, as printed, only the head feels the
-            loss. The "predicted" ones are those that an attacker meets.
+        variant: "true", as in the paper, measures ρ at the concept labels, so only the head gets
+            a gradient from it. "predicted" measures ρ at the predicted concepts, where an attack
+            starts, so the concept predictor gets one too.
         warmup: The epochs over which λ_s rises from 0, of the paper's 50. A run of another length
             spends the same share of its epochs on it.
         sparsity: λ_r, which the paper does not define: here, a weight on the head's mean |W|.
@@ -71,21 +72,29 @@ class Spectra(Method):
     def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
         if self.accuracy_budget is not None and not len(training.val):
             raise LeverError("Adjusting SPECTRA's strength needs validation rows. There are none.")
-        memory: dict[str, Any] = {"strength": self.strength, "best": 0.0}
+        resume_state: dict[str, Any] = {"strength": self.strength, "best": 0.0}
         warmup = self.warmup * schedule.epochs / PAPER_SCHEDULE.epochs
 
         def loss(batch: TrainingBatch) -> Tensor:
             ramp = min(1.0, batch.epoch / warmup) if warmup else 1.0
-            return self._loss(model, batch, memory["strength"] * ramp)
+            return self._loss(model, batch, resume_state["strength"] * ramp)
 
         def adjust_strength() -> None:
             if self.accuracy_budget is not None:
                 _, accuracy = validation_scores(model, training, training.val)
-                best = memory["best"] = max(memory["best"], accuracy)
+                best = resume_state["best"] = max(resume_state["best"], accuracy)
                 factor = 0.5 if accuracy < best - self.accuracy_budget else 1.25
-                memory["strength"] = min(self.strength, factor * memory["strength"])
+                resume_state["strength"] = min(self.strength, factor * resume_state["strength"])
 
-        fit_model(model, training, loss, schedule, self, after_epoch=adjust_strength, memory=memory)
+        fit_model(
+            model,
+            training,
+            loss,
+            schedule,
+            self,
+            after_epoch=adjust_strength,
+            resume_state=resume_state,
+        )
         return model
 
     def _loss(self, model: LeverModel, batch: TrainingBatch, strength: float) -> Tensor:
@@ -109,10 +118,10 @@ class Spectra(Method):
 def stability_loss(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
     """The mean of −log(1 + ρ²), with ρ from the single-constraint attack (Equation 5)."""
     logits, own = concepts @ weight.T + bias, labels[:, None]
-    gaps = logits - logits.gather(1, own)
+    logit_gaps = logits - logits.gather(1, own)
     with torch.no_grad():
-        distances = gaps.abs() / (class_gaps(weight)[labels] + LEAST_SQUARE**0.5)
+        distances = logit_gaps.abs() / (weight_distances(weight)[labels] + LEAST_SQUARE**0.5)
         target = distances.scatter_(1, own, math.inf).argmin(1)
     normals = weight.index_select(0, target) - weight.index_select(0, labels)
-    squares = gaps.gather(1, target[:, None])[:, 0].square()
+    squares = logit_gaps.gather(1, target[:, None])[:, 0].square()
     return -(squares / (normals.square().sum(1) + LEAST_SQUARE)).log1p().mean()

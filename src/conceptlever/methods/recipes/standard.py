@@ -13,7 +13,8 @@ from conceptlever.core.schema import Schema
 from conceptlever.fitting.loop import fit_model
 from conceptlever.fitting.schedule import Schedule, epochs_for
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
-from conceptlever.methods.method import Method, class_loss, concept_loss, training_features
+from conceptlever.methods.losses import class_loss, concept_loss
+from conceptlever.methods.method import Method, training_features
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
@@ -72,7 +73,7 @@ class SequentialBottleneck(Method):
                 return class_loss(model, model.edit(state, batch.concepts), batch, False)
             return class_loss(model, state, batch, self.corrections)
 
-        rows = training.learning_rows
+        rows = training.fit_positions
         fit_model(
             model,
             training,
@@ -80,8 +81,8 @@ class SequentialBottleneck(Method):
             schedule,
             self,
             stage="concept predictor",
-            rows=training.labelled(rows),
-            validation_rows=training.labelled(training.val),
+            rows=training.with_concept_labels(rows),
+            validation_rows=training.with_concept_labels(training.val),
         )
         training.freeze()
         epochs, head = epochs_for(HEAD_STEPS, len(rows)), model.get_submodule("head").parameters()

@@ -92,10 +92,13 @@ class Backbone(nn.Module):
     def mask(self, ready: Any) -> Tensor | None:
         return None if self.tokeniser is None else ready != PADDING
 
-    def finish(self, state: State) -> Tensor:
+    def run_tail(self, state: State) -> Tensor:
         """Run the tail: the network's logits if the layer's activation were `state["z"]`."""
         if self.cut is None:
-            raise LeverError("This model has no network of its own to decide: it has no black box.")
+            raise LeverError(
+                "This backbone only gives features. It was not cut from a classifier, so it has "
+                "no later layers to give class logits."
+            )
         z, cut = state["z"], self.cut
         if self._tail is None:
             ready = self.tokeniser.trimmed(state["input"]) if self.tokeniser else state["input"]

@@ -48,10 +48,10 @@ class Features:
 
         device = reference_tensor(self.backbone).device
         for block in track(rows.split(size), "Computing features"):
-            if (count := min(processes.place()[1], len(block))) < 2:
+            if (count := min(processes.rank_and_world_size()[1], len(block))) < 2:
                 yield block, self._in_this_process(block)
             else:
-                features = join(processes.shared_out(on_cpu, block.tensor_split(count)))
+                features = join(processes.map_across_ranks(on_cpu, block.tensor_split(count)))
                 yield block, {key: value.to(device) for key, value in features.items()}
 
     @torch.no_grad()
@@ -64,7 +64,7 @@ class Features:
             return None
         with evaluating(self.backbone):
             fill = partial(_fill, store, self.backbone, self.inputs)
-            processes.shared_out(fill, rows.tensor_split(processes.place()[1]))
+            processes.map_across_ranks(fill, rows.tensor_split(processes.rank_and_world_size()[1]))
             # Processes on other machines have filled their own caches, not this one.
             fill(rows)
         return _columns(store)

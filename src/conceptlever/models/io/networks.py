@@ -202,7 +202,7 @@ def _with_image_steps(opened: Network, source: str) -> Network:
             normalise = normalise or stated
     if shape and isinstance(data.inputs, Images) and tuple(shape) != data.inputs.shape[1:]:
         log.warning("Images are scaled to %d x %d pixels, as the network expects.", *shape)
-        data = replace(data, inputs=data.inputs.fitted_to((data.inputs.shape[0], *shape), ()))
+        data = replace(data, inputs=data.inputs.aligned_to((data.inputs.shape[0], *shape), ()))
     if normalise is None and library_of(opened.module) in LIBRARIES and data.inputs.are_images:
         log.warning(
             "The network is given pixels in [0, 1]. If it was trained on normalised ones, give "

@@ -91,7 +91,7 @@ def _lower_bound(problem: FlipProblem, start: Tensor) -> Tensor:
     """The distance to a decision boundary that any flip must cross, ignoring the bounds."""
     logits = problem.logits(problem.concepts)
     anchor = (start if problem.target is None else problem.target)[:, None]
-    apart = class_gaps(problem.weight)[anchor[:, 0]]
+    apart = weight_distances(problem.weight)[anchor[:, 0]]
     ahead = (logits - logits.gather(1, anchor)) / apart
     if problem.target is None:
         away = (-ahead).nan_to_num(0, math.inf).scatter(1, anchor, math.inf)
@@ -99,6 +99,6 @@ def _lower_bound(problem: FlipProblem, start: Tensor) -> Tensor:
     return ahead.nan_to_num(0, math.inf).amax(dim=1)
 
 
-def class_gaps(weight: Tensor) -> Tensor:
+def weight_distances(weight: Tensor) -> Tensor:
     """|w_i − w_j| for all pairs (C x C). The faster matrix product is inexact for close pairs."""
     return torch.cdist(weight, weight, compute_mode="donot_use_mm_for_euclid_dist")

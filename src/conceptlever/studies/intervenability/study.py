@@ -18,7 +18,8 @@ from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.interventions.curves import scores_of
-from conceptlever.methods.method import Method, class_loss
+from conceptlever.methods.losses import class_loss
+from conceptlever.methods.method import Method
 from conceptlever.methods.recipes.finetuning import PUBLISHED, probed_as_published
 from conceptlever.methods.recipes.standard import BlackBox
 from conceptlever.methods.tune import tune

@@ -27,11 +27,13 @@ def head_figures(measurements: Measurements) -> dict[str, Any]:
     key_figures, labels, truth = outcome.key_figures(), evaluation.labels, evaluation.truth
     concepts = evaluation.model.read(evaluation.state)
     true = torch.where(truth.isnan(), concepts, truth)
-    norms = robustness.single_norms(*head, concepts, labels)
+    norms = robustness.single_constraint_norms(*head, concepts, labels)
     spread = asdict(spread_of(attackability(nearest(norms))))
     by_attack = {
         "single": norm_figures(norms, concepts),
-        "single_at_truth": norm_figures(robustness.single_norms(*head, true, labels), true),
+        "single_at_truth": norm_figures(
+            robustness.single_constraint_norms(*head, true, labels), true
+        ),
         "pinv": norm_figures(robustness.pinv_norms(*head, concepts, labels), concepts),
     }
     figures = {f"{name}_{k}": v for name, part in by_attack.items() for k, v in part.items()}

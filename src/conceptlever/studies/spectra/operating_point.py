@@ -19,6 +19,8 @@ JUMP = 2.0
 LEAST_GAIN = 1.05
 # A model must still predict more than this share of the classes that the plain one predicts.
 CLASSES_KEPT = 0.75
+# The key of the median exact concept distance, with concepts kept in [0, 1].
+MEDIAN_DISTANCE = "boxed_median"
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def points(runs: Sequence[Run], variant: str) -> list[Point]:
     return [Point(s, tuple(run for run in own if run.strength == s)) for s in strengths]
 
 
-def transition(curve: Sequence[Point], key: str = "boxed_median") -> Transition | None:
+def transition(curve: Sequence[Point], key: str = MEDIAN_DISTANCE) -> Transition | None:
     """The first jump of a figure from one strength to the next, if there is any."""
     for low, high in pairwise(curve):
         before, after = low.mean(key), high.mean(key)
@@ -82,6 +84,6 @@ def recommend(curve: Sequence[Point], accuracy_budget: float = ACCURACY_BUDGET) 
     sound = [p for p in whole if not p.collapsed and (p.mean("accuracy") or 0) >= floor - 1e-12]
 
     def worth(point: Point) -> float:
-        return (point.mean("boxed_median") or 0) / (LEAST_GAIN if point.strength else 1)
+        return (point.mean(MEDIAN_DISTANCE) or 0) / (LEAST_GAIN if point.strength else 1)
 
     return max(sound, key=worth, default=None)

@@ -78,4 +78,4 @@ def study_data(source: str, quick: bool, options: Mapping[str, Any]) -> ConceptD
     if "image_size" in options or not isinstance(data.inputs, Images):
         return data
     side = QUICK_IMAGE_SIZE if quick else IMAGE_SIZE
-    return replace(data, inputs=data.inputs.fitted_to((3, side, side), ()))
+    return replace(data, inputs=data.inputs.aligned_to((3, side, side), ()))

@@ -22,7 +22,7 @@ from conceptlever.runtime.isolation import isolated
 from conceptlever.studies.runs import data_setup
 
 # A schedule's fields, where stored runs have other names for them.
-STORED_KEYS = {"learning_rate": "rate", "head_factor": "boost"}
+STORED_KEYS = {"learning_rate": "rate", "new_layers_factor": "boost"}
 
 
 class SpectraTrainer:

@@ -8,10 +8,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from conceptlever.attacks.inputs.attack import Threat
 from conceptlever.attacks.inputs.goals import untargeted_margins
 from conceptlever.attacks.inputs.preparation import ready_for_attack
-from conceptlever.attacks.inputs.smallest_change import logits_of, smallest_input_change
+from conceptlever.attacks.inputs.smallest_change import batched_logits, smallest_input_change
+from conceptlever.attacks.inputs.threat import Threat
 from conceptlever.auditing.results import Check
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
 from conceptlever.auditing.sections.input_attacks.certificates import DistanceRelation
@@ -66,7 +66,7 @@ def _check_against_black_box(attacked: Attacked, never: int) -> Check:
 def _check_examples(attacked: Attacked) -> Check:
     # The batches differ from the attack's. That reveals a model in which rows affect each other.
     changed, model = attacked.change.changed, attacked.evaluation.model
-    logits = torch.cat([logits_of(model, part) for part in changed.chunk(4)])
+    logits = torch.cat([batched_logits(model, part) for part in changed.chunk(4)])
     length = torch.linalg.vector_norm(attacked.change.delta.flatten(1), attacked.norm, dim=1)
     low, high = attacked.x.new_tensor(attacked.bounds)  # rounded as the attack had them
     holds = (

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.preparation import ready_for_attack
-from conceptlever.attacks.inputs.smallest_change import logits_of
+from conceptlever.attacks.inputs.smallest_change import batched_logits
 from conceptlever.auditing.render.pictures import coloured, data_url, heat_of
 from conceptlever.auditing.results import Details
 from conceptlever.auditing.sections.examples import MOVES_SHOWN, evenly_spaced, moves_between
@@ -28,7 +28,9 @@ def gallery(attacked: Attacked) -> list[Details]:
                 "row": row,
                 "name": inputs.name(row),
                 "class": evaluation.model.classes[evaluation.labels[pick]],
-                "becomes": evaluation.model.classes[logits_of(evaluation.model, pair)[1].argmax()],
+                "becomes": evaluation.model.classes[
+                    batched_logits(evaluation.model, pair)[1].argmax()
+                ],
                 "distance": attacked.distance[pick],
                 "probabilities": probabilities,
                 "images": _images(pair) if inputs.are_images else None,
@@ -41,7 +43,7 @@ def gallery(attacked: Attacked) -> list[Details]:
 def likeliest_classes(model: nn.Module, pair: Tensor) -> list[Details]:
     """The likeliest classes for a `pair` of original and changed input, with both probabilities."""
     with ready_for_attack(model) as model:
-        chances = logits_of(model, pair).softmax(1).cpu()
+        chances = batched_logits(model, pair).softmax(1).cpu()
     names = getattr(model, "classes", range(chances.shape[1]))
     likeliest = chances.amax(0).argsort(descending=True)[:CLASSES_SHOWN].tolist()
     return [

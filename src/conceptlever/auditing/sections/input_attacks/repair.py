@@ -14,7 +14,7 @@ from conceptlever.auditing.results import Details, Figure, Finding, Result, figu
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
 from conceptlever.auditing.sections.input_attacks.effort import EFFORT, costly_rows
 from conceptlever.data.concept_data import any_known
-from conceptlever.interventions.corrections import random_order, revealed
+from conceptlever.interventions.corrections import random_order, true_edits_at_share
 from conceptlever.metrics.intervals import median_of, share_of
 from conceptlever.models.encoding import Encoder
 
@@ -98,7 +98,7 @@ def _adaptive_distances(attacked: Attacked) -> Tensor:
     """The input distances (`SHARES` x N) for an attacker who knows which concepts will be set."""
     rows, concepts = attacked.evaluation, attacked.evaluation.model.concept_set
     order = random_order(concepts, rows.truth)
-    edits = torch.cat([revealed(concepts, rows.truth, order, share) for share in SHARES])
+    edits = torch.cat([true_edits_at_share(concepts, rows.truth, order, share) for share in SHARES])
     x, labels = torch.cat([attacked.x] * len(SHARES)), rows.labels.repeat(len(SHARES))
     change = change_despite_corrections(
         rows.model, x, labels, edits, attacked.norm, attacked.bounds, EFFORT // 3

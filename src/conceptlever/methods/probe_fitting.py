@@ -4,7 +4,11 @@ import torch
 
 from conceptlever.fitting.probes import Fold, concept_folds, fit_probe
 from conceptlever.fitting.training_set import TrainingSet
-from conceptlever.interventions.corrections import corrected_logits, random_order, revealed
+from conceptlever.interventions.corrections import (
+    corrected_logits,
+    random_order,
+    true_edits_at_share,
+)
 from conceptlever.metrics.classes import brier
 from conceptlever.models.layers import Probe
 from conceptlever.models.probed import ProbedModel
@@ -29,7 +33,9 @@ def choose_strength(
     for fold, probe in zip(folds, probes, strict=True):
         rows = fold.check[torch.randperm(len(fold.check))[: STRENGTH_ROWS // len(folds)]]
         state, truth = training.features(rows), training.concepts(rows)
-        half = revealed(model.concept_set, truth, random_order(model.concept_set, truth), 0.5)
+        half = true_edits_at_share(
+            model.concept_set, truth, random_order(model.concept_set, truth), 0.5
+        )
         model.probe = probe
         for strength in track(strengths, "Choosing the strength"):
             model.settings["strength"] = strength
