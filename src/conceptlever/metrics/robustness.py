@@ -62,7 +62,7 @@ def single_constraint_norms(
 
 
 def pinv_norms(weight: Tensor, bias: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
-    """As `single_constraint_norms`, for the pseudoinverse attack. 0 for the class that a row has already."""
+    """The norms of the pseudoinverse attack, by row and target. 0 for the class that a row has."""
     head = weight.double(), bias.double(), concepts.double()
     flips = (smallest_flip(*head, t, 0.0, None, method="pinv") for t in range(len(weight)))
     return torch.stack([flip.distance for flip in flips], 1).scatter(1, labels[:, None], math.nan)

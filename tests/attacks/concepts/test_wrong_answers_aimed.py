@@ -13,11 +13,11 @@ from conceptlever.interventions.corrections import logits_after_each
 
 NAN = [float("nan")]
 COLOURS = [NAN * 3, [1, 0, 0], [0, 1, 0], [0, 0, 1]]
-EDITS_KEY = torch.tensor([[*flags, *c] for *flags, c in product(*[[*NAN, 0, 1]] * 3, COLOURS)])
+EDITS = torch.tensor([[*flags, *c] for *flags, c in product(*[[*NAN, 0, 1]] * 3, COLOURS)])
 
 
 @torch.no_grad()
-def brute_force(model, state, wanted, edits=EDITS_KEY):
+def brute_force(model, state, wanted, edits=EDITS):
     classes = logits_after_each(model, state, edits.expand(len(wanted), -1, -1)).argmax(2)
     counts = edits[:, :4].isfinite().sum(1).float()
     return counts.where(wanted.gather(1, classes), torch.inf).amin(1)
@@ -42,7 +42,7 @@ def test_locked_concepts_are_never_set(made, held_out):
     found = fewest_wrong_answers(model, state, access=Access(locked=["colour", "large"]))
     assert found.edits[:, 2:].isnan().all()
     others = ~torch.eye(3).bool()[model(x).argmax(1)]
-    allowed = EDITS_KEY[EDITS_KEY[:, 2:].isnan().all(1)]
+    allowed = EDITS[EDITS[:, 2:].isnan().all(1)]
     assert torch.equal(found.count, brute_force(model, state, others, allowed))
     assert set(fewest_wrong_answers(model, state, access=Access(only=[])).status) == {"not_found"}
 
