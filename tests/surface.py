@@ -13,8 +13,9 @@ from conceptlever.cli import app
 # The classes of which only these members are public.
 MEMBERS = {
     "Backbone": "forward width",
-    "ConceptData": "from_tensors from_dataset corrected rows concept_names",
-    "ConceptSet": "activate column_names groups known loss rounded width",
+    "ConceptData": "from_tensors from_dataset corrected rows concept_names inputs labels concepts "
+    "classes notes",
+    "ConceptSet": "activate confidence column_names groups known loss rounded width",
     "Estimate": "value low high n",
     "LeverModel": "forward encode read edit decide affine_head predict save concept_names classes "
     "lift intervene concept_logits refit concept_set schema backbone settings kind "

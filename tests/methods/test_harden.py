@@ -66,10 +66,12 @@ def test_each_method_ends_by_showing_before_and_after(method, made, data, capsys
     shown = capsys.readouterr().out.splitlines()
     expected = [accuracy(m(data.inputs.take(rows)), data.labels[rows]) for m in (model, hardened)]
     assert [word for word in shown[1].split() if "%" in word][::3] == [f"{a:.1%}" for a in expected]
-    assert [line.split()[0] for line in shown[2:]] == ["corrected", "concept", "input"]
+    assert [line.split()[0] for line in shown[2:5]] == ["corrected", "concept", "input"]
     assert not torch.equal(hardened.head.weight, model.head.weight)
     assert shown[0].startswith("Validation rows")
     assert repr(hardened.before_after).splitlines() == shown
+    no_gain = replace(hardened.before_after, after=hardened.before_after.before)
+    assert "has not grown" in repr(no_gain)
     frame = hardened.before_after.to_frame().set_index("figure")
     assert frame.loc["accuracy", "model"].tolist() == ["before", "after"]
     assert frame.loc["accuracy", "value"].tolist() == pytest.approx(expected)

@@ -42,6 +42,15 @@ def test_a_model_class_is_trained_saved_and_loaded_with_its_settings(data, held_
         cl.load(tmp_path / "model")
 
 
+def test_saving_warns_of_an_argument_that_would_be_lost(data, tmp_path, caplog):
+    class Forgetful(Plain):
+        def __init__(self, schema, backbone, scale=1.0):
+            super().__init__(schema, backbone)
+
+    Forgetful(data.schema, cl.Backbone(nn.Identity(), width=8)).save(tmp_path / "model")
+    assert "does not pass 'scale' on" in caplog.text
+
+
 def test_a_subclass_has_its_own_kind_and_cannot_take_a_built_in_one():
     assert type("Child", (Plain,), {}).kind == "Child"
     cl.load  # noqa: B018  (defines the built-in kinds)

@@ -27,6 +27,7 @@ def needs_autograd(self, state):
 
 FAULTS = {
     "shapes": {"lift": lambda self, f: Plain.lift(self, f) | {"scale": torch.ones(1)}},
+    "decide_gives_logits": {"decide": lambda s, state: Plain.decide(s, state).softmax(1)},
     "concepts_are_probabilities": {"lift": lambda s, f: {"concepts": s.reader(f["z"]).sigmoid()}},
     "repeatable_in_eval_mode": {"decide": lambda s, state: Plain.decide(s, state) + torch.rand(3)},
     "rows_are_independent": {"decide": lambda s, state: Plain.decide(s, state).softmax(0)},

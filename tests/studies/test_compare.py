@@ -1,6 +1,7 @@
 from statistics import mean, stdev
 
 import pytest
+import torch
 from own_toys import Plain, Sparse
 from toys import accuracy
 
@@ -32,6 +33,8 @@ def test_a_function_makes_its_own_model_for_each_seed(data, made, held_out):
     [
         (["cbm", "cme"], 1, "Nearest: 'cem'"),
         ([Sparse(0), Sparse(1)], 1, "same name"),
+        ({"mine": lambda data, seed: None}, 1, "keywords 'seed', 'epochs'"),
+        ([torch.nn.Linear(1, 1)], 1, "use `audit`"),
         ([], 1, "at least one method"),
         ("cbm", [1, 1], "none twice"),
     ],
@@ -39,3 +42,8 @@ def test_a_function_makes_its_own_model_for_each_seed(data, made, held_out):
 def test_mistakes_are_refused_before_any_training(methods, seeds, message, data):
     with pytest.raises(cl.LeverError, match=message):
         cl.compare(data, methods, seeds=seeds, epochs=0)
+
+
+def test_a_loss_is_not_silently_given_to_the_baselines(data):
+    with pytest.raises(cl.LeverError, match="every method"):
+        cl.compare(data, ["cbm"], loss=Sparse().loss)

@@ -133,6 +133,9 @@ class BeforeAfter:
         for key, (label, form) in PRINTED.items():
             pair = getattr(self.before, key), getattr(self.after, key)
             lines.append([label, *(_with_interval(figure, form) for figure in pair)])
+        before, after = (side.input_distance_median.value for side in (self.before, self.after))
+        if before is not None and after is not None and after <= before:
+            lines.append(["The input distance has not grown. Try another epsilon, or more epochs."])
         return "\n".join("".join(f"{text:<38}" for text in line).rstrip() for line in lines)
 
 

@@ -62,8 +62,8 @@ class ConceptSet:
     """The concepts of a data set or a model, in order.
 
     Attributes:
-        given_columns: The user's own column names, if `compact` dropped any. An edit tensor with
-            those columns is still accepted.
+        given_columns: The user's own column names, if a two-valued concept came in two columns,
+            of which one is kept. An edit tensor with all those columns is still accepted.
     """
 
     items: tuple[Concept, ...]
@@ -198,6 +198,10 @@ class ConceptSet:
         )
         return top, which
 
+    def confidence(self, concepts: Tensor) -> Tensor:
+        """For concept probabilities (N x K), that of each concept's likeliest value (N x Q)."""
+        return self.best_answers(self.to_value_probabilities(concepts))[0]
+
     def rounded(self, concepts: Tensor) -> Tensor:
         """Round each concept to its likeliest value. Unknown stays unknown."""
         _, answers = self.best_answers(self.to_value_probabilities(concepts.nan_to_num()))
@@ -250,7 +254,11 @@ class ConceptSet:
         return torch.where(to_fill, left * weights / total(weights).clamp(min=1e-6), edits)
 
     def loss(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
-        """Mean cross-entropy over the labelled concepts. `weights` is by answer (A)."""
+        """The mean cross-entropy of concept logits (N x K), over the concepts that have a label.
+
+        Args:
+            weights: One for each value of each concept, in order; a yes/no concept has two.
+        """
         layout = self.layout(logits.device)
         logs = self._log_columns(logits)[:, layout.answer_column]
         # log(1 - sigmoid(l)) = log(sigmoid(l)) - l

@@ -70,7 +70,11 @@ def fit(
                 optimiser.step()
                 optimiser.zero_grad()
         if not math.isfinite(mean := torch.stack(losses).mean().item()):
-            raise LeverError(f"Training diverged in epoch {epoch + 1}: the loss is {mean}.")
+            raise LeverError(
+                f"Training diverged in epoch {epoch + 1}: the loss is {mean}. Lower the learning "
+                "rate. A loss of your own must also mask the NaN of unlabelled concepts, before "
+                "any arithmetic."
+            )
         stop = after_epoch is not None and after_epoch(epoch + 1, mean)
         if checkpoint is not None:
             last = stop or epoch + 1 == schedule.epochs

@@ -168,7 +168,8 @@ class TrainingBatch:
     """What a loss is given. Tensors have a row for each input, and lie on the model's device.
 
     Attributes:
-        epoch: The number of epochs done so far, fractions included.
+        epoch: The number of epochs done so far, fractions included. For the validation loss it is
+            always the last epoch, so that a loss which warms up can be compared between epochs.
     """
 
     def __init__(

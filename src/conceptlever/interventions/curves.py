@@ -54,7 +54,7 @@ def correction_curve(
             it has keyword-only parameters, without defaults, of these names: `noise` (the numbers
             that "random" sorts), `group_size` (divide by it to average a family's scores), and for
             an oracle `expert_answers` and `true_labels`.
-        by: "concept"; or "group", to ask at once about a whole family: all concepts whose names
+        by: "concept"; or "family" (also "group"), to ask at once about all concepts whose names
             are the same before `::`. A family's score is the sum of its concepts' scores.
         error_rate: The probability that an answer is replaced by a random wrong value.
         expert: A function `expert(truth)` that returns the answers; by default they are the truth.

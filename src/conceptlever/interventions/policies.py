@@ -45,9 +45,7 @@ def uncertainty_policy(
     model: LeverModel, state: State, asked: Tensor, *, group_size: Tensor
 ) -> Tensor:
     """First the concept whose likeliest value has the lowest probability."""
-    concepts = model.concept_set
-    confidence, _ = concepts.best_answers(concepts.to_value_probabilities(model.read(state)))
-    return -confidence / group_size
+    return -model.concept_set.confidence(model.read(state)) / group_size
 
 
 def expected_change_policy(model: LeverModel, state: State, asked: Tensor) -> Tensor:

@@ -39,8 +39,8 @@ class InterventionPlan:
 
     def __post_init__(self) -> None:
         find_policy(self.policy)
-        if self.by not in ("concept", "group"):
-            raise unknown_name("unit to ask by", self.by, ("concept", "group"))
+        if self.by not in ("concept", "family", "group"):
+            raise unknown_name("unit to ask by", self.by, ("concept", "family", "group"))
         if not 0 <= self.error_rate <= 1:
             raise LeverError(
                 f"{argument('error_rate')} must be from 0 to 1, not {self.error_rate}."
@@ -79,7 +79,7 @@ def run_interventions(
 
 def _membership(concepts: ConceptSet, by: str) -> Tensor:
     """Q x F, 1 where a concept belongs to a family. With by="concept", each is its own."""
-    names = [concept.family if by == "group" else concept.name for concept in concepts]
+    names = [concept.name if by == "concept" else concept.family for concept in concepts]
     index = {name: i for i, name in enumerate(dict.fromkeys(names))}
     return torch.eye(len(index))[[index[name] for name in names]]
 

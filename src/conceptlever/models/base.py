@@ -1,6 +1,8 @@
 """The one interface: encode, read, edit, decide."""
 
+import inspect
 import json
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +16,7 @@ from torch import Tensor, nn
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import check_finite
 from conceptlever.models.backbones.backbone import Backbone, Batch
@@ -74,6 +76,7 @@ class LeverModel(nn.Module, ABC):
         head_takes_concepts: Set it to True if `intervene` only overwrites the concepts, and the
             head takes them as they are. The model then has a concept distance.
         method: The name and settings of the method that `train`, `tune` or `harden` last used.
+            None if `train` was given a model class or a loss, as code is not saved.
         history: From `train`, a row for each epoch: its stage, epoch, loss, val_loss and
             val_accuracy. It is not saved.
         before_after: From `harden`, the key figures that it printed. It is not saved.
@@ -234,6 +237,13 @@ class LeverModel(nn.Module, ABC):
             json.dumps(self.settings)
         except TypeError as error:
             raise LeverError(f"Only plain values can be saved as settings: {error}") from error
+        arguments = list(inspect.signature(type(self).__init__).parameters.values())[3:]
+        named = {a.name for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)}
+        if lost := sorted(named - set(self.settings)):
+            message = (
+                "%s does not pass %s on to LeverModel.__init__, so `load` will not restore it."
+            )
+            logging.getLogger(__name__).warning(message, self.kind, listed(lost))
         description = {
             "kind": self.kind,
             "settings": self.settings,

@@ -124,6 +124,12 @@ def shapes(case: _Case) -> None:
             _require(got.isfinite().all(), f"`{name}` gives NaN or infinity.")
 
 
+def decide_gives_logits(case: _Case) -> None:
+    outputs = case.model.decide(case.state)
+    is_softmax = outputs.min() >= 0 and _close(outputs.sum(1), torch.ones_like(outputs[:, 0]))
+    _require(not is_softmax, "`decide` gives probabilities. Take its softmax off.")
+
+
 def concepts_are_probabilities(case: _Case) -> None:
     for state in (case.state, case.model.edit(case.state, case.some_edits)):
         read = case.model.read(state)
@@ -233,6 +239,7 @@ def survives_saving(case: _Case) -> None:
 
 CHECKS = (
     shapes,
+    decide_gives_logits,
     concepts_are_probabilities,
     repeatable_in_eval_mode,
     rows_are_independent,

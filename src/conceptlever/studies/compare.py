@@ -1,14 +1,16 @@
 """`compare`: several methods, each from several seeds, in one table."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
 
 import pandas as pd
+from torch import nn
 
 from conceptlever.core.arguments import as_list
-from conceptlever.core.errors import LeverError, argument, unknown_name
+from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.interventions.curves import labelled_evaluation, scores_of
 from conceptlever.interventions.simulation import InterventionPlan, run_interventions
@@ -44,14 +46,21 @@ def compare(
     Args:
         methods: A list, or a dict from the rows' names. Each is a method or a model class that
             `train` takes; the name of a method of `tune`, which then tunes the seed's "blackbox";
-            or a function that is called as `make(data, seed=seed)` and returns a model.
+            or a function that returns a model, called as `make(data, seed=seed, **settings)`.
+            For a loss of your own, that is `functools.partial(train, method=..., loss=...)`.
         seeds: The seeds, or how many.
         split: The rows to measure on. To choose between methods, use "val".
-        settings: Further arguments for `train`, such as `backbone` or `epochs`.
+        settings: Further arguments for `train`, such as `backbone` or `epochs`. Every method
+            gets them.
     """
     seeds = list(range(seeds)) if isinstance(seeds, int) else as_list(seeds)
     if not seeds or len(set(seeds)) < len(seeds):
         raise LeverError(f"{argument('seeds')} needs at least one seed, and none twice.")
+    if "loss" in settings:
+        raise LeverError(
+            "A loss would replace that of every method, which would keep its name in the table. "
+            'Give it to one alone, as in {"mine": partial(train, loss=loss), "cbm": "cbm"}.'
+        )
     black_box = cache(lambda seed: train(data, "blackbox", seed=seed, **settings))
     makers = {name: _maker(m, data, black_box, settings) for name, m in _by_name(methods).items()}
     if not len(data.rows(split)):
@@ -128,7 +137,16 @@ def _maker(
             return lambda seed: black_box(seed)
         if "train" not in METHODS[method].used_by:
             return lambda seed: tune(black_box(seed), data, method, seed=seed)
+    if isinstance(method, nn.Module):
+        raise LeverError("`compare` trains its models. To compare trained ones, use `audit`.")
     inner = method.func if isinstance(method, partial) else method
-    if callable(inner) and not isinstance(inner, type):
-        return partial(method, data)
-    return partial(train, data, method, **settings)
+    if not callable(inner) or isinstance(inner, type):
+        return partial(train, data, method, **settings)
+    try:
+        inspect.signature(method).bind(data, seed=0, **settings)
+    except TypeError as error:
+        raise LeverError(
+            f"A function among the methods must take the data, and the keywords "
+            f"{listed(['seed', *settings])}, so that all train alike. One does not: {error}."
+        ) from error
+    return partial(method, data, **settings)

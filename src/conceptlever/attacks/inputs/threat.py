@@ -45,8 +45,8 @@ class Threat:
         if not ((low <= x) & (x <= high)).all():
             raise LeverError(
                 f"The inputs range from {x.min():g} to {x.max():g}, which is outside the bounds, "
-                f"{low.min():g} to {high.max():g}. Give raw inputs and normalise them inside the "
-                "model, or state their bounds."
+                f"{low.min():g} to {high.max():g}. For numbers with no limits, give bounds=None. "
+                "For images, give raw pixels, and normalise them inside the model."
             )
         mask = _broadcast(as_tensor(True if mask is None else mask, "mask") != 0, x, "mask")
         return cls(x, norm, low, high, mask, working_like(net, x))

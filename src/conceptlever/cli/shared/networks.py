@@ -58,7 +58,8 @@ def _imported(spec: str) -> Any:
     if not source or not name:
         raise LeverError(
             f"{spec!r} is neither a folder nor a network's name. Give file.py:factory, "
-            "module:factory, timm:NAME, torchvision:NAME or hf:NAME."
+            "module:factory, timm:NAME, torchvision:NAME or hf:NAME; or file.py:Class for your "
+            "own subclass of LeverModel."
         )
     is_file = source.endswith(".py")
     # The folder stays on sys.path, as the user's code may import other files from it at any time.

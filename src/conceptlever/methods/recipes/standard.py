@@ -144,7 +144,7 @@ class BlackBox(Method):
 class _UsersOwn(_Joint):
     """Joint training with a user's model class, a user's loss, or both."""
 
-    name = "joint training"
+    name = "your own model class"
 
     own_build: Callable[[Schema, Backbone], LeverModel]
     own_loss: Callable[[LeverModel, TrainingBatch], Tensor] | None = None
@@ -161,6 +161,11 @@ def for_model_class(build: Callable[[Schema, Backbone], LeverModel]) -> Method:
 
 
 def with_loss(method: Method, loss: Callable[[LeverModel, TrainingBatch], Tensor]) -> Method:
+    if not callable(loss):
+        raise LeverError(
+            f"{argument('loss')} takes a function of a model and a batch. A Method goes in place "
+            "of the model class, which its `build` then makes."
+        )
     if type(method).fit is not Method.fit:
         raise LeverError(
             f"The method {method.name!r} is defined by its own losses, so it takes no "

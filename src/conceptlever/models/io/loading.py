@@ -34,6 +34,7 @@ def load(
     Args:
         network: For a model whose network or backbone is your own class, an instance of it. It
             gives only the architecture, and is left as it is: all weights come from the folder.
+            It is not used if the folder describes the architecture itself.
         device: Where to put the model; by default the CPU.
     """
     description, weights, tokenizer = read_folder(Path(folder))

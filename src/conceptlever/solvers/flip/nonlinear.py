@@ -12,6 +12,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from conceptlever.core.errors import LeverError
 from conceptlever.solvers.flip.closed_forms import with_outcome
 from conceptlever.solvers.flip.problem import FlipProblem
 from conceptlever.solvers.flip.result import Flip
@@ -118,6 +119,8 @@ def _tangents(head: Head, rows: Tensor, point: Tensor, classes: Tensor) -> tuple
     with torch.enable_grad():
         x = point.clone().requires_grad_()
         logits = head(rows, x).gather(1, classes)
+        if not logits.requires_grad:
+            raise LeverError("The head's logits do not depend on the concepts. Run `check_model`.")
         slopes = [torch.autograd.grad(total, x, retain_graph=True)[0] for total in logits.sum(0)]
     weights = torch.stack(slopes, dim=1)
     return weights, logits.detach() - (weights * point[:, None]).sum(2)
