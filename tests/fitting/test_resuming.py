@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from torch import nn
 
 import conceptlever as cl
 from conceptlever.fitting import checkpoints
@@ -85,7 +86,8 @@ class TestOnTheCpu:
         assert_same(cl.train(data, epochs=4), whole)
         assert "Going on" not in caplog.text
 
-    def test_a_run_with_the_users_own_loss_starts_afresh(self, data, cut_off):
-        """The loss may have been edited since, and nothing would show it."""
-        cut_off(lambda: cl.train(data, loss=cl.Method().loss, epochs=4))
+    @pytest.mark.parametrize("own", [{"loss": cl.Method().loss}, {"backbone": nn.Linear(8, 4)}])
+    def test_a_run_with_the_users_own_code_starts_afresh(self, own, data, cut_off):
+        """The code may have been edited since, and nothing would show it."""
+        cut_off(lambda: cl.train(data, epochs=4, **own))
         assert not stored()

@@ -1,10 +1,11 @@
 import copy
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
-from toys import NAMES, accuracy, toy_tensors
+from toys import NAMES, accuracy, blank_network, toy_tensors
 
 import conceptlever as cl
 from conceptlever.data.inputs.base import TensorInputs
@@ -149,3 +150,15 @@ def test_a_recurrent_network_is_attacked_and_hardened_without_cudnn(data):
     cl.harden(model, data, 0.1, epochs=1, show=False)
     assert with_cudnn == {False}
     assert torch.backends.cudnn.enabled
+
+
+def test_a_loaded_tuned_model_is_saved_with_its_refitted_edit_strength(made, tmp_path):
+    made("tuned").save(tmp_path / "before")
+    model = cl.load(tmp_path / "before", network=blank_network())
+    rows = SimpleNamespace(
+        fit_probe=lambda base: base.settings.update(strength=7.0),
+        fit_tuned_model=lambda base: model,
+    )
+    model.refit(rows)
+    model.save(tmp_path / "after")
+    assert cl.load(tmp_path / "after", network=blank_network()).untuned.settings["strength"] == 7

@@ -110,6 +110,22 @@ def test_any_module_is_a_backbone_and_its_frozen_parts_stay(method, tmp_path, ca
     assert torch.equal(cl.load(tmp_path / "model", network=Convolutions())(x), model(x))
 
 
+def test_harden_trains_a_backbone_that_came_frozen(data):
+    model = cl.train(data, backbone=nn.Linear(8, 4).requires_grad_(False), epochs=1)
+    hardened = cl.harden(model, data, 0.1, epochs=1, show=False)
+    assert not torch.equal(*(next(m.backbone.parameters()) for m in (model, hardened)))
+
+
+def test_recalibrate_is_still_called_after_hardening(data):
+    class Released(Plain):
+        def recalibrate(self, sample):
+            self.centre = sample()["z"].mean(0)
+
+    model = cl.harden(cl.train(data, Released, epochs=1), data, 0.1, epochs=1, show=False)
+    x = data.inputs.take(data.rows("train", "val"))
+    torch.testing.assert_close(model.centre, model.backbone(x)["z"].mean(0))
+
+
 class Pyramid(nn.Module):
     def forward(self, x):
         return [x[:, :2], x[:, :5]]
@@ -142,6 +158,7 @@ def test_a_backbone_of_plain_layers_is_saved_whole(data, held_out, tmp_path):
         ({"method": "evidence"}, "Unknown method"),
         ({"method": {"name": "cbm", "size": 3}}, "Wrong settings"),
         ({"method": "cem", "hard": True}, "hard= does not apply to the method 'cem'"),
+        ({"method": Sparse(), "corrections": False}, "does not apply to the method 'Sparse'"),
         ({"method": "spectra", "loss": cl.Method().loss}, "takes no loss"),
         ({"loss": cl.Method().loss, "concept_weight": 1}, "no effect"),
         ({"loss": lambda model, batch: batch.concepts.sum(1)}, "one number"),

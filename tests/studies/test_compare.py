@@ -47,3 +47,8 @@ def test_mistakes_are_refused_before_any_training(methods, seeds, message, data)
 def test_a_loss_is_not_silently_given_to_the_baselines(data):
     with pytest.raises(cl.LeverError, match="every method"):
         cl.compare(data, ["cbm"], loss=Sparse().loss)
+
+
+def test_a_tuned_model_is_not_measured_on_the_rows_that_it_learnt_from(data):
+    with pytest.raises(cl.LeverError, match="'finetune-mt' learns from the validation rows"):
+        cl.compare(data, ["cbm", "finetune-mt"], split="val", epochs=0)

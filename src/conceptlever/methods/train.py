@@ -58,8 +58,8 @@ def train(
     """Train a model on the training rows. It comes back on the CPU, in eval mode.
 
     The model's `history` has a row for each epoch. A run that was killed resumes when it is
-    started again, unless it runs your own model class, method, loss, optimiser or augmentation,
-    whose code may have changed in between.
+    started again, unless it runs your own model class, method, loss, optimiser, augmentation or
+    backbone module, whose code may have changed in between.
 
     Args:
         method: "cbm", a concept bottleneck model trained jointly; "cbm-sequential", whose head
@@ -103,7 +103,8 @@ def train(
     chosen = _method_for(method).with_settings(
         head=None if head == "linear" else head, hard=hard or None, concept_weight=concept_weight
     )
-    if not corrections and chosen.has_setting("corrections"):
+    # A method with the default `fit` may use the default loss, so it must not ignore the setting.
+    if not corrections and (chosen.has_setting("corrections") or type(chosen).fit is Method.fit):
         chosen = chosen.with_settings(corrections=False)
     if loss is not None:
         if concept_weight is not None:
@@ -112,7 +113,11 @@ def train(
     if len(data.classes) < 2:
         raise LeverError("Training needs at least two classes.")
     saved = chosen.as_dict()
-    own_code = saved is None or not is_built_in(chosen) or callable(optimiser) or callable(augment)
+    own_code = (
+        saved is None
+        or not is_built_in(chosen)
+        or any(map(callable, (optimiser, augment, backbone)))
+    )
     monitor = Monitor(patience, on_epoch)
     with using_device(device), isolated(seed):
         if isinstance(backbone, nn.Module):
@@ -139,6 +144,7 @@ def train(
         chosen.initialise(model.to(work_device()).requires_grad_(False), training)
         model = chosen.fit(model, training, replace(schedule, monitor=monitor))
         refit(model, training)
+    body.frozen_by_user = frozenset()  # `harden` trains all of it, as it would after loading
     model.method, model.history = saved, pd.DataFrame(monitor.history)
     return model.cpu()
 

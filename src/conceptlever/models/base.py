@@ -192,6 +192,8 @@ class LeverModel(nn.Module, ABC):
 
         `train` and `harden` call it once when they have trained the model, without gradients.
         """
+        if recalibrate := getattr(self, "recalibrate", None):  # the form in which it was released
+            recalibrate(lambda: rows.features)
 
     @torch.no_grad()
     def predict(

@@ -64,6 +64,7 @@ class TunedModel(LeverModel):
 
     def refit(self, rows: RefitRows) -> None:
         self.base.refit(rows)
+        self.settings["base_settings"] = self.base.settings
         self.load_state_dict(rows.fit_tuned_model(self.base).state_dict())
 
     def lift(self, features: State) -> State:

@@ -49,7 +49,8 @@ def compare(
             or a function that returns a model, called as `make(data, seed=seed, **settings)`.
             For a loss of your own, that is `functools.partial(train, method=..., loss=...)`.
         seeds: The seeds, or how many.
-        split: The rows to measure on. To choose between methods, use "val".
+        split: The rows to measure on. To choose between methods, use "val". The methods of `tune`
+            learn from those rows, so they can be measured only on "test".
         settings: Further arguments for `train`, such as `backbone` or `epochs`. Every method
             gets them.
     """
@@ -62,7 +63,9 @@ def compare(
             'Give it to one alone, as in {"mine": partial(train, loss=loss), "cbm": "cbm"}.'
         )
     black_box = cache(lambda seed: train(data, "blackbox", seed=seed, **settings))
-    makers = {name: _maker(m, data, black_box, settings) for name, m in _by_name(methods).items()}
+    makers = {
+        name: _maker(m, data, split, black_box, settings) for name, m in _by_name(methods).items()
+    }
     if not len(data.rows(split)):
         raise LeverError(f"The data has no {split} rows with a class to measure on.")
     rows = []
@@ -126,7 +129,11 @@ def _name_of(method: Any) -> str:
 
 
 def _maker(
-    method: Any, data: ConceptData, black_box: Callable[[int], LeverModel], settings: dict[str, Any]
+    method: Any,
+    data: ConceptData,
+    split: str,
+    black_box: Callable[[int], LeverModel],
+    settings: dict[str, Any],
 ) -> Callable[..., LeverModel]:
     """A function of `seed` that makes the model."""
     if isinstance(method, str):
@@ -136,6 +143,11 @@ def _maker(
         if method == "blackbox":
             return lambda seed: black_box(seed)
         if "train" not in METHODS[method].used_by:
+            if split != "test":
+                raise LeverError(
+                    f"{method!r} learns from the validation rows as well as the training rows, so "
+                    f"its figures there would be too good. Use {argument('split', 'test')}."
+                )
             return lambda seed: tune(black_box(seed), data, method, seed=seed)
     if isinstance(method, nn.Module):
         raise LeverError("`compare` trains its models. To compare trained ones, use `audit`.")

@@ -55,7 +55,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.network, self.normalise, self.tokeniser = network, normalise, tokeniser
         self.width, self.cut, self.blueprint = width, cut, blueprint
-        # The parameters that a user's module came with frozen. It is not saved.
+        # The parameters that a user's module came with frozen. It holds only during `train`.
         self.frozen_by_user: frozenset[str] = frozenset()
         self._tail = tail_graph(network.eval(), cut) if cut and cut.traced else None
 
