@@ -6,7 +6,6 @@ accuracy is an estimate, not a bound, because a better head may exist.
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -40,12 +39,6 @@ class _Rows(NamedTuple):
     labels: Tensor
 
 
-@dataclass(frozen=True)
-class _Fit:
-    head: CeilingHead
-    random_state_after: Tensor
-
-
 class CeilingCache:
     """Keeps fitted heads, so that models with the same backbone need only one fit.
 
@@ -54,17 +47,18 @@ class CeilingCache:
     """
 
     def __init__(self) -> None:
-        self._fits: dict[bytes, _Fit] = {}
+        self._fits: dict[bytes, tuple[CeilingHead, Tensor]] = {}
 
     def head(self, train: _Rows, val: _Rows, classes: int) -> CeilingHead:
         digest = hashlib.sha256(f"{classes} {train.z.shape} {val.z.shape}".encode())
         for tensor in (*train, *val, torch.get_rng_state()):
             digest.update(tensor.cpu().contiguous().numpy().data)
         if (key := digest.digest()) not in self._fits:
-            self._fits[key] = _Fit(_best_head(train, val, classes), torch.get_rng_state())
+            self._fits[key] = _best_head(train, val, classes), torch.get_rng_state()
+        head, random_state_after = self._fits[key]
         # What is drawn next must not depend on whether the fit was skipped.
-        torch.set_rng_state(self._fits[key].random_state_after)
-        return self._fits[key].head
+        torch.set_rng_state(random_state_after)
+        return head
 
 
 def ceiling_logits(

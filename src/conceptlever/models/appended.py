@@ -6,11 +6,12 @@ from torch import Tensor
 from conceptlever.core.schema import Schema
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
+from conceptlever.models.bottleneck import OverwritesConcepts
 from conceptlever.models.layers import make_head
 from conceptlever.models.state import State
 
 
-class AppendedModel(LeverModel):
+class AppendedModel(OverwritesConcepts, LeverModel):
     """A head on the activation and on whatever concepts were filled in. It predicts none itself.
 
     An unknown concept has all its values equally likely: 0.5 for a yes/no concept.
@@ -27,12 +28,6 @@ class AppendedModel(LeverModel):
         logits = features["z"].new_zeros(len(features["z"]), self.concept_set.width)
         unknown = self.concept_set.activate(logits)
         return {"z": features["z"], "concepts": unknown, "concept_logits": logits}
-
-    def read(self, state: State) -> Tensor:
-        return state["concepts"]
-
-    def intervene(self, state: State, edits: Tensor) -> State:
-        return {**state, "concepts": torch.where(edits.isnan(), state["concepts"], edits)}
 
     def decide(self, state: State) -> Tensor:
         return self.head(torch.cat([state["z"], state["concepts"]], dim=1))

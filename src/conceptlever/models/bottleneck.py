@@ -10,7 +10,17 @@ from conceptlever.models.layers import Probe, make_head
 from conceptlever.models.state import State
 
 
-class BottleneckModel(LeverModel):
+class OverwritesConcepts:
+    """`read` and `intervene` for a model whose state holds the probabilities as "concepts"."""
+
+    def read(self, state: State) -> Tensor:
+        return state["concepts"]
+
+    def intervene(self, state: State, edits: Tensor) -> State:
+        return {**state, "concepts": torch.where(edits.isnan(), state["concepts"], edits)}
+
+
+class BottleneckModel(OverwritesConcepts, LeverModel):
     """Predicts concepts, and the class from them. An edit overwrites a concept.
 
     Args:
@@ -50,12 +60,6 @@ class BottleneckModel(LeverModel):
         if self.residual is not None:
             state["offset"] = self.residual(self.probe.standardise(features["z"]))
         return state
-
-    def read(self, state: State) -> Tensor:
-        return state["concepts"]
-
-    def intervene(self, state: State, edits: Tensor) -> State:
-        return {**state, "concepts": torch.where(edits.isnan(), state["concepts"], edits)}
 
     def decide(self, state: State) -> Tensor:
         return self.head(state["concepts"]) + state.get("offset", 0)

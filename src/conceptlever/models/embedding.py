@@ -1,17 +1,17 @@
 """The concept embedding model (Espinosa Zarlenga et al., 2022)."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from conceptlever.core.schema import Schema
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
+from conceptlever.models.bottleneck import OverwritesConcepts
 from conceptlever.models.layers import Probe, make_head
 from conceptlever.models.state import State
 
 
-class EmbeddingModel(LeverModel):
+class EmbeddingModel(OverwritesConcepts, LeverModel):
     """Each value of each concept gets a vector from the input. The head sees, for each concept,
     the mean of those vectors under its probabilities. An edit overwrites the probabilities.
 
@@ -40,12 +40,6 @@ class EmbeddingModel(LeverModel):
         logits = logits.index_add(1, layout.answer_column, (vectors * halves).sum(2))
         concepts = self.concept_set.activate(logits)
         return {"vectors": vectors, "concepts": concepts, "concept_logits": logits}
-
-    def read(self, state: State) -> Tensor:
-        return state["concepts"]
-
-    def intervene(self, state: State, edits: Tensor) -> State:
-        return {**state, "concepts": torch.where(edits.isnan(), state["concepts"], edits)}
 
     def decide(self, state: State) -> Tensor:
         weighted = (

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -19,6 +19,7 @@ from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.embedding import EmbeddingModel
+from conceptlever.models.layers import Standardise
 from conceptlever.models.probed import ProbedModel
 
 HEAD_STEPS, HEAD_LEARNING_RATE = 600, 2e-2
@@ -128,7 +129,8 @@ class BlackBox(Method):
 
     def initialise(self, model: LeverModel, training: TrainingSet) -> None:
         if training.frozen:
-            model.backbone.head_standardisation().fit(training_features(training))
+            first_layer = cast(Standardise, model.backbone.network.get_submodule("head.0"))
+            first_layer.fit(training_features(training))
 
     def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
         def loss(batch: TrainingBatch) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -114,10 +114,6 @@ class Backbone(nn.Module):
         names = self.cut.tail if self.cut else ()
         modules = (self.network.get_submodule(name) for name in names)
         return list(dict.fromkeys(p for m in modules for p in m.parameters(recurse=False)))
-
-    def head_standardisation(self) -> Standardise:
-        """The first layer of the head that a blueprint puts on the features, for a black box."""
-        return cast(Standardise, self.network.get_submodule("head.0"))
 
     @property
     def is_large(self) -> bool:
