@@ -1,4 +1,8 @@
-"""`conceptlever attach`."""
+"""`conceptlever attach`, and its options, which `run` shares."""
+
+from dataclasses import dataclass
+
+from cyclopts import Parameter
 
 import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
@@ -14,19 +18,51 @@ from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOpti
 from conceptlever.cli.shared.output import Out, write_model
 
 
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class AttachOptions:
+    """How to open a trained network, and where to probe it.
+
+    Args:
+        layer: The layer to probe: a module's name for its output, or NAME:input for its input. By
+            default the input of the last linear layer.
+        probe: The kind of probe: linear or nonlinear.
+        distance: The distance between activations that an intervention keeps small: euclidean or
+            cosine.
+    """
+
+    layer: str | None = None
+    weights: Weights = None
+    mean: Mean = None
+    std: Std = None
+    tokenizer: Tokenizer = None
+    probe: str = "linear"
+    distance: str = "euclidean"
+
+    def attach(self, network: str, data: "cl.ConceptData", seed: int) -> "cl.LeverModel":
+        return cl.attach(
+            named_network(network),
+            self.layer,
+            data,
+            weights=self.weights,
+            normalise=normalisation(self.mean, self.std),
+            tokenizer=self.tokenizer,
+            probe=self.probe,
+            distance=self.distance,
+            seed=seed,
+        )
+
+
+DEFAULT_ATTACH_OPTIONS = AttachOptions()
+
+
 @with_device_flag
 def attach(
     data: Data,
     *,
     network: str,
     out: Out,
-    layer: str | None = None,
-    weights: Weights = None,
-    mean: Mean = None,
-    std: Std = None,
-    tokenizer: Tokenizer = None,
-    probe: str = "linear",
-    distance: str = "euclidean",
+    attaching: AttachOptions = DEFAULT_ATTACH_OPTIONS,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
@@ -39,24 +75,5 @@ def attach(
     Args:
         network: module:factory or file.py:factory, a function that builds the network; timm:NAME or
             torchvision:NAME, with --weights; or hf:NAME or the folder of a Hugging Face classifier.
-        layer: The layer to probe: a module's name for its output, or NAME:input for its input. By
-            default the input of the last linear layer.
-        probe: The kind of probe: linear or nonlinear.
-        distance: The distance between activations that an intervention keeps small: euclidean or
-            cosine.
     """
-    write_model(
-        lambda: cl.attach(
-            named_network(network),
-            layer,
-            options.load(data),
-            weights=weights,
-            normalise=normalisation(mean, std),
-            tokenizer=tokenizer,
-            probe=probe,
-            distance=distance,
-            seed=seed,
-        ),
-        out,
-        overwrite,
-    )
+    write_model(lambda: attaching.attach(network, options.load(data), seed), out, overwrite)
