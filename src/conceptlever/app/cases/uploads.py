@@ -12,8 +12,9 @@ from conceptlever.app.schemas import InputKind, Upload
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import Inputs, TensorInputs
+from conceptlever.data.inputs.image_files import UNREADABLE, decode
 from conceptlever.data.inputs.images import Images
-from conceptlever.data.inputs.preprocessing import UNREADABLE, Preprocessing
+from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.data.inputs.text import TextInputs
 
 MAX_UPLOAD_BYTES = 20 * 10**6
@@ -35,8 +36,13 @@ class UploadedImage(Images):
 
     def _read(self, row: int) -> np.ndarray:
         try:
-            with Image.open(io.BytesIO(self.content), formats=FORMATS) as image:
-                return self.preprocessing.decode(image, MAX_PIXELS)
+            image = decode(
+                io.BytesIO(self.content),
+                least_side=self.preprocessing.least_side,
+                most_pixels=MAX_PIXELS,
+                formats=FORMATS,
+            )
+            return self.preprocessing.apply(image)
         except Image.UnidentifiedImageError as error:
             raise LeverError("This file is not a JPEG, PNG, TIFF, WebP, BMP or GIF.") from error
         except UNREADABLE as error:

@@ -21,8 +21,8 @@ from conceptlever.data.inputs.base import (
     describe_shape,
     is_image_shape,
 )
-from conceptlever.data.inputs.preprocessing import UNREADABLE, Preprocessing
-from conceptlever.data.limits import MOST_PIXELS
+from conceptlever.data.inputs.image_files import UNREADABLE, decode
+from conceptlever.data.inputs.preprocessing import Preprocessing
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
@@ -99,8 +99,7 @@ class ImageFiles(Images):
     def _read(self, row: int) -> np.ndarray:
         path = self.paths[row]
         try:
-            with Image.open(path) as opened:
-                return self.preprocessing.decode(opened, MOST_PIXELS)
+            return self.preprocessing.apply(decode(path, least_side=self.preprocessing.least_side))
         except UNREADABLE as error:
             raise LeverError(f"Cannot read the image {path}: {error}.") from error
 
