@@ -12,7 +12,7 @@ from conceptlever.attacks.inputs.preparation import ready_for_attack, working_li
 from conceptlever.attacks.inputs.threat import Bounds, Threat
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
-from conceptlever.models.backbones.cutting import as_logits
+from conceptlever.models.backbones.outputs import as_logits
 from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.devices import Device
 

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.models.backbones.architectures import OWN, PAIR, Blueprint
-from conceptlever.models.backbones.cutting import Cut, as_logits, find_cut, run_graph, tail_graph
+from conceptlever.models.backbones.cutting import Cut, find_cut, run_graph, tail_graph
 from conceptlever.models.backbones.hooks import (
     activation_at,
     module_name,
     run_hooked,
     suggest_layer,
 )
+from conceptlever.models.backbones.outputs import as_logits
 from conceptlever.models.backbones.pooling import moved, pooled, spread
 from conceptlever.models.backbones.text import PADDING, Tokeniser, checked_texts
 from conceptlever.models.layers import Standardise

@@ -4,15 +4,16 @@ An intervention changes the layer's activation, and only the tail has to run aga
 found by `torch.fx` tracing, or as a chain of modules, and is checked against a full forward pass.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 
-from conceptlever.core.errors import LeverError, listed, unknown_name
+from conceptlever.core.errors import LeverError, unknown_name
 from conceptlever.models.backbones.hooks import INPUT, Pass, module_name, record_calls, run_hooked
+from conceptlever.models.backbones.outputs import as_logits
 from conceptlever.models.backbones.pooling import pool_for, pooled, spread
 
 # These libraries' networks do not branch on their inputs, so a tail that is right on a few inputs
@@ -178,22 +179,3 @@ def run_graph(network: nn.Module, graph: fx.Graph, x: Tensor) -> Any:
     interpreter = fx.Interpreter(network, graph=graph)
     interpreter.extra_traceback = False
     return interpreter.run(x)
-
-
-def as_logits(output: Any) -> Tensor:
-    """A network's output as N x C logits. A single logit l becomes (0, l)."""
-    output = getattr(output, "logits", output)
-    if isinstance(output, Mapping):
-        if "logits" not in output and len(output) != 1:
-            raise LeverError(
-                f"The network returns {listed(output)}. Name its logits 'logits', or wrap it in "
-                "a module that returns them alone."
-            )
-        output = output["logits" if "logits" in output else next(iter(output))]
-    if isinstance(output, tuple | list):
-        output = output[0]
-    if not isinstance(output, Tensor) or output.ndim not in (1, 2):
-        raise LeverError("The network must return logits: a row for each input.")
-    if output.ndim == 1 or output.shape[1] == 1:
-        return torch.stack([torch.zeros_like(output.flatten()), output.flatten()], dim=1)
-    return output

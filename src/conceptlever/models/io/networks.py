@@ -26,7 +26,8 @@ from conceptlever.models.backbones.architectures import (
     timm_normalisation,
 )
 from conceptlever.models.backbones.backbone import Backbone, make_backbone
-from conceptlever.models.backbones.cutting import LIBRARIES, as_logits, library_of
+from conceptlever.models.backbones.cutting import LIBRARIES, library_of
+from conceptlever.models.backbones.outputs import as_logits
 from conceptlever.models.backbones.own_module import PooledFeatures
 from conceptlever.models.backbones.text import Tokeniser
 from conceptlever.models.io.weights import read_weights, set_weights
