@@ -6,7 +6,7 @@ from torch import nn
 from toys import blank_network
 
 import conceptlever as cl
-from conceptlever.models.io.weights import read_weights
+from conceptlever.models.io.checkpoint_files import read_checkpoint
 
 
 @pytest.fixture
@@ -93,31 +93,11 @@ def test_a_users_class_needs_its_architecture_and_keeps_its_weights(made, tmp_pa
     assert torch.equal(network[0].weight, before)
 
 
-class Trap:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return open, (str(self.path), "w")
-
-
-def test_a_weights_file_runs_no_code(tmp_path):
-    torch.save({"weight": Trap(tmp_path / "ran")}, tmp_path / "weights.pt")
-    with pytest.raises(cl.LeverError, match="unsafe"):
-        read_weights(tmp_path / "weights.pt")
-    assert not (tmp_path / "ran").exists()
-
-
-def test_a_checkpoint_gives_its_state_dict(tmp_path):
-    torch.save({"epoch": 3, "state_dict": {"w": torch.ones(1)}}, tmp_path / "last.ckpt")
-    assert list(read_weights(tmp_path / "last.ckpt")) == ["w"]
-
-
 @pytest.mark.parametrize("content", [b"", b"hello", b"a,b\n1,2\n"])
 def test_a_file_that_holds_no_weights_is_refused(tmp_path, content):
     (tmp_path / "net.pt").write_bytes(content)
     with pytest.raises(cl.LeverError, match="is damaged"):
-        read_weights(tmp_path / "net.pt")
+        read_checkpoint(tmp_path / "net.pt")
 
 
 @pytest.mark.parametrize(

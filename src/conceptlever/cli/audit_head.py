@@ -33,7 +33,7 @@ def audit_head(
 
     Args:
         head: A table with a row for each class, a column for each concept and one called bias; or
-            a file with the weight and the bias.
+            a file with the weight and the bias; or two files, as WEIGHT,BIAS.
         activations: A table of test rows, with a column for each concept and one for the class.
         out: The folder for report.html and report.json.
         label: The column of the activations' table that holds the classes.
@@ -60,7 +60,7 @@ def audit_head(
         data = replace(
             data.corrected(read_edits(truth, data.concept_set, data.inputs)), notes=data.notes
         )
-    model = cl.wrap(None, head, data, gives=gives, takes=takes)
+    model = cl.wrap(None, opened, data, gives=gives, takes=takes)
     # The inputs are the concepts, so an attack on them would only repeat the concept distance.
     report = cl.audit({head.stem: model}, data, require=require or (), attack_rows=0, seed=seed)
     return write_report(report, out, overwrite)

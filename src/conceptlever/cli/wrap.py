@@ -45,8 +45,8 @@ def wrap(
     """Make a concept bottleneck model from a concept predictor and a head trained elsewhere.
 
     Args:
-        head: A file with a linear head's weight and bias; a table with a row for each class and a
-            column for each concept; or module:factory, a function that builds any head.
+        head: A file with a linear head's weight and bias, or two as WEIGHT,BIAS; a table with a row
+            for each class and a column for each concept; or module:factory, which builds any head.
         network: The concept predictor, given as for attach. Without it, the data's inputs are taken
             to be the concept activations.
         head_weights: The state dict of a head that a factory builds.
@@ -55,13 +55,16 @@ def wrap(
         concept_names: The predictor's outputs in order, as a,b. By default the head's names for
             them, or else the data's.
     """
-    from conceptlever.models.io.weights import read_weights, set_weights
+    from conceptlever.models.io.checkpoint_files import read_checkpoint
+    from conceptlever.models.io.weights import load_checkpoint
 
-    built = None if Path(head).exists() or ":" not in head else build_network(head)
+    file = head.rpartition(":")[0]  # of FILE:KEY, unless it names a factory
+    is_factory = file.endswith(".py") or (file and not Path(file).is_file() and "," not in head)
+    built = build_network(head) if is_factory and not Path(head).exists() else None
     if head_weights is not None:
         if built is None:
             raise LeverError("--head-weights goes with --head module:factory.")
-        set_weights(built, read_weights(head_weights), head_weights)
+        load_checkpoint(built, read_checkpoint(head_weights))
     write_model(
         lambda: cl.wrap(
             None if network is None else named_network(network),

@@ -46,7 +46,8 @@ def attach(
             a Hugging Face classifier, whose classes are matched by name.
         layer: A name from `network.named_modules()`, for that module's output; or "NAME:input".
             By default, what goes into the last linear layer.
-        weights: A state dict to load first, as safetensors or saved by `torch.save`.
+        weights: A checkpoint to load first, as safetensors or saved by `torch.save`. Where several
+            sets of weights in it fit, "FILE:KEY" chooses one.
         normalise: The channel means and deviations that the network expects to have been applied
             to its inputs. By default those published for its name; a module has none, unless it
             came from Hugging Face's `from_pretrained`.

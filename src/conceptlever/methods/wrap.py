@@ -49,7 +49,7 @@ def wrap(
         predictor: Maps inputs to concepts; anything that `attach` takes as a network. None if the
             data's inputs are the concept activations themselves.
         head: Maps concepts to class logits, in the order of `data.classes`: a module; a weight
-            (C x K) and a bias; a file with those two; or a table of them, which has names.
+            (C x K) and a bias; one file with both, or a file for each; or a table, which has names.
         gives: What the predictor gives: "logits" or "probabilities". Logits go through a sigmoid,
             or a softmax within a categorical concept.
         takes: What the head takes, likewise. A linear head on probabilities is solved exactly.

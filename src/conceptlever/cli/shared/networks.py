@@ -25,7 +25,10 @@ Network = Annotated[
 ]
 Weights = Annotated[
     Path | None,
-    Parameter(help="The network's state dict, as safetensors or from torch.save. No code is run."),
+    Parameter(
+        help="The network's checkpoint, as safetensors or from torch.save. FILE:KEY takes the "
+        "weights under that key. No code is run."
+    ),
 ]
 Mean = Annotated[
     str | None,

@@ -1,5 +1,7 @@
 """Reads the head of a model that was trained elsewhere."""
 
+import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +11,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from conceptlever.core.arguments import as_tensor
-from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.data.tables.columns import folded
 from conceptlever.data.tables.files.reading import TABLE_SUFFIXES
 from conceptlever.data.tables.table_set import TableSet
-from conceptlever.models.io.weights import read_weights
-
-Head = nn.Module | Tensor | np.ndarray | tuple[Any, Any] | str | Path
+from conceptlever.models.io.checkpoint_files import read_checkpoint
 
 BIAS = "bias"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,19 +40,54 @@ class NamedHead:
         return NamedHead(_linear(weight[:, order], bias), tuple(concepts), self.classes)
 
 
+Head = nn.Module | Tensor | np.ndarray | tuple[Any, Any] | str | Path | NamedHead
+
+
 def open_head(head: Head) -> NamedHead:
+    if isinstance(head, NamedHead):
+        return head
     if isinstance(head, nn.Module):
         return NamedHead(head)
     if not isinstance(head, str | Path):
-        return NamedHead(_linear(*head) if isinstance(head, tuple) else _linear(head))
-    path = Path(head)
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        return _from_table(path)
-    saved = read_weights(path)
-    parts = {key.rpartition(".")[2]: tensor for key, tensor in saved.items()}
-    if len(parts) < len(saved) or parts.keys() - {BIAS} != {"weight"}:
-        raise LeverError(f"{path} must hold one weight and its bias, but has {listed(saved)}.")
-    return NamedHead(_linear(**parts))
+        parts = head if isinstance(head, tuple) else (head,)
+        return NamedHead(
+            _linear(*(_one_tensor(p) if isinstance(p, str | Path) else p for p in parts))
+        )
+    if Path(head).suffix.lower() in TABLE_SUFFIXES:
+        return _from_table(Path(head))
+    if not Path(head).exists() and len(files := str(head).split(",")) == 2:
+        return open_head((files[0], files[1]))
+    saved = read_checkpoint(head)
+    if "" in saved.tensors:
+        return NamedHead(_linear(saved.tensors[""], _bias_beside(saved.path)))
+    found = {key.rpartition(".")[2]: tensor for key, tensor in saved.tensors.items()}
+    if len(found) < len(saved.tensors) or found.keys() - {BIAS} != {"weight"}:
+        raise LeverError(
+            f"{head} must hold one weight and its bias, but has {listed(saved.tensors)}. If the "
+            f"head is among these, give the file as {saved.path}:KEY, for KEY.weight and KEY.bias."
+        )
+    return NamedHead(_linear(**found))
+
+
+def _one_tensor(source: str | Path) -> Tensor:
+    tensors = read_checkpoint(source).tensors
+    if len(tensors) > 1:
+        raise LeverError(f"{source} must hold one tensor, but has {listed(tensors)}.")
+    return next(iter(tensors.values()))
+
+
+def _bias_beside(path: Path) -> Tensor | None:
+    """The bias of a bare weight: b_g.pt for W_g.pt, as Label-free CBM saves them, or the like."""
+    stem = re.sub("(?i)(?<![a-z])w(?![a-z])", "b", re.sub("weights?", BIAS, path.stem))
+    if stem != path.stem and (beside := path.with_stem(stem)).is_file():
+        log.warning("%s holds a weight alone, so the head's bias is read from %s.", path, beside)
+        return _one_tensor(beside)
+    log.warning(
+        "%s holds a weight alone, so the head has no bias. If it has one, give both files as %s.",
+        path,
+        argument("head", f"{path},BIAS_FILE"),
+    )
+    return None
 
 
 def _linear(weight: Any, bias: Any = None) -> nn.Linear:

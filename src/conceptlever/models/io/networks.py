@@ -30,7 +30,8 @@ from conceptlever.models.backbones.cutting import LIBRARIES, library_of
 from conceptlever.models.backbones.outputs import as_logits
 from conceptlever.models.backbones.own_module import PooledFeatures
 from conceptlever.models.backbones.text import Tokeniser
-from conceptlever.models.io.weights import read_weights, set_weights
+from conceptlever.models.io.checkpoint_files import read_checkpoint
+from conceptlever.models.io.weights import load_checkpoint, saved_outputs
 from conceptlever.runtime.devices import reference_tensor, work_device
 from conceptlever.runtime.isolation import working_copy
 
@@ -75,13 +76,17 @@ def open_network(
         means, deviations = map(as_list, normalise)
         normalise = means, deviations
     blueprint, source = None, str(getattr(network, "name_or_path", ""))
+    checkpoint = None if weights is None else read_checkpoint(weights)
     if isinstance(network, str) and network.startswith((TIMM, TORCHVISION)):
-        if weights is None:
+        if checkpoint is None:
             raise LeverError(
                 f"{network} needs {argument('weights')}: a file with the network that you trained."
             )
         blueprint = Blueprint(network.removeprefix(TIMM), data.inputs.shape, outputs)
         network = blueprint.build()
+        if (saved := saved_outputs(network, checkpoint, outputs)) != outputs:
+            blueprint = replace(blueprint, classes=saved)  # such as one logit for two classes
+            network = blueprint.build()
         normalise = normalise or _published_normalisation(network, blueprint.name)
     elif isinstance(network, str | Path):
         source = _hub_source(network)
@@ -92,8 +97,8 @@ def open_network(
     if not isinstance(network, nn.Module):
         raise LeverError(f"The network must be a module or a name, not a {type(network).__name__}.")
     ours: Any = working_copy(network)
-    if weights is not None:
-        set_weights(ours, read_weights(Path(weights)), Path(weights))
+    if checkpoint is not None:
+        load_checkpoint(ours, checkpoint)
     config = (
         huggingface.config_of(ours) if hasattr(getattr(ours, "config", None), "to_dict") else {}
     )
@@ -240,6 +245,7 @@ def _candidates(opened: Network, outputs: int) -> Iterator[Blueprint]:
     if library == "torchvision" and outputs:
         from torchvision import models
 
+        outputs = len([*network.parameters()][-1])  # the head's bias
         for name in models.list_models(models):
             if models.get_model_builder(name).__module__ == type(network).__module__:
                 blueprint = Blueprint(TORCHVISION + name, shape, outputs)

@@ -1,34 +1,72 @@
-"""Reads a user's checkpoint without running code, and puts its weights into a network."""
+"""Finds a network's weights among the tensors of a checkpoint, and puts them into it."""
 
-from collections.abc import Mapping
+import logging
+import re
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, listed
+from conceptlever.models.io.checkpoint_files import Checkpoint
+
+# What DataParallel, DistributedDataParallel and torch.compile put into the weights' names.
+WRAPPERS = ("module", "_orig_mod")
+# Of several sets of weights that fit, one under these keys is taken first, and an average last.
+USUAL_KEYS = ("state_dict", "model_state_dict", "model")
+AVERAGE_WORDS = {"ema", "swa", "avg", "averaged", "shadow", "teacher"}
+# A tensor that the network lacks belongs to its training, if one of these words is in its name.
+TRAINING_WORDS = {
+    *("loss", "losses", "criterion", "ce", "bce", "metric", "metrics", "best", "score"),
+    *("acc", "accuracy", "auc", "auroc", "f1", "precision", "recall", "confmat", "train", "val"),
+    *("optimizer", "scheduler", "scaler", "callbacks", "loops", "hyper", "rng", "epoch", "step"),
+    *AVERAGE_WORDS,
+}
+
+log = logging.getLogger(__name__)
 
 
-def read_weights(path: Path) -> Mapping[str, Tensor]:
-    """A state dict from a safetensors or `torch.save` file, without running any code in it."""
-    if not path.is_file():
-        raise LeverError(f"There is no weights file {path}.")
-    try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a file that is no pickle can fail in any way
-        raise LeverError(
-            f"{path} is damaged, or holds more than tensors, which is unsafe to load. "
-            "Save the weights alone, with torch.save(network.state_dict(), path)."
-        ) from error
-    for key in ("state_dict", "model_state_dict", "model"):
-        if isinstance(saved, Mapping) and isinstance(saved.get(key), Mapping):
-            saved = saved[key]
-    if not isinstance(saved, Mapping) or not all(isinstance(t, Tensor) for t in saved.values()):
-        raise LeverError(f"{path} does not hold a state dict.")
-    return saved
+def load_checkpoint(module: nn.Module, checkpoint: Checkpoint) -> None:
+    """Load the set of weights that fits. Say which, if several do, and what else is left out."""
+    ours, tensors, path = module.state_dict(), checkpoint.tensors, checkpoint.path
+    sets = _weight_sets(ours, tensors)
+    prefix, names = next(iter(sets.items()))
+    used = {name for found in sets.values() for name in found.values()}
+    layers = {key.partition(".")[0] for key in _unwrapped(ours)}
+    weights, beside = {key: tensors[name] for key, name in names.items()}, []
+    for name in (name for name in tensors if name not in used):
+        key = _without_wrappers(name.removeprefix(prefix)) if name.startswith(prefix) else None
+        if key is not None and (key.partition(".")[0] in layers or not _is_of_training(key)):
+            weights.setdefault(key, tensors[name])  # as of a deeper network, which is refused
+        elif not _is_of_training(name):
+            beside.append(name)
+    set_weights(module, weights, path)
+    rivals = [
+        other.rstrip(".")
+        for other, found in sets.items()
+        if not all(key in found and torch.equal(tensors[found[key]], weights[key]) for key in names)
+    ]
+    if rivals:
+        log.warning(
+            "Several sets of weights in %s fit the network. Those under %s were taken, and not %s. "
+            "To choose, give the file as %s:%s.",
+            *(path, repr(prefix.rstrip(".")) if prefix else "no key", listed(rivals)),
+            *(path, rivals[0]),
+        )
+    if beside:
+        log.warning("%s also holds %s, which the network does not use.", path, listed(beside, 4))
+
+
+def saved_outputs(module: nn.Module, checkpoint: Checkpoint, outputs: int) -> int:
+    """How many outputs the checkpoint's head has, for a module that was built with `outputs`."""
+    ours = module.state_dict()
+    for key, name in next(iter(_weight_sets(ours, checkpoint.tensors).values())).items():
+        here, there = ours[key].shape, checkpoint.tensors[name].shape
+        if there and here != there and here == (outputs, *there[1:]):
+            return there[0]
+    return outputs
 
 
 def set_weights(module: nn.Module, weights: Mapping[str, Tensor], source: Path) -> None:
@@ -41,10 +79,62 @@ def set_weights(module: nn.Module, weights: Mapping[str, Tensor], source: Path) 
             f"The weights in {source} do not fit the network: {key!r} has shape "
             f"{tuple(weights[key].shape)} there and {tuple(ours[key].shape)} here."
         )
-    outcome = module.load_state_dict(weights, strict=False)
+    # Old files lack batch norm's counters. Some layers, as in MNASNet, insist on a version number.
+    whole = OrderedDict({k: t for k, t in ours.items() if k.endswith("num_batches_tracked")})
+    whole.update(weights)
+    vars(whole).update(getattr(ours, "__dict__", {}))
+    outcome = module.load_state_dict(whole, strict=False)
     if outcome.missing_keys or outcome.unexpected_keys:
         raise LeverError(
             f"The weights in {source} do not fit the network. "
             f"Missing: {listed(outcome.missing_keys, 4) or 'none'}. "
             f"Left over: {listed(outcome.unexpected_keys, 4) or 'none'}."
         )
+
+
+def _weight_sets(
+    ours: Mapping[str, Tensor], tensors: Mapping[str, Tensor]
+) -> dict[str, dict[str, str]]:
+    """The prefixes under which most of the network's weights are found, the preferred one first.
+
+    Each has a dict from the network's names to the checkpoint's, as in
+    `{"state_dict.model.": {"fc.bias": "state_dict.model.fc.bias", ...}}`.
+    """
+    under, keys = defaultdict(list), _unwrapped(ours)
+    for name in tensors:
+        for end in (0, *(dot.end() for dot in re.finditer(r"\.", name))):
+            under[name[:end]].append(name[end:])
+    sets, fits = {}, {}
+    for prefix, rests in under.items():
+        found = {keys[k]: prefix + rest for k, rest in _unwrapped(rests).items() if k in keys}
+        fitting = sum(ours[key].shape == tensors[name].shape for key, name in found.items())
+        sets[prefix], fits[prefix] = found, (len(found), fitting)
+    most = max(fits.values())
+    best = [prefix for prefix in sets if fits[prefix] == most] if most[0] else [""]
+    # "" and "module." may stand for the same tensors. The longer prefix says more.
+    distinct = {tuple(sets[prefix].values()): prefix for prefix in best}.values()
+    return {prefix: sets[prefix] for prefix in sorted(distinct, key=_preference)}
+
+
+def _preference(prefix: str) -> tuple[bool, int]:
+    places = (*USUAL_KEYS, outer := prefix.partition(".")[0])
+    return bool(_words(prefix) & AVERAGE_WORDS), places.index(outer)
+
+
+def _unwrapped(names: Iterable[str]) -> dict[str, str]:
+    """Each name by its form without wrappers; or by itself, if two would become the same."""
+    names = list(names)
+    plain = {_without_wrappers(name): name for name in names}
+    return plain if len(plain) == len(names) else {name: name for name in names}
+
+
+def _without_wrappers(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in WRAPPERS)
+
+
+def _is_of_training(name: str) -> bool:
+    return bool(_words(name) & TRAINING_WORDS) or bool(re.search("(class|pos)_weight", name))
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[._]", name.lower()))
