@@ -42,6 +42,7 @@ def attack(models: Models, name: str, cases: Cases, case: Case) -> Attack:
             for other_name, other in models.items()
             # Models of another input size are left out: resizing would alter the perturbation.
             if other.schema.input_shape == model.schema.input_shape
+            and _shares_columns(other.schema, model.schema)
         ],
     )
     if cases.kind == "image":
@@ -51,6 +52,12 @@ def attack(models: Models, name: str, cases: Cases, case: Case) -> Attack:
         columns = list(model.schema.input_columns) or cases.form.columns
         result.moves = largest_moves(columns, before.flatten(), after.flatten())
     return result
+
+
+def _shares_columns(first: Schema, second: Schema) -> bool:
+    """False where two models encode a table differently. A model of tensors names no columns."""
+    ours, theirs = set(first.input_columns), set(second.input_columns)
+    return not ours or not theirs or ours == theirs
 
 
 def _outcome(name: str, model: LeverModel, pair: Tensor, source: Schema) -> AttackOutcome:

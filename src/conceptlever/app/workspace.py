@@ -44,7 +44,7 @@ class Workspace:
         self.store = Store(corrections)
         self.cases = Cases(self._data or data, schema, self.store)
         for model in models.values():  # raises if a model cannot take these inputs
-            self.cases.inputs.aligned_to(model.schema.input_shape, model.schema.input_columns)
+            self.cases.inputs.for_model(model.schema)
         self.corrections = Corrections(self.store, self.cases, schema.concepts)
         self.warnings = self.corrections.check()
         # Each kind of job has its own worker. The slow kinds leave one core free for the edits.

@@ -58,11 +58,13 @@ def audit(
             models that you pass stay where they are.
     """
     gates, options = parse_gates(require), AttackOptions(attack_rows, epsilon, norm)
-    entries, ceilings = [], CeilingCache()
+    entries, ceilings, notes = [], CeilingCache(), list[str]()
     with using_device(device):
         for name, model in _named(models).items():
             with isolated(seed):
-                measurements = Measurements(Evaluation.of(model, data), options, ceilings)
+                evaluation = Evaluation.of(model, data)
+                measurements = Measurements(evaluation, options, ceilings)
+            notes += evaluation.data.notes  # each model encodes a table in its own way
             results: list[Result] = []
             for section in SECTIONS:
                 # Each section is seeded afresh, so its figures do not depend on those before it.
@@ -74,7 +76,7 @@ def audit(
         "rows": {split: len(data.rows(split)) for split in SPLITS},
         "classes": len(data.classes),
         "concepts": len(data.concept_set),
-        "notes": data.notes,
+        "notes": tuple(dict.fromkeys(notes)),
     }
     versions = {package: version(package) for package in ("conceptlever", "torch")}
     passed = all(outcome.met for entry in entries for outcome in entry["requirements"])

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from conceptlever.core.column_coding import ColumnCoding
 from conceptlever.core.concepts import Concept, ConceptSet
 
 
@@ -16,6 +17,7 @@ class Schema:
         options: The arguments that the training data was loaded with, such as the label column.
             Commands read later data the same way, unless told otherwise.
         split: A hash of which rows of that data were test rows; empty if that is not known.
+        input_coding: How the columns of a table become `input_columns`.
     """
 
     concepts: ConceptSet
@@ -24,6 +26,7 @@ class Schema:
     input_columns: tuple[str, ...] = ()
     options: dict[str, Any] = field(default_factory=dict, compare=False)
     split: str = field(default="", compare=False)
+    input_coding: tuple[ColumnCoding, ...] = field(default=(), compare=False)
 
     @property
     def takes_text(self) -> bool:
@@ -31,7 +34,12 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         concepts = [asdict(concept) for concept in self.concepts]
-        return {**vars(self), "concepts": concepts, "given_columns": self.concepts.given_columns}
+        return {
+            **vars(self),
+            "concepts": concepts,
+            "given_columns": self.concepts.given_columns,
+            "input_coding": [asdict(rule) for rule in self.input_coding],
+        }
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Schema":
@@ -45,4 +53,5 @@ class Schema:
             tuple(saved["input_columns"]),
             saved["options"],
             saved.get("split", ""),
+            input_coding=tuple(map(ColumnCoding.from_json, saved.get("input_coding", ()))),
         )

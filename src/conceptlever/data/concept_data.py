@@ -148,7 +148,13 @@ class ConceptData:
     def schema(self) -> Schema:
         inputs, split = self.inputs, split_digest(self.split)
         return Schema(
-            self.concept_set, self.classes, inputs.shape, inputs.columns, self.options, split
+            self.concept_set,
+            self.classes,
+            inputs.shape,
+            inputs.columns,
+            self.options,
+            split,
+            input_coding=inputs.coding,
         )
 
     def rows(self, *splits: str) -> Tensor:
@@ -178,9 +184,12 @@ class ConceptData:
         """The same rows in a model's order of concepts and classes, and at its image size."""
         concepts = matched_concepts(self.concepts, self.concept_set, schema.concepts)
         order = positions_in(self.classes, schema.classes, "classes")
+        inputs = self.inputs.for_model(schema)
+        notes = (note for note in self.notes if note not in self.inputs.coding_notes)
         return replace(
             self,
-            inputs=self.inputs.aligned_to(schema.input_shape, schema.input_columns),
+            inputs=inputs,
+            notes=(*notes, *inputs.coding_notes),
             labels=torch.tensor([*order, UNLABELLED])[self.labels],
             concepts=concepts,
             concept_set=schema.concepts,

@@ -22,6 +22,7 @@ from conceptlever.data.sources import (
     recognise,
 )
 from conceptlever.data.tables.data_table import load_table_inputs, load_tables
+from conceptlever.data.tables.input_columns import warn_of_guesses
 
 Names = str | Sequence[str]
 
@@ -100,7 +101,9 @@ def load_inputs(source: Source, schema: Schema, **overrides: Any) -> Inputs:
             inputs = load_table_inputs(paths, schema.options | given, schema)
         else:
             inputs = load_like(source, schema, **given).inputs
-    return inputs.aligned_to(schema.input_shape, schema.input_columns)
+    inputs = inputs.for_model(schema)
+    warn_of_guesses(inputs)
+    return inputs
 
 
 def load_unlabelled(source: Source, **options: Any) -> ConceptData | Inputs:

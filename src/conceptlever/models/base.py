@@ -19,6 +19,7 @@ from conceptlever.core.edits import Edits, as_edit_tensor
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import check_finite
+from conceptlever.data.tables.input_columns import frame_inputs
 from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.backbones.text import checked_texts
 from conceptlever.models.io.folder import check_writable, write_folder
@@ -197,12 +198,13 @@ class LeverModel(nn.Module, ABC):
 
     @torch.no_grad()
     def predict(
-        self, x: Tensor | np.ndarray | Sequence[str], edits: Edits | None = None
+        self, x: Tensor | np.ndarray | pd.DataFrame | Sequence[str], edits: Edits | None = None
     ) -> Prediction:
         """Classify raw inputs, after setting any concepts that `edits` names.
 
         Args:
-            x: A batch of inputs; for a model of text, a list of strings.
+            x: A batch of inputs; for a model of text, a list of strings. A model of a table also
+                takes a DataFrame, whose columns go by name and are encoded as in training.
             edits: A dict or DataFrame from concept names to a value's name, a probability (a
                 float), or a list with one of those (or None) for each row. Or an N x K tensor of
                 probabilities, in which NaN leaves a concept alone.
@@ -220,6 +222,8 @@ class LeverModel(nn.Module, ABC):
         """Raw inputs as a batch for `encode`, or an error that says what is wrong with them."""
         if self.schema.takes_text:
             return checked_texts(x)
+        if isinstance(x, pd.DataFrame) and self.schema.input_columns:
+            x = frame_inputs(x, self.schema)
         x = as_tensor(x, "inputs")
         if x.shape[1:] != self.schema.input_shape:
             raise LeverError(

@@ -117,7 +117,7 @@ def test_a_cell_merged_downwards_holds_for_its_rows(tmp_path):
         ("t.jsonl", '{"x": 1}\n{"x": \n', "Line 2 .* not a JSON object"),
         ("t.jsonl", json.dumps([{"x": 1}]), "Line 1 .* not a JSON object"),
         ("t.jsonl", "\n", "is empty"),
-        ("t.jsonl", '{"x": 1.5, "label": 0}\n\n{"label": 1}\n', "blank or NA in row 3"),
+        ("t.jsonl", '{"x": 1.5, "label": 0}\n\n{"x": "2x"}\n{"x": 2.5}', "'2x' in row 3"),
         ("t.csv", 'x,label,c\n1,"a,0\n2,b,1\n', "never closed"),
     ],
 )

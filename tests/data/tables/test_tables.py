@@ -98,7 +98,6 @@ def test_numbers_are_read_as_their_column_spells_them(table, cells, expected):
         ({"c": "|".join(f"p{i // 2}" for i in range(120))}, {}, "60 different .*split_by="),
         ({"x": "1,234|2,345|17"}, {}, "'1,234' in row 2 .* decimals or for thousands"),
         ({"x": "1.5|2.5|3.5x"}, {}, "'x' should hold plain numbers, but has '3.5x' in row 4"),
-        ({"x": "1.5||3.5"}, {}, "blank or NA in row 3"),
         ({"x": "0|1|1"}, {}, "inputs="),
         ({"label": None, "kind": "a|b|a"}, {}, r"label=.*'kind'"),
         ({"colour": "a|b|a"}, {"ignore": "color"}, "Nearest: 'colour'"),

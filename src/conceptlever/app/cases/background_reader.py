@@ -138,7 +138,7 @@ class BackgroundReader:
             return model.encode(batch[0].input_for(model.schema))
         if self._encoder is None:
             schema = model.schema
-            inputs = self._cases.inputs.aligned_to(schema.input_shape, schema.input_columns)
+            inputs = self._cases.inputs.for_model(schema)
             self._encoder = Encoder(model, inputs)
         return self._encoder.state(torch.tensor([case.row for case in batch]))
 

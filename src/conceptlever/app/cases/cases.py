@@ -66,7 +66,7 @@ class Case:
 
     def input_for(self, schema: Schema) -> Tensor:
         """A batch of one, in the form that a model takes."""
-        fitted = self.inputs.aligned_to(schema.input_shape, schema.input_columns)
+        fitted = self.inputs.for_model(schema)
         return fitted.take(torch.tensor([self.row]))
 
 
@@ -75,7 +75,7 @@ class Cases:
 
     def __init__(self, data: ConceptData | Inputs, schema: Schema, store: Store) -> None:
         inputs = data.inputs if isinstance(data, ConceptData) else data
-        self.inputs = inputs = inputs.aligned_to(schema.input_shape, schema.input_columns)
+        self.inputs = inputs = inputs.for_model(schema)
         labels: list[str | None] = [None] * len(inputs)
         splits: list[str | None] = [None] * len(inputs)
         if isinstance(data, ConceptData):

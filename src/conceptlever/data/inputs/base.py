@@ -8,7 +8,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from conceptlever.core.column_coding import ColumnCoding
 from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.numeric_columns import NumericColumn
 
 InputKind = Literal["images", "text", "numbers"]
@@ -24,10 +26,13 @@ class Inputs(ABC):
     Attributes:
         kind: "images", "text" or "numbers". Ask this, and do not guess it from the shape.
         columns: The names of the numeric columns, if the inputs came from a table.
+        coding: How the table's own columns became those, as `coding_notes` tell the user.
     """
 
     kind: InputKind
     columns: tuple[str, ...] = ()
+    coding: tuple[ColumnCoding, ...] = ()
+    coding_notes: tuple[str, ...] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -49,6 +54,10 @@ class Inputs(ABC):
     @abstractmethod
     def aligned_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "Inputs":
         """The same inputs at a model's image size, or in its order of columns; else an error."""
+
+    def for_model(self, schema: Schema) -> "Inputs":
+        """The same inputs in the form that a model takes; else an error."""
+        return self.aligned_to(schema.input_shape, schema.input_columns)
 
     def name(self, row: int) -> str:
         """What a person would call this row."""

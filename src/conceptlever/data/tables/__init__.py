@@ -7,6 +7,8 @@ There are three kinds: `data_table` (a row for each sample), `edit_table` (corre
     table_set        the files of the splits are stacked
     columns          a column's strings are parsed as numbers or categories
     column_roles     each column is taken as input, class, concept or split
+    input_values     one numeric or categorical input column is filled in or one-hot encoded
+    input_columns    all input columns become one tensor
     concept_values   one concept column becomes probabilities
     concept_columns  all concept columns become one tensor
 """

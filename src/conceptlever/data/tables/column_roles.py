@@ -13,6 +13,7 @@ from conceptlever.data.inputs.images import is_file
 from conceptlever.data.tables.columns import Column, folded
 from conceptlever.data.tables.concept_values import looks_yes_no
 from conceptlever.data.tables.files.strings import ROW_NUMBERS
+from conceptlever.data.tables.input_columns import model_coding
 from conceptlever.data.tables.table_set import TableSet
 
 LABEL_NAMES = ("label", "class", "target")
@@ -49,8 +50,8 @@ def assign_roles(table: TableSet, options: dict[str, Any], schema: Schema | None
         return claim([table[name] for name in names if name in table])
 
     inputs = named["inputs"]
-    if not inputs and schema is not None and schema.input_columns:
-        inputs = [table[name] for name in schema.input_columns]
+    if schema and schema.input_columns and options.get("inputs") == schema.options.get("inputs"):
+        inputs = [table[rule.name] for rule in model_coding(schema, table)]
         claim(inputs)
     concepts = named["concepts"] + claim_names(list(schema.concepts.by_name) if schema else [])
     labels = named["label"] or claim_names(LABEL_NAMES)

@@ -12,7 +12,7 @@ import torch
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
-from conceptlever.data.inputs.base import Inputs, TensorInputs
+from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import ImageFiles
 from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.splits import (
@@ -26,6 +26,8 @@ from conceptlever.data.tables.column_roles import COLUMN_OPTIONS, Roles, are_tex
 from conceptlever.data.tables.columns import MOST_RATING_STEPS, Column, folded
 from conceptlever.data.tables.concept_columns import read_concepts
 from conceptlever.data.tables.concept_values import MERGED_NOTE
+from conceptlever.data.tables.input_columns import content_keys, encode_cells, read_cells
+from conceptlever.data.tables.input_values import Cells
 from conceptlever.data.tables.table_set import TableSet, set_name, siblings_of, split_of
 
 TABLE_OPTIONS = (*COLUMN_OPTIONS, "minus_one", "blank", "sheet")
@@ -54,6 +56,8 @@ def load_tables(
         roles.concepts, len(labels), options, schema
     )
     split, split_notes = _split(table, roles, inputs, labels)
+    if isinstance(inputs, dict):
+        inputs = encode_cells(inputs, schema, split == "train")
     first = paths[0].absolute()
     return ConceptData(
         inputs,
@@ -63,14 +67,22 @@ def load_tables(
         concept_set,
         classes,
         name=first.stem if len(paths) == 1 else set_name(first) or first.parent.name,
-        notes=(*label_notes, *roles.notes, *input_notes, *concept_notes, *split_notes),
+        notes=(
+            *label_notes,
+            *roles.notes,
+            *input_notes,
+            *concept_notes,
+            *split_notes,
+            *inputs.coding_notes,
+        ),
     )
 
 
 def load_table_inputs(paths: Sequence[Path], options: dict[str, Any], schema: Schema) -> Inputs:
     """The inputs alone, from tables that need no other column."""
     table = TableSet.read(paths, options.get("sheet"))
-    return _inputs(table, assign_roles(table, options, schema), schema)[0]
+    inputs = _inputs(table, assign_roles(table, options, schema), schema)[0]
+    return encode_cells(inputs, schema, None) if isinstance(inputs, dict) else inputs
 
 
 def _labels(
@@ -103,9 +115,8 @@ def _labels(
 
 def _inputs(
     table: TableSet, roles: Roles, schema: Schema | None, partial: bool = False
-) -> tuple[Inputs, list[str]]:
-    for column in roles.inputs:
-        column.require_filled("inputs")
+) -> tuple[Inputs | dict[str, Cells], list[str]]:
+    """Images or texts; or else the cells of columns, whose encoding has to wait for the split."""
     first = roles.inputs[0]
     if len(roles.inputs) == 1 and first.holds_images:
         names, notes = tuple(first.as_words("inputs")), []
@@ -119,14 +130,11 @@ def _inputs(
         return ImageFiles.checked(paths, names), notes
     if are_text(roles.inputs, schema):
         return TextInputs(tuple(first.as_words("inputs"))), []
-    values = np.stack([column.as_numbers() for column in roles.inputs], axis=1)
-    model_names = {folded(name): name for name in schema.input_columns} if schema else {}
-    names = tuple(model_names.get(folded(column.name), column.name) for column in roles.inputs)
-    return TensorInputs(torch.from_numpy(values).float(), columns=names), []
+    return read_cells(roles.inputs, schema), []
 
 
 def _split(
-    table: TableSet, roles: Roles, inputs: Inputs, labels: np.ndarray
+    table: TableSet, roles: Roles, inputs: Inputs | dict[str, Cells], labels: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
     given, note = _given_split(table, roles.split)
     notes = [note]
@@ -150,13 +158,13 @@ def _split(
         split = assign_splits(given, labels, keys[0][1])
     else:
         # Rows are ranked by their content, so that reordering the table changes no row's split.
-        contents = _content_keys(inputs)
-        ranks = contents if inputs.are_text else np.lexsort((labels, contents)).argsort()
+        contents, are_texts = _content_keys(inputs), isinstance(inputs, TextInputs)
+        ranks = contents if are_texts else np.lexsort((labels, contents)).argsort()
         split = assign_splits(given, labels, keys[0][1] if keys else ranks)
         # Two people may well write the same words or have the same numbers, so that is worth a
         # note but no refusal.
         if leak := first_leak(contents, split):
-            what = "texts" if inputs.are_text else "rows with the same inputs"
+            what = "texts" if are_texts else "rows with the same inputs"
             places = " and ".join(map(roles.inputs[0].place, leak))
             notes.append(f"Some {what} are in two splits, as in {places}.")
     for column, key in keys:
@@ -198,12 +206,11 @@ def _subject_keys(column: Column) -> np.ndarray:
     return pd.factorize(words, sort=True)[0][column.codes]
 
 
-def _content_keys(inputs: Inputs) -> np.ndarray:
+def _content_keys(inputs: Any) -> np.ndarray:
     """A number for each row, which rows with the same inputs share."""
     if isinstance(inputs, TextInputs):
         return pd.factorize(np.array(inputs.texts, dtype=object), sort=True)[0]
-    values = inputs.take(torch.arange(len(inputs))).numpy()[:, np.argsort(inputs.columns)]
-    return pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy()
+    return content_keys(inputs)
 
 
 def _refuse_leak(column: Column, keys: np.ndarray, split: np.ndarray) -> None:

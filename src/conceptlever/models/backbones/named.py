@@ -11,6 +11,7 @@ from conceptlever.data.inputs.base import Inputs
 from conceptlever.models.backbones import huggingface
 from conceptlever.models.backbones.architectures import TIMM, Blueprint, timm_normalisation
 from conceptlever.models.backbones.backbone import Backbone, make_backbone
+from conceptlever.runtime.blocks import rows_per_block
 from conceptlever.runtime.devices import work_device
 
 PRETRAINED = "resnet18.a1_in1k"
@@ -54,7 +55,20 @@ def _default_backbone(inputs: Inputs) -> str:
 
 
 def _statistics(data: ConceptData, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Mean and deviation along the inputs' first axis, from a sample of these rows."""
-    most = min(2**14, max(64, 2**24 // torch.Size(data.inputs.shape).numel()))
-    x = data.inputs.take(rows[torch.randperm(len(rows))[:most]]).float().transpose(0, 1).flatten(1)
-    return x.mean(1), x.std(1, correction=0)
+    """Mean and deviation along the inputs' first axis, from a sample of these rows.
+
+    A column or channel that is the same in all rows gets an infinite deviation, and so always
+    reaches the network as 0. Training leaves its weights random, which an attack would use.
+    """
+
+    def by_column(rows: Tensor) -> Tensor:
+        return data.inputs.take(rows).float().transpose(0, 1).flatten(1)
+
+    floats = torch.Size(data.inputs.shape).numel()
+    x = by_column(rows[torch.randperm(len(rows))[: min(2**14, max(64, 2**24 // floats))]])
+    constant_in_sample = constant = (x == x[:, :1]).all(1)
+    for block in rows.split(rows_per_block(floats)):
+        if constant.any():
+            constant = constant & (by_column(block) == x[:, :1]).all(1)
+    deviation = x.std(1, correction=0).masked_fill(constant_in_sample, 1)
+    return x.mean(1), deviation.masked_fill(constant, torch.inf)
