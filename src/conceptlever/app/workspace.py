@@ -37,7 +37,7 @@ class Workspace:
     """
 
     def __init__(self, models: Models, data: ConceptData | Inputs, corrections: Path) -> None:
-        _check_same_concepts_and_classes(models)
+        _check_alike(models)
         self._models = {name: working_copy(model) for name, model in models.items()}
         self.schema = schema = next(iter(models.values())).schema
         self._data = data.aligned_to(schema) if isinstance(data, ConceptData) else None
@@ -145,8 +145,8 @@ class Workspace:
         return states
 
 
-def _check_same_concepts_and_classes(models: Models) -> None:
-    """All models get the same answers, so their names must agree. The order may differ."""
+def _check_alike(models: Models) -> None:
+    """All models get the same answers and pixels. Their names must agree, in any order."""
 
     def names(model: LeverModel) -> set[str]:
         return {*(f"{c}={v}" for c, v in model.concept_set.answers), *model.classes}
@@ -157,4 +157,9 @@ def _check_same_concepts_and_classes(models: Models) -> None:
             raise LeverError(
                 f"The models {first!r} and {name!r} cannot share a page, as their concepts or "
                 f"classes differ: {listed(differing)}."
+            )
+        if model.schema.white_level != other.schema.white_level:
+            raise LeverError(
+                f"The models {first!r} and {name!r} cannot share a page, as they read images at "
+                "different white levels."
             )

@@ -32,6 +32,11 @@ class Schema:
     def takes_text(self) -> bool:
         return self.input_shape == ()
 
+    @property
+    def white_level(self) -> float | None:
+        """The stored value that is white in image files of more than 8 bits, if one was stated."""
+        return self.options.get("white_level")
+
     def to_json(self) -> dict[str, Any]:
         concepts = [asdict(concept) for concept in self.concepts]
         return {

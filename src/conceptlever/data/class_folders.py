@@ -11,7 +11,12 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
-from conceptlever.data.inputs.images import IMAGE_SUFFIXES, ImageFiles, images_in, paths_in
+from conceptlever.data.inputs.images import (
+    ImageFiles,
+    images_in,
+    is_image,
+    paths_in,
+)
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, SPLIT_SPELLINGS, assign_splits
 from conceptlever.data.tables.column_roles import LABELLED_BY, labeller_notes
 from conceptlever.data.tables.columns import Column, folded
@@ -37,7 +42,7 @@ class ClassImage:
 def class_folders_root(folder: Path) -> Path | None:
     """The folder, if it has folders of images and no table that lists samples."""
     classes = [path for path, _ in class_folders(folder)]
-    with_images = (any(p.suffix.lower() in IMAGE_SUFFIXES for p in c.rglob("*")) for c in classes)
+    with_images = (any(map(is_image, c.rglob("*"))) for c in classes)
     tables = tables_in(folder)
     if len(classes) < 2 or len(tables) > 1 or not any(with_images):
         return None

@@ -13,6 +13,7 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor, checked_probabilities, from_given_columns
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
+from conceptlever.data.image_levels import at_level_of, level_option
 from conceptlever.data.inputs.base import Inputs, TensorInputs
 from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.inputs.torch_datasets import DatasetInputs, indexable, scan_items
@@ -152,7 +153,7 @@ class ConceptData:
             self.classes,
             inputs.shape,
             inputs.columns,
-            self.options,
+            self.options | level_option(inputs),
             split,
             input_coding=inputs.coding,
         )
@@ -184,8 +185,9 @@ class ConceptData:
         """The same rows in a model's order of concepts and classes, and at its image size."""
         concepts = matched_concepts(self.concepts, self.concept_set, schema.concepts)
         order = positions_in(self.classes, schema.classes, "classes")
-        inputs = self.inputs.for_model(schema)
-        notes = (note for note in self.notes if note not in self.inputs.coding_notes)
+        inputs, all_notes = at_level_of(schema, self.inputs, self.notes)
+        inputs = inputs.for_model(schema)
+        notes = (note for note in all_notes if note not in self.inputs.coding_notes)
         return replace(
             self,
             inputs=inputs,

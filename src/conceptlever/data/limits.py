@@ -20,3 +20,9 @@ def check_limit(subject: object, count: int, unit: str, most: int) -> None:
 def check_table_size(subject: object, rows: int, columns: int) -> None:
     check_limit(subject, columns, "columns", MOST_COLUMNS)
     check_limit(subject, rows * columns, "cells", MOST_CELLS)
+
+
+def check_pixels(pixels: int, most: int) -> None:
+    """Refuse an image by its header. The caller puts the file's name in front of the message."""
+    if pixels > most:
+        raise ValueError(f"it has {pixels:,} pixels, and the limit is {most:,}")

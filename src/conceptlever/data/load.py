@@ -9,6 +9,7 @@ from typing import Any
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
+from conceptlever.data.image_levels import at_level_of, at_white_level
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import Images
 from conceptlever.data.limits import LARGEST_SIDE
@@ -48,6 +49,7 @@ def load_data(
     class_level: bool = False,
     one_per_patient: bool = False,
     training_set: str | None = None,
+    white_level: float | None = None,
 ) -> ConceptData:
     """Read a data set. The result's `notes` say how it was understood.
 
@@ -57,7 +59,8 @@ def load_data(
         label: The column of classes. By default the one called label, class or target.
         inputs: A column of image paths or text, or numeric columns. Like all lists here, it may
             be one string, "a,b".
-        concepts: The concept columns. By default all that have no other use.
+        concepts: The concept columns. By default all that have no other use. For CUB, attributes,
+            groups such as "has_wing_color", or "koh" for the 112 of Koh et al.
         ignore: Columns to leave out.
         split_by: A column, such as the patient, whose rows stay in one split.
         minus_one: What -1 means in a yes/no column: "unknown", "no" or "yes". For chest X-rays
@@ -71,6 +74,9 @@ def load_data(
         class_level: For CUB, give each row its species' concepts, by majority vote.
         one_per_patient: For chest X-rays, keep one image of each patient.
         training_set: For CEBaB: "exclusive", "inclusive" or "observational".
+        white_level: The stored value that is white in image files of more than 8 bits, such as
+            4095 for 12-bit data. By default the greatest that the file's format can hold, and for
+            DICOM the file's own window.
     """
     options = dict(locals())
     return _load(options.pop("source"), options, None)
@@ -94,13 +100,15 @@ def load_inputs(source: Source, schema: Schema, **overrides: Any) -> Inputs:
         overrides: As for `load_like`.
     """
     given = _given(overrides)
+    level = given.pop("white_level", None)
     inputs: Inputs | None = None if given else loose_images(source)
     if inputs is None:
         reader, paths = _reader(source, given)
         if reader is TABLES:
             inputs = load_table_inputs(paths, schema.options | given, schema)
         else:
-            inputs = load_like(source, schema, **given).inputs
+            inputs = _read(source, given, schema).inputs
+    inputs, _ = at_level_of(schema, at_white_level(inputs, level, schema)[0])
     inputs = inputs.for_model(schema)
     warn_of_guesses(inputs)
     return inputs
@@ -108,9 +116,9 @@ def load_inputs(source: Source, schema: Schema, **overrides: Any) -> Inputs:
 
 def load_unlabelled(source: Source, **options: Any) -> ConceptData | Inputs:
     """As `load_data`, but a table needs no classes. Bare image files give only `Inputs`."""
-    loose = None if _given(options) else loose_images(source)
+    loose = None if _given(options).keys() - {"white_level"} else loose_images(source)
     if loose is not None and not has_class_folders(source):
-        return loose
+        return at_white_level(loose, options.get("white_level"))[0]
     return _load(source, options, None, classless=True)
 
 
@@ -118,6 +126,15 @@ def _load(
     source: Source, arguments: Options, schema: Schema | None, classless: bool = False
 ) -> ConceptData:
     given = _given(arguments)
+    level = given.pop("white_level", None)
+    data = _read(source, given, schema, classless)
+    inputs, notes = at_white_level(data.inputs, level, schema)
+    return replace(data, inputs=inputs, notes=(*data.notes, *notes))
+
+
+def _read(
+    source: Source, given: Options, schema: Schema | None, classless: bool = False
+) -> ConceptData:
     classes, size = given.pop("classes", None), given.pop("image_size", None)
     if size is not None and not 1 <= size <= LARGEST_SIDE:
         raise LeverError(f"{argument('image_size')} must be from 1 to {LARGEST_SIDE}, not {size}.")
@@ -152,7 +169,7 @@ def _given(arguments: Options) -> Options:
     for option in (option for option in LIST_OPTIONS if option in given):
         names = given[option].split(",") if isinstance(given[option], str) else given[option]
         given[option] = [name for name in (str(name).strip() for name in names) if name]
-    return {option: value for option, value in given.items() if value != []}
+    return {k: v for k, v in given.items() if k not in LIST_OPTIONS or v}
 
 
 def _in_order(data: ConceptData, classes: list[str]) -> ConceptData:

@@ -13,19 +13,14 @@ from conceptlever.data.class_folders import CLASS_OPTIONS, class_folders_root, l
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.datasets.awa2 import awa_root, load_awa
 from conceptlever.data.datasets.cebab import cebab_root, load_cebab
-from conceptlever.data.datasets.chest_xrays import (
-    CHEST_OPTIONS,
-    chexpert_root,
-    load_chexpert,
-    load_mimic,
-    mimic_root,
-)
+from conceptlever.data.datasets.chest_xrays import CHEST_OPTIONS, load_mimic, mimic_root
+from conceptlever.data.datasets.chexpert import chexpert_root, load_chexpert
 from conceptlever.data.datasets.cifar10 import cifar_root, load_cifar
 from conceptlever.data.datasets.cub import cub_root, load_cub
 from conceptlever.data.datasets.digits import load_digits
 from conceptlever.data.datasets.imagenet import imagenet_root, load_imagenet
 from conceptlever.data.datasets.wbcatt import load_wbcatt, wbcatt_root
-from conceptlever.data.inputs.images import IMAGE_SUFFIXES, ImageFiles, images_in
+from conceptlever.data.inputs.images import ImageFiles, images_in, is_image
 from conceptlever.data.tables.data_table import TABLE_OPTIONS, load_tables
 from conceptlever.data.tables.files.reading import TABLE_SUFFIXES
 from conceptlever.data.tables.table_set import set_name, split_of, tables_in
@@ -58,7 +53,7 @@ TABLES = Reader("a table", load_tables, TABLE_OPTIONS)
 CLASS_FOLDERS = _with_concept_table("a folder for each class", load_class_folders, *CLASS_OPTIONS)
 # For each published data set: the function that finds its root in a folder, and its reader.
 DATA_SETS: list[tuple[Callable[[Path], Path | None], Reader]] = [
-    (cub_root, _with_own_concepts("CUB", load_cub, "species", "class_level")),
+    (cub_root, _with_concept_table("CUB", load_cub, "species", "class_level", "concepts")),
     (awa_root, _with_own_concepts("AwA2", load_awa)),
     (cifar_root, _with_own_concepts("CIFAR-10", load_cifar)),
     (cebab_root, _with_own_concepts("CEBaB", load_cebab, "training_set")),
@@ -90,7 +85,7 @@ def recognise(source: Source, options: Options) -> tuple[Reader, list[Path]]:
 def loose_images(source: Source) -> ImageFiles | None:
     """The source's images, if it consists of images that no table or data set lists."""
     paths = _paths(source)
-    if all(path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
+    if all(map(is_image, paths)):
         return ImageFiles.checked(paths, [str(path) for path in paths])
     folder = paths[0]
     if _names_digits(source) or len(paths) > 1 or not folder.is_dir():

@@ -102,6 +102,56 @@ def test_a_faulty_table_is_refused(chexpert, old, new, message):
         load_data(chexpert)
 
 
+def as_batches(root):
+    """Rearrange the folder as the present download unpacks. Returns the first batch."""
+    (first := root / "CheXpert-v1.0 batch 1 (validate & csv)").mkdir()
+    for name in ("train.csv", "valid.csv", "valid"):
+        (root / name).rename(first / name)
+    (root / "train").rename(second := root / "CheXpert-v1.0 batch 2 (train 1)")
+    # Windows unpacks an archive into a further folder of the same name.
+    (third := root.joinpath(*["CheXpert-v1.0 batch 3 (train 2)"] * 2)).mkdir(parents=True)
+    (second / "patient00010").rename(third / "patient00010")
+    (root / "train_cheXbert.csv").write_text(COLUMNS)
+    return first
+
+
+def test_the_batches_read_as_the_one_folder_does(chexpert):
+    whole = load_data(chexpert)
+    first = as_batches(chexpert)
+    for data in (load_data(chexpert), load_data(first)):
+        assert (data.inputs.names, data.notes) == (whole.inputs.names, whole.notes)
+        assert (data.split == whole.split).all()
+        assert data.labels.equal(whole.labels)
+    first.rename(first.with_name("elsewhere"))
+    with pytest.raises(LeverError, match=r"Unpack 'CheXpert-v1\.0 batch 1"):
+        load_data(chexpert)
+
+
+@pytest.mark.parametrize("name", ["test_labels.csv", "groundtruth.csv"])
+def test_the_official_test_labels_give_the_test_rows(chexpert, name):
+    as_batches(chexpert)
+    (folder := chexpert / "chexlocalize/CheXpert").mkdir(parents=True)
+    studies = ["test/patient00020/study1", "test/patient00021/study1"]
+    views = [f"{studies[0]}/view{view}.jpg" for view in ("1_frontal", "2_lateral")]
+    views.append(f"{studies[1]}/view1_frontal.jpg")
+    ill, healthy = (dict.fromkeys(HEADER[5:], 0) | {one: 1} for one in ("Edema", "No Finding"))
+    if name == "groundtruth.csv":
+        table = pd.DataFrame([ill, healthy]).assign(Study=[f"CheXpert-v1.0/{s}" for s in studies])
+    else:
+        table = pd.DataFrame([ill, ill, healthy]).assign(Path=views)
+    table.to_csv(folder / name, index=False)
+    without_images = load_data(chexpert)
+    assert len(without_images.rows("test")) == 4
+    assert f"{name} was not used" in " ".join(without_images.notes)
+    for view in views:
+        touch(folder / view)
+    data = load_data(chexpert)
+    assert data.split.tolist() == ["train"] * 20 + ["val"] * 4 + ["test"] * 3
+    assert (data.inputs.names[24:], data.labels[24:].tolist()) == (tuple(views), [1, 1, 0])
+    shown(data, 25, [1, 0, 0, 0])
+    assert load_data(folder).split.tolist() == ["test"] * 3
+
+
 @pytest.mark.parametrize("suffix", [".csv.gz", ".csv"])
 def test_mimic_joins_images_to_their_studies(tmp_path, suffix):
     root = tmp_path / "2.1.0"

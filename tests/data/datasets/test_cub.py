@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from conceptlever.core.errors import LeverError
@@ -87,3 +89,43 @@ def test_options_that_do_not_fit_are_refused(cub):
         load_data(cub, species=4)
     with pytest.raises(LeverError, match=r"split_by= does not apply to CUB"):
         load_data(cub, split_by="nest")
+
+
+def relabel(cub, attribute, labels):
+    """Replace the presence and certainty of one attribute, by image id."""
+    path = cub / "attributes/image_attribute_labels.txt"
+    lines = {tuple(line.split()[:2]): line for line in path.read_text().splitlines()}
+    lines |= {(str(i), str(attribute)): f"{i} {attribute} {said} 2.5" for i, said in labels.items()}
+    path.write_text("\n".join(lines.values()))
+
+
+def test_not_visible_is_unknown_and_does_not_vote(cub):
+    # Of the training rows, the albatross has one yes and the crow a tie. No wren shows its wing.
+    hidden = dict.fromkeys([2, 3, 4, 5, 10, 11, 12, 15, 16, 17, 18, 19], "0 1")
+    relabel(cub, 2, hidden | {1: "1 4", 8: "1 2", 9: "0 4"})
+    data = load_data(cub)
+    assert (data.concepts.isnan().nonzero() + 1).tolist() == [[image, 2] for image in hidden]
+    assert "unknown: 12 of 84" in " ".join(data.notes)
+    votes = load_data(cub, class_level=True, concepts="has_wing::black").concepts[::7, 0]
+    assert votes.nan_to_num(-1).tolist() == [1, 1, -1]
+
+
+def test_concepts_are_chosen_by_name_or_group(cub):
+    data = load_data(cub, concepts="has_leg, HAS_BILL::hooked, has_leg::red")
+    assert data.concept_names == ["has_leg::red", "has_bill::hooked"]
+    assert data.concepts[[1, 13]].tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(LeverError, match="Nearest: 'has_wing::black'"):
+        load_data(cub, concepts="has_wing::blak")
+
+
+def test_a_model_keeps_its_attributes_though_the_vote_keeps_others(cub):
+    schema = replace(load_data(cub, concepts="has_eye").schema, options={"class_level": True})
+    assert load_like(cub, schema).aligned_to(schema).concepts.tolist() == [[1]] * 21
+
+
+def test_kohs_list_counts_from_zero(cub):
+    (cub.parent / "attributes.txt").write_text("".join(f"{k} a::{k}\n" for k in range(1, 313)))
+    data = load_data(cub, concepts="koh")
+    assert len(data.concept_names) == 112
+    assert data.concept_names[:2] + data.concept_names[-1:] == ["a::2", "a::5", "a::312"]
+    assert data.concepts[[0, 20], 0].tolist() == [0, 1]

@@ -90,7 +90,9 @@ class Cases:
         self.kind: InputKind = (
             "text" if inputs.are_text else "image" if inputs.are_images else "numbers"
         )
-        self.form, self._store = UploadForm(self.kind, schema), store
+        # Uploads are read as the data's own files are.
+        stated = inputs.white_level if isinstance(inputs, ImageFiles) else None
+        self.form, self._store = UploadForm(self.kind, schema, stated or schema.white_level), store
         self._by_id = {case.id: case for case in self.rows}
 
     def find(self, case_id: str) -> Case:

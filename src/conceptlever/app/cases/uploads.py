@@ -12,7 +12,7 @@ from conceptlever.app.schemas import InputKind, Upload
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import Inputs, TensorInputs
-from conceptlever.data.inputs.image_files import UNREADABLE, decode
+from conceptlever.data.inputs.image_files import UNREADABLE, decode, is_dicom
 from conceptlever.data.inputs.images import Images
 from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.data.inputs.text import TextInputs
@@ -27,10 +27,13 @@ FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 class UploadedImage(Images):
     content: bytes
     preprocessing: Preprocessing
+    white_level: float | None = None
     names: tuple[str, ...] = ("upload",)
 
     @property
     def suffix(self) -> str:
+        if is_dicom(self.content):
+            return ".dcm"
         with Image.open(io.BytesIO(self.content), formats=FORMATS) as image:
             return f".{image.format}".lower().replace("mpo", "jpeg")
 
@@ -38,13 +41,16 @@ class UploadedImage(Images):
         try:
             image = decode(
                 io.BytesIO(self.content),
+                white_level=self.white_level,
                 least_side=self.preprocessing.least_side,
                 most_pixels=MAX_PIXELS,
                 formats=FORMATS,
             )
             return self.preprocessing.apply(image)
         except Image.UnidentifiedImageError as error:
-            raise LeverError("This file is not a JPEG, PNG, TIFF, WebP, BMP or GIF.") from error
+            raise LeverError(
+                "This file is not a JPEG, PNG, TIFF, WebP, BMP, GIF or DICOM."
+            ) from error
         except UNREADABLE as error:
             raise LeverError(f"Cannot read this image: {error}.") from error
 
@@ -55,6 +61,7 @@ class UploadForm:
 
     kind: InputKind
     schema: Schema
+    white_level: float | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -90,7 +97,7 @@ class UploadForm:
         """Stored bytes as inputs with a single row."""
         shape = self.schema.input_shape
         if self.kind == "image":
-            return UploadedImage(content, Preprocessing.for_shape(shape))
+            return UploadedImage(content, Preprocessing.for_shape(shape), self.white_level)
         if self.kind == "text":
             return TextInputs((content.decode(),))
         named = json.loads(content)

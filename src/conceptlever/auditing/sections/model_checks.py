@@ -1,10 +1,11 @@
-"""Checks that need no attack: of the outputs (1), of false concepts (9), and of the split."""
+"""Checks that need no attack: of the outputs (1), of false concepts (9), and of the data."""
 
 import torch
 from torch import Tensor
 
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.results import Check, Finding, Result
+from conceptlever.data.image_levels import DOUBT
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, split_digest
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.metrics.evaluation import Evaluation
@@ -23,7 +24,9 @@ def check_model_and_split(measurements: Measurements) -> Result:
     evaluation = measurements.evaluation
     checks = [_check_repeatable(evaluation), _check_logits(evaluation.logits)]
     checks += _check_false_concepts(measurements)
-    return Result(findings=_split_findings(evaluation), checks=checks)
+    return Result(
+        findings=_split_findings(evaluation) + _white_level_findings(evaluation), checks=checks
+    )
 
 
 def _split_findings(evaluation: Evaluation) -> list[Finding]:
@@ -42,6 +45,13 @@ def _split_findings(evaluation: Evaluation) -> list[Finding]:
     )
     advice = "Give the data a split column, or make the model again on the data as it is now."
     return [Finding("split-differs", "warning", text, advice)]
+
+
+def _white_level_findings(evaluation: Evaluation) -> list[Finding]:
+    """An attack's radius is a share of the range from black to white, so it depends on both."""
+    doubts = [note.removeprefix(DOUBT) for note in evaluation.data.notes if note.startswith(DOUBT)]
+    advice = "Read the images at the white level of their scanner, and make the model at it too."
+    return [Finding("white-level", "warning", DOUBT + "".join(doubts), advice)] if doubts else []
 
 
 def _check_repeatable(evaluation: Evaluation) -> Check:

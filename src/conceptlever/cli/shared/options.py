@@ -30,7 +30,8 @@ class DataOptions:
     Args:
         label: The column of classes. By default the one called label, class or target.
         inputs: The column of image paths or text, or numeric columns, as a,b.
-        concepts: The concept columns, as a,b. By default all that have no other use.
+        concepts: The concept columns, as a,b. By default all that have no other use. For CUB:
+            attributes, groups of them, or koh for the 112 of Koh et al.
         ignore: Columns to leave out, as a,b.
         split_by: A column, such as a patient id. Rows with the same value stay in the same split.
         minus_one: What -1 means in a yes/no column: unknown, no or yes. For chest X-rays it may
@@ -45,6 +46,8 @@ class DataOptions:
         class_level: For CUB, give each image its species' majority concepts, as Koh et al. do.
         one_per_patient: For chest X-rays, keep one image of each patient.
         training_set: For CEBaB: exclusive (the default), inclusive or observational.
+        white_level: The stored value that is white in image files of more than 8 bits, such as
+            4095 for 12-bit data. For DICOM it replaces the files' own window.
     """
 
     label: str | None = None
@@ -62,6 +65,7 @@ class DataOptions:
     class_level: bool = False
     one_per_patient: bool = False
     training_set: str | None = None
+    white_level: float | None = None
 
     @property
     def given(self) -> dict[str, Any]:

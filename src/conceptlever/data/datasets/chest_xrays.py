@@ -1,4 +1,4 @@
-"""Chest X-rays: CheXpert and MIMIC-CXR-JPG, which share their 14 labels."""
+"""Chest X-rays: MIMIC-CXR-JPG, and the rules for the 14 labels that it shares with CheXpert."""
 
 from pathlib import Path
 from typing import Any
@@ -40,38 +40,6 @@ FINDINGS = [
     "Pneumothorax",
     "Support Devices",
 ]
-CHEXPERT_FILES = {"train.csv": "train", "valid.csv": "test"}
-
-
-def chexpert_root(folder: Path) -> Path | None:
-    """Users rename the folder, so it is known by its tables' header."""
-    for root in (folder, folder / "CheXpert-v1.0", folder / "CheXpert-v1.0-small"):
-        for path in (root / name for name in CHEXPERT_FILES if is_file(root / name)):
-            with path.open("rb") as file:
-                start = file.read(1000).lower()
-            if all(title in start for title in (b"path", b"frontal/lateral", b"no finding")):
-                return root
-    return None
-
-
-def load_chexpert(root: Path, **options: Any) -> ConceptData:
-    files = [name for name in CHEXPERT_FILES if (root / name).is_file()]
-    table = TableSet.read([root / name for name in files])
-    written = pd.Series(table["Path"].as_words("image paths")).str.replace("\\", "/")
-    # Each path starts with the name that the folder had when it was published.
-    parts = written.str.extract(r"(?:^|/)((?:train|valid)/(patient\d+)/.+)")
-    if (odd := parts[0].isna()).any():
-        raise LeverError(
-            f"The path in {table['Path'].place(int(odd.argmax()))} has no train/patient... or "
-            f"valid/patient...: {written[odd].iloc[0]!r}."
-        )
-    rows = _labels(table).assign(file=parts[0], patient=parts[1])
-    if files == ["train.csv"]:
-        note = "The patients of train.csv were divided 60/20/20 (train/val/test)."
-    else:
-        rows["split"] = np.array([CHEXPERT_FILES[name] for name in files])[table.files]
-        note = "The test rows are those of valid.csv; a fifth of the training patients validate."
-    return _as_concept_data("CheXpert", root, rows, [note], **options)
 
 
 def mimic_root(folder: Path) -> Path | None:
@@ -84,7 +52,7 @@ def load_mimic(root: Path, **options: Any) -> ConceptData:
     images, studies = (TableSet.read([_mimic_table(root, name)]) for name in ("split", "chexpert"))
     patient, study, image = (_ids(images, name) for name in ("subject_id", "study_id", "dicom_id"))
     split = images["split"].as_words("the split")
-    labels = _labels(studies).set_index(_ids(studies, "study_id"))
+    labels = published_labels(studies).set_index(_ids(studies, "study_id"))
     if not study.isin(labels.index).any():
         raise LeverError(f"{studies.paths[0]} has none of the studies in {images.paths[0].name}.")
     if (twice := labels.index.duplicated()).any():
@@ -92,9 +60,8 @@ def load_mimic(root: Path, **options: Any) -> ConceptData:
     file = "files/p" + patient.str[:2] + "/p" + patient + "/s" + study + "/" + image + ".jpg"
     rows = labels.reindex(study).reset_index(drop=True)
     rows = rows.assign(file=file, patient=patient, split=canonical_splits(split))
-    return _as_concept_data(
-        "MIMIC-CXR", root, rows, ["The splits are the official ones."], **options
-    )
+    rows["path"] = [root.absolute() / name for name in file]
+    return as_concept_data("MIMIC-CXR", rows, ["The splits are the official ones."], **options)
 
 
 def _mimic_table(root: Path, name: str) -> Path:
@@ -107,7 +74,7 @@ def _ids(table: TableSet, name: str) -> pd.Series:
     return pd.Series(table[name].as_words("ids")).str.removesuffix(".0")
 
 
-def _labels(table: TableSet) -> pd.DataFrame:
+def published_labels(table: TableSet) -> pd.DataFrame:
     columns = {name: table[name] for name in [NO_FINDING, *FINDINGS]}
     for column in columns.values():
         if (odd := ~np.isin(column.numbers, (1, 0, -1))).any():
@@ -117,9 +84,8 @@ def _labels(table: TableSet) -> pd.DataFrame:
     return pd.DataFrame({name: column.as_numbers() for name, column in columns.items()})
 
 
-def _as_concept_data(
+def as_concept_data(
     name: str,
-    root: Path,
     rows: pd.DataFrame,
     notes: list[str],
     label: str = NO_FINDING,
@@ -127,7 +93,7 @@ def _as_concept_data(
     blank: str = "no",
     one_per_patient: bool = False,
 ) -> ConceptData:
-    """From rows with the 14 labels as published, a file, a patient and perhaps a split."""
+    """From rows with the 14 published labels, a file and its path, a patient, perhaps a split."""
     check_choice("minus_one", minus_one, [*MINUS_ONE, "drop"])
     check_choice("blank", blank, BLANK)
     target = {folded(title): title for title in [NO_FINDING, *FINDINGS]}.get(folded(label))
@@ -137,7 +103,7 @@ def _as_concept_data(
     patients = rows["patient"].to_numpy(str)
     split = assign_splits(rows.get("split"), (rows[NO_FINDING] == 1).to_numpy(), patients)
     refuse_leak("Patient", patients, split)
-    rows, kept = _filtered(rows.assign(split=split), root, minus_one == "drop", one_per_patient)
+    rows, kept = _filtered(rows.assign(split=split), minus_one == "drop", one_per_patient)
     stated = rows[[NO_FINDING, *FINDINGS]]
     # "No Finding" is 1 or blank, so its blank is a no under either rule.
     values = stated.fillna({NO_FINDING: 0.0}).fillna(BLANK[blank])
@@ -157,7 +123,7 @@ def _as_concept_data(
             f"Rows with no label at all, so without class or concepts: {unlabelled.sum()}."
         )
     data = ConceptData(
-        ImageFiles(tuple(root.absolute() / file for file in rows["file"]), tuple(rows["file"])),
+        ImageFiles(tuple(rows["path"]), tuple(rows["file"])),
         torch.tensor(positive.fillna(UNLABELLED).to_numpy()).long(),
         torch.tensor(values[concepts].to_numpy()).float().contiguous(),
         rows["split"].to_numpy(str),
@@ -170,7 +136,7 @@ def _as_concept_data(
 
 
 def _filtered(
-    rows: pd.DataFrame, root: Path, certain: bool, one_per_patient: bool
+    rows: pd.DataFrame, certain: bool, one_per_patient: bool
 ) -> tuple[pd.DataFrame, list[str]]:
     notes = []
     if certain:
@@ -182,7 +148,7 @@ def _filtered(
             f"Every row has an uncertain label, so {argument('minus_one', 'drop')} leaves none."
         )
     if one_per_patient:
-        missing = [not is_file(root / file) for file in rows["file"]]
+        missing = [not is_file(path) for path in rows["path"]]
         ordered = rows.assign(missing=missing).sort_values(["missing", "file"])
         notes.append(f"Of {len(rows)} rows, each patient's first image by name was kept.")
         rows = ordered.drop_duplicates("patient").sort_index()

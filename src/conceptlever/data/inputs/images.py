@@ -21,10 +21,13 @@ from conceptlever.data.inputs.base import (
     describe_shape,
     is_image_shape,
 )
-from conceptlever.data.inputs.image_files import UNREADABLE, decode
+from conceptlever.data.inputs.image_files import UNREADABLE, VERSION, decode, is_dicom
 from conceptlever.data.inputs.preprocessing import Preprocessing
 
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    *(".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+    *(".dcm", ".dicom", ".ima"),
+)
 
 
 class Images(Inputs):
@@ -77,6 +80,7 @@ class ImageFiles(Images):
     paths: tuple[Path, ...]
     names: tuple[str, ...]
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    white_level: float | None = None
 
     @classmethod
     def checked(cls, paths: Sequence[Path], names: Sequence[str]) -> "ImageFiles":
@@ -87,7 +91,7 @@ class ImageFiles(Images):
         return cls(tuple(path.absolute() for path in paths), tuple(names))
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr(self.preprocessing).encode())
+        digest = hashlib.sha256(repr((self.preprocessing, self.white_level, VERSION)).encode())
         for path in self.paths:
             try:
                 status = path.stat()
@@ -99,7 +103,10 @@ class ImageFiles(Images):
     def _read(self, row: int) -> np.ndarray:
         path = self.paths[row]
         try:
-            return self.preprocessing.apply(decode(path, least_side=self.preprocessing.least_side))
+            image = decode(
+                path, white_level=self.white_level, least_side=self.preprocessing.least_side
+            )
+            return self.preprocessing.apply(image)
         except UNREADABLE as error:
             raise LeverError(f"Cannot read the image {path}: {error}.") from error
 
@@ -120,7 +127,18 @@ class ImageArray(Images):
 
 
 def images_in(folder: Path) -> list[Path]:
-    return [path for path in paths_in(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+    return [path for path in paths_in(folder) if is_image(path)]
+
+
+def is_image(path: Path) -> bool:
+    """By its suffix; or for DICOM, which is often named `IM0001` or by a UID, by its content."""
+    if path.suffix[1:].isalpha() or path.name == "DICOMDIR" or not is_file(path):
+        return path.suffix.lower() in IMAGE_SUFFIXES
+    try:
+        with path.open("rb") as file:
+            return is_dicom(file.read(132))
+    except OSError:
+        return False
 
 
 def paths_in(folder: Path) -> list[Path]:

@@ -19,7 +19,7 @@ function base64(file) {
 // For each kind of input: the dialog's fields, and the request that they make.
 const FORMS = {
   image: {
-    fields: () => field("Image", el("input", { name: "image", type: "file", accept: "image/*", required: "" })),
+    fields: () => field("Image", el("input", { name: "image", type: "file", required: "" })),
     async body(form) {
       const [file, most] = [form.get("image"), state.about.upload_bytes];
       if (file.size > most) throw new Error(`The image is larger than ${most / 1e6} MB.`);
