@@ -79,6 +79,14 @@ def test_tiffs_in_either_byte_order(order, deflate):
     assert read(written(COLOURS, 2), white_level=4095) == COLOURS / 4095
 
 
+@pytest.mark.parametrize("kind", ["png", "tiff"])
+def test_deep_grey_is_turned_once_by_its_exif_tag(kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # shown turned a quarter clockwise
+    Image.fromarray(TWELVE_BITS).save(file := io.BytesIO(), kind, exif=exif)
+    assert read(file.getvalue(), white_level=4095) == np.rot90(SHADES, -1)
+
+
 def test_deep_colour_keeps_its_low_bytes_at_a_stated_level():
     assert read(png(COLOURS), white_level=4095) == COLOURS / 4095
     assert read(png(COLOURS)) == (COLOURS >> 8) / 255

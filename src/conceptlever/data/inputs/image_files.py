@@ -34,10 +34,11 @@ def decode(
     *,
     white_level: float | None = None,
     least_side: int | None = None,
+    upright: bool = True,
     most_pixels: int = MOST_PIXELS,
     formats: tuple[str, ...] | None = None,
 ) -> Image.Image:
-    """The file's image, turned upright by its EXIF tag. Raises one of `UNREADABLE`.
+    """The file's image, turned by its EXIF tag if `upright`. Raises one of `UNREADABLE`.
 
     Grey of more than 8 bits, and grey DICOM, come in mode "F", with values in [0, 1].
 
@@ -49,14 +50,14 @@ def decode(
         formats: The only formats that Pillow may open.
     """
     with _opened(file, white_level, most_pixels, formats) as image:
-        # Without a stated level, colour keeps its high bytes, as in any program that uses Pillow.
-        if isinstance(image, Image.Image) and (white_level or _is_deep_grey(image)):
-            image = _stored_pixels(image, file) or image
         if isinstance(image, StoredPixels):
             return image.image(white_level)
+        # Without a stated level, colour keeps its high bytes, as in any program that uses Pillow.
+        if (white_level or _is_deep_grey(image)) and (stored := _stored_pixels(image, file)):
+            image = _with_exif(stored.image(white_level), image)
         if least_side:
             image.draft(None, (least_side, least_side))
-        return ImageOps.exif_transpose(image)
+        return ImageOps.exif_transpose(image) if upright else image.copy()
 
 
 def stored_pixels(path: Path, white_level: float | None) -> StoredPixels | None:
@@ -65,13 +66,16 @@ def stored_pixels(path: Path, white_level: float | None) -> StoredPixels | None:
         return image if isinstance(image, StoredPixels) else _stored_pixels(image, path)
 
 
-def resizable(
-    image: Image.Image, channels: int, white_level: float | None = None
-) -> tuple[Image.Image, int]:
+def scaled(image: Image.Image, white_level: float | None = None) -> Image.Image:
+    """Grey of more than 8 bits in mode "F" within [0, 1]; any other image as it is."""
+    # Pillow's own conversion to 8 bits clips these modes instead of scaling them.
+    return _deep_grey(image).image(white_level) if _is_deep_grey(image) else image
+
+
+def resizable(image: Image.Image, channels: int) -> tuple[Image.Image, int]:
     """The image in a mode that Pillow resizes well ("RGB", "L" or "F"), and white in that mode."""
     if _is_deep_grey(image):
-        # Pillow's own conversion to 8 bits clips these modes instead of scaling them.
-        return _deep_grey(image).image(white_level), 1
+        return scaled(image), 1
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB" if channels == 3 else "L"), 255
@@ -97,6 +101,13 @@ def _opened(
         yield opened
 
 
+def _with_exif(image: Image.Image, original: Image.Image) -> Image.Image:
+    """Keep a PNG's EXIF rotation. Pillow has already turned a TIFF while it decoded it."""
+    if original.format == "PNG" and "exif" in original.info:
+        image.info["exif"] = original.info["exif"]
+    return image
+
+
 def _is_deep_grey(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
@@ -112,7 +123,7 @@ def _stored_pixels(opened: Image.Image, file: File) -> StoredPixels | None:
             _with_layout(tile, (f"{name[:-1]}{OTHER_ORDER[name[-1]]}", *rest))
             for tile, (name, *rest) in zip(again.tile, _layouts(again), strict=True)
         ]
-        high, low = (np.asarray(ImageOps.exif_transpose(i), np.uint16) for i in (opened, again))
+        high, low = (np.asarray(i, np.uint16) for i in (opened, again))
     if opened.mode == "RGBA" and high[..., 3].min() < 255:
         raise ValueError("it has transparent 16-bit colour, to which no white level can be applied")
     return StoredPixels((256 * high + low)[..., :3], 65535)
@@ -123,7 +134,7 @@ def _deep_grey(image: Image.Image) -> StoredPixels:
     tags, layouts = getattr(image, "tag_v2", {}), _layouts(image)
     white = 4095 if tags.get(TiffImagePlugin.BITSPERSAMPLE) == (12,) else 65535
     inverted = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
-    values = np.asarray(ImageOps.exif_transpose(image))
+    values = np.asarray(image)
     if image.format == "PPM" and image.mode == "I" and layouts and len(layouts[0]) == 2:
         white = layouts[0][1]
         values = np.rint(values * (white / 65535))  # Pillow has stretched them to 16 bits

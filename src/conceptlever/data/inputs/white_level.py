@@ -10,6 +10,8 @@ from conceptlever.core.errors import argument
 
 # What scanners and cameras give: 8, 10, 12, 14 or 16 bits.
 USUAL_LEVELS = (255, 1023, 4095, 16383, 65535)
+# Fewer files than this may be dark by chance, and cast no doubt on a level that was stated.
+FEWEST_FILES = 4
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,14 @@ def doubts(sample: Sequence[StoredPixels], white_level: float | None) -> list[st
         values = [p.values for p in sample if p.range_at(white_level) == (black, white)]
         low, high = min(float(v.min()) for v in values), max(float(v.max()) for v in values)
         found = (
-            f"The values of {len(values)} sampled images run from {low:g} to {high:g}, but are "
-            f"read on a scale of {black:g} to {white:g}."
+            f"In a sample of {len(values)}, the images' values run from {low:g} to {high:g}, but "
+            f"are read on a scale of {black:g} to {white:g}."
         )
         level = _usual_level(high - min(low, 0))
+        enough = white_level is None or len(values) >= FEWEST_FILES
         if high > white:
             sentences.append(f"{found} They need another white level: {_suggestion(high)}.")
-        elif level and 2 * level < white - black:
+        elif enough and level and 2 * level < white - black:
             advice = (
                 f"If they have {level.bit_length()} bits, give {_suggestion(high)}."
                 if low >= 0
