@@ -76,4 +76,8 @@ def attach(
         network: module:factory or file.py:factory, a function that builds the network; timm:NAME or
             torchvision:NAME, with --weights; or hf:NAME or the folder of a Hugging Face classifier.
     """
-    write_model(lambda: attaching.attach(network, options.load(data), seed), out, overwrite)
+    write_model(
+        lambda: options.make_from(data, lambda rows: attaching.attach(network, rows, seed)),
+        out,
+        overwrite,
+    )

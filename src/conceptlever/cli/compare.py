@@ -40,8 +40,11 @@ def compare(
     if out is not None:
         refuse_existing(out, overwrite)
     methods, seeds = list(dict.fromkeys(methods)), seeds or [0, 1, 2]
-    table = cl.compare(
-        options.load(data), methods, seeds=seeds, split=split, backbone=backbone, epochs=epochs
+    table = options.make_from(
+        data,
+        lambda rows: cl.compare(
+            rows, methods, seeds=seeds, split=split, backbone=backbone, epochs=epochs
+        ),
     )
     means, deviations = (table.xs(part, axis=1, level=1) for part in ("mean", "sd"))
     cells = means.map(_number) + (" ± " + deviations.map(_number)).where(deviations.notna(), "")

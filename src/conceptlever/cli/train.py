@@ -62,9 +62,10 @@ def train(
         patience: Stop early, after this many epochs without a lower validation loss, and keep the
             best epoch's weights.
     """
-    model = write_model(
-        lambda: cl.train(
-            options.load(data),
+
+    def make(rows: "cl.ConceptData") -> "cl.LeverModel":
+        return cl.train(
+            rows,
             spectra.applied_to(method),
             backbone=backbone,
             train_backbone=train_backbone,
@@ -79,10 +80,9 @@ def train(
             augment=augment,
             patience=patience,
             seed=seed,
-        ),
-        out,
-        overwrite,
-    )
+        )
+
+    model = write_model(lambda: options.make_from(data, make), out, overwrite)
     _print_losses(model, kept_best=patience is not None)
 
 

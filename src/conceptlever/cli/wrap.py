@@ -65,18 +65,18 @@ def wrap(
         if built is None:
             raise LeverError("--head-weights goes with --head module:factory.")
         load_checkpoint(built, read_checkpoint(head_weights))
-    write_model(
-        lambda: cl.wrap(
+
+    def make(rows: "cl.ConceptData") -> "cl.LeverModel":
+        return cl.wrap(
             None if network is None else named_network(network),
             head if built is None else built,
-            options.load(data),
+            rows,
             gives=gives,
             takes=takes,
             concept_names=comma_separated(concept_names),
             weights=weights,
             normalise=normalisation(mean, std),
             tokenizer=tokenizer,
-        ),
-        out,
-        overwrite,
-    )
+        )
+
+    write_model(lambda: options.make_from(data, make), out, overwrite)

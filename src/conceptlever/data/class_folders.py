@@ -24,7 +24,7 @@ from conceptlever.data.tables.concept_columns import read_concepts
 from conceptlever.data.tables.files.strings import ROW_NUMBERS
 from conceptlever.data.tables.table_set import TableSet, tables_in
 
-CLASS_OPTIONS = ("class_table", "concepts", "ignore", "minus_one", "blank", "sheet")
+CLASS_OPTIONS = ("class_table", "concepts", "ignore", "minus_one", "blank", "sheet", "unknown")
 # In bytes. A larger table in the folder surely lists samples, not classes, so it is not read to
 # find that out.
 LARGEST_FOUND_TABLE = 5 * 10**6

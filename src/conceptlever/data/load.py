@@ -1,11 +1,14 @@
 """`load_data`: checks the options, and hands a source to its reader."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
@@ -14,31 +17,40 @@ from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import Images
 from conceptlever.data.limits import LARGEST_SIDE
 from conceptlever.data.sources import (
+    FRAMES,
     TABLES,
     Options,
     Reader,
     Source,
-    has_class_folders,
+    has_sorted_folders,
     loose_images,
     recognise,
 )
 from conceptlever.data.tables.data_table import load_table_inputs, load_tables
+from conceptlever.data.tables.files.reading import FRAME
+from conceptlever.data.tables.image_columns import remembered_root
 from conceptlever.data.tables.input_columns import warn_of_guesses
+from conceptlever.data.tables.recoding import checked_bins
+from conceptlever.data.tables.table_set import Tables
 
 Names = str | Sequence[str]
 
-LIST_OPTIONS = ("inputs", "concepts", "ignore", "classes")
+LIST_OPTIONS = ("inputs", "concepts", "ignore", "classes", "unknown")
 COMMON_OPTIONS = ("classes", "image_size")
 
 
 def load_data(
     source: Source,
     *,
-    label: str | None = None,
+    label: Names | None = None,
     inputs: Names | None = None,
     concepts: Names | None = None,
     ignore: Names | None = None,
     split_by: str | None = None,
+    image_root: str | os.PathLike[str] | None = None,
+    unknown: Names | None = None,
+    multi_value: Names | None = None,
+    bins: Mapping[str, Sequence[float]] | Names | None = None,
     minus_one: str | None = None,
     blank: str | None = None,
     sheet: str | None = None,
@@ -54,15 +66,22 @@ def load_data(
     """Read a data set. The result's `notes` say how it was understood.
 
     Args:
-        source: A table, a list of tables, a folder with a table for each split, a folder with a
-            folder of images for each class, a known data set's folder, or "digits".
-        label: The column of classes. By default the one called label, class or target.
-        inputs: A column of image paths or text, or numeric columns. Like all lists here, it may
-            be one string, "a,b".
+        source: A table or a pandas DataFrame; a list of tables; a folder with a table for each
+            split, or with a folder of images for each class; a known data set's folder; "digits".
+        label: The column of classes, by default the one called label, class or target. Or a list
+            of one-hot columns, which are the classes in that order.
+        inputs: A column of image paths, image ids or text, or numeric columns. Like all lists
+            here, it may be one string, "a,b".
         concepts: The concept columns. By default all that have no other use. For CUB, attributes,
             groups such as "has_wing_color", or "koh" for the 112 of Koh et al.
         ignore: Columns to leave out.
         split_by: A column, such as the patient, whose rows stay in one split.
+        image_root: The folder in or below which the images lie. By default the table's own.
+        unknown: Further words or codes that mean "not labelled", such as "not available".
+        multi_value: What separates the values where a cell lists several, such as "&" or "&|".
+            Each value becomes a yes/no concept, "column::value".
+        bins: For each measurement that is to be a concept, the edges of its ranges, as in
+            {"diameter": [6, 12]}.
         minus_one: What -1 means in a yes/no column: "unknown", "no" or "yes". For chest X-rays
             also "drop", which leaves the row out.
         blank: What an empty cell means there: "unknown" or "no".
@@ -104,7 +123,7 @@ def load_inputs(source: Source, schema: Schema, **overrides: Any) -> Inputs:
     inputs: Inputs | None = None if given else loose_images(source)
     if inputs is None:
         reader, paths = _reader(source, given)
-        if reader is TABLES:
+        if reader in (TABLES, FRAMES):
             inputs = load_table_inputs(paths, schema.options | given, schema)
         else:
             inputs = _read(source, given, schema).inputs
@@ -117,7 +136,7 @@ def load_inputs(source: Source, schema: Schema, **overrides: Any) -> Inputs:
 def load_unlabelled(source: Source, **options: Any) -> ConceptData | Inputs:
     """As `load_data`, but a table needs no classes. Bare image files give only `Inputs`."""
     loose = None if _given(options).keys() - {"white_level"} else loose_images(source)
-    if loose is not None and not has_class_folders(source):
+    if loose is not None and not has_sorted_folders(source):
         return at_white_level(loose, options.get("white_level"))[0]
     return _load(source, options, None, classless=True)
 
@@ -140,12 +159,15 @@ def _read(
         raise LeverError(f"{argument('image_size')} must be from 1 to {LARGEST_SIDE}, not {size}.")
     reader, paths = _reader(source, given)
     saved = {k: v for k, v in schema.options.items() if k in reader.options} if schema else {}
-    if classless and reader is TABLES:
+    if classless and reader in (TABLES, FRAMES):
         data = load_tables(paths, given, None, classless=True)
     else:
         data = reader.read(paths, saved | given, schema)
     # A path would tie a saved model to this machine.
-    data = replace(data, options={k: v for k, v in (saved | given).items() if k != "class_table"})
+    options = {k: v for k, v in (saved | given).items() if k != "class_table"}
+    if isinstance(root := options.get("image_root"), str):
+        options["image_root"] = remembered_root(root, _folder_of(paths))
+    data = replace(data, options=options)
     if size is not None:
         if not isinstance(data.inputs, Images):
             raise LeverError(f"{argument('image_size')} applies only to image files.")
@@ -153,7 +175,7 @@ def _read(
     return data if classes is None else _in_order(data, classes)
 
 
-def _reader(source: Source, given: Options) -> tuple[Reader, list[Path]]:
+def _reader(source: Source, given: Options) -> tuple[Reader, Tables]:
     try:
         reader, paths = recognise(source, given)
     except OSError as error:
@@ -163,13 +185,31 @@ def _reader(source: Source, given: Options) -> tuple[Reader, list[Path]]:
     return reader, paths
 
 
+def _folder_of(tables: Tables) -> Path:
+    """The folder of the first table. A known data set comes as its folder."""
+    first = FRAME if isinstance(tables, pd.DataFrame) else tables[0]
+    return first if first != FRAME and first.is_dir() else first.parent
+
+
 def _given(arguments: Options) -> Options:
     """The arguments that are not at their defaults, in a form that JSON can hold."""
     given = {k: v for k, v in arguments.items() if v is not None and v is not False}
     for option in (option for option in LIST_OPTIONS if option in given):
-        names = given[option].split(",") if isinstance(given[option], str) else given[option]
+        names = (
+            given[option].split(",") if isinstance(given[option], str) else as_list(given[option])
+        )
         given[option] = [name for name in (str(name).strip() for name in names) if name]
-    return {k: v for k, v in given.items() if k not in LIST_OPTIONS or v}
+    if "label" in given:
+        # One string stays whole here, since a column's name may have a comma.
+        columns = list(map(str, as_list(given["label"])))
+        given["label"] = columns[0] if len(columns) == 1 else columns
+    if isinstance(given.get("image_root"), os.PathLike):
+        given["image_root"] = os.fspath(given["image_root"])
+    if "multi_value" in given:
+        given["multi_value"] = [str(mark) for mark in as_list(given["multi_value"]) if mark]
+    if "bins" in given:
+        given["bins"] = checked_bins(given["bins"])
+    return {k: v for k, v in given.items() if v or not isinstance(v, list | dict)}
 
 
 def _in_order(data: ConceptData, classes: list[str]) -> ConceptData:

@@ -4,12 +4,19 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+import pandas as pd
 
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
-from conceptlever.data.class_folders import CLASS_OPTIONS, class_folders_root, load_class_folders
+from conceptlever.data.class_folders import (
+    CLASS_OPTIONS,
+    class_folders,
+    class_folders_root,
+    load_class_folders,
+)
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.datasets.awa2 import awa_root, load_awa
 from conceptlever.data.datasets.cebab import cebab_root, load_cebab
@@ -23,9 +30,16 @@ from conceptlever.data.datasets.wbcatt import load_wbcatt, wbcatt_root
 from conceptlever.data.inputs.images import ImageFiles, images_in, is_image
 from conceptlever.data.tables.data_table import TABLE_OPTIONS, load_tables
 from conceptlever.data.tables.files.reading import TABLE_SUFFIXES
-from conceptlever.data.tables.table_set import set_name, split_of, tables_in
+from conceptlever.data.tables.table_set import (
+    Tables,
+    folder_split,
+    set_name,
+    split_of,
+    tables_in,
+    tables_in_split_folders,
+)
 
-Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Source: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
 Options = dict[str, Any]
 
 
@@ -34,7 +48,7 @@ class Reader:
     """A kind of source: its name in messages, how to read it, and the options that it takes."""
 
     what: str
-    read: Callable[[list[Path], Options, Schema | None], ConceptData]
+    read: Callable[[Any, Options, Schema | None], ConceptData]
     options: tuple[str, ...] = ()
 
 
@@ -50,6 +64,7 @@ def _with_concept_table(what: str, load: Callable[..., ConceptData], *options: s
 
 DIGITS = Reader("the digits", lambda paths, options, schema: load_digits())
 TABLES = Reader("a table", load_tables, TABLE_OPTIONS)
+FRAMES = Reader("a DataFrame", load_tables, tuple(o for o in TABLE_OPTIONS if o != "sheet"))
 CLASS_FOLDERS = _with_concept_table("a folder for each class", load_class_folders, *CLASS_OPTIONS)
 # For each published data set: the function that finds its root in a folder, and its reader.
 DATA_SETS: list[tuple[Callable[[Path], Path | None], Reader]] = [
@@ -64,13 +79,18 @@ DATA_SETS: list[tuple[Callable[[Path], Path | None], Reader]] = [
 ]
 
 
-def recognise(source: Source, options: Options) -> tuple[Reader, list[Path]]:
+def recognise(source: Source, options: Options) -> tuple[Reader, Tables]:
+    """The reader, and what it is to read."""
+    if isinstance(source, pd.DataFrame):
+        return FRAMES, source
     paths = _paths(source)
     if _names_digits(source):
         return DIGITS, []
     if len(paths) == 1 and paths[0].is_dir():
         if known := _data_set(paths[0]):
             return known
+        if "class_table" not in options and (tables := _split_folders(paths[0], options)):
+            return TABLES, tables
         if "class_table" in options or class_folders_root(paths[0]):
             return CLASS_FOLDERS, paths
         return TABLES, _table_set(paths[0])
@@ -84,6 +104,8 @@ def recognise(source: Source, options: Options) -> tuple[Reader, list[Path]]:
 
 def loose_images(source: Source) -> ImageFiles | None:
     """The source's images, if it consists of images that no table or data set lists."""
+    if isinstance(source, pd.DataFrame):
+        return None
     paths = _paths(source)
     if all(map(is_image, paths)):
         return ImageFiles.checked(paths, [str(path) for path in paths])
@@ -97,9 +119,10 @@ def loose_images(source: Source) -> ImageFiles | None:
     return ImageFiles.checked(images, [path.relative_to(folder).as_posix() for path in images])
 
 
-def has_class_folders(source: Source) -> bool:
+def has_sorted_folders(source: Source) -> bool:
+    """Whether the folders inside the source are classes, or splits with a table in each."""
     folder = _paths(source)[0]
-    return folder.is_dir() and class_folders_root(folder) is not None
+    return folder.is_dir() and bool(class_folders_root(folder) or tables_in_split_folders(folder))
 
 
 def _names_digits(source: Source) -> bool:
@@ -109,13 +132,39 @@ def _names_digits(source: Source) -> bool:
 
 def _paths(source: Source) -> list[Path]:
     names = as_list(source)
-    if not names or "" in names:
+    if not names or any(isinstance(name, str) and not name for name in names):
         raise LeverError("No data was named.")
+    if odd := [name for name in names if not isinstance(name, str | os.PathLike)]:
+        raise LeverError(
+            f"The data must be paths or one pandas DataFrame, but has a {type(odd[0]).__name__}. "
+            "Stack several DataFrames with `pd.concat`, with a column 'split'."
+        )
     return [Path(name).expanduser() for name in names]
 
 
 def _data_set(folder: Path) -> tuple[Reader, list[Path]] | None:
     return next(((reader, [root]) for find, reader in DATA_SETS if (root := find(folder))), None)
+
+
+def _split_folders(folder: Path, options: Options) -> list[Path]:
+    """The tables of a folder that has one in each split's folder, as Roboflow exports them."""
+    tables = [] if tables_in(folder) else tables_in_split_folders(folder)
+    # Folders of classes inside the splits' folders come first, unless a class column is named.
+    classes = {path.name for path, _ in class_folders(folder)} if tables else set()
+    if len(classes) > 1 and "label" not in options and class_folders_root(folder):
+        return []
+    if len({path.parent for path in tables}) < len(tables):
+        names = listed(path.relative_to(folder).as_posix() for path in tables)
+        raise LeverError(
+            f"A split's folder in {folder} has several tables: {names}. Name the ones to read."
+        )
+    with_table = {path.parent for path in tables}
+    for bare in (p for p in folder.iterdir() if tables and folder_split(p.name) and p.is_dir()):
+        if bare not in with_table and any(bare.iterdir()):
+            raise LeverError(
+                f"{bare} has no table, unlike {tables[0].parent}. Name the tables to read."
+            )
+    return tables
 
 
 def _table_set(folder: Path) -> list[Path]:

@@ -55,6 +55,13 @@ def describe(data: ConceptData) -> str:
     return "\n".join(lines)
 
 
+def describe_briefly(data: ConceptData) -> str:
+    """The sizes and the notes: what a person should see before a model is made from the data."""
+    splits = _counts({split: int((data.split == split).sum()) for split in SPLITS})
+    sizes = f"{len(data.classes)} classes, {len(data.concept_set)} concepts"
+    return "\n  ".join([f"Read {data.name}: {len(data)} rows ({splits}), {sizes}", *data.notes])
+
+
 def _inputs(inputs: Inputs) -> dict[str, Any]:
     return {
         "kind": inputs.kind,

@@ -30,6 +30,7 @@ def read(tmp_path, content, **options):
         CLEAN.replace("\n", "\n,,\n\n"),
         CLEAN.replace("red", ' "red"'),
         "\ufeff" + CLEAN,
+        '2\nname size  colour \nant  1 "light blue"\n\nbee "" red\n',
         "Insects,,\n\n" + CLEAN,
         "Insects, counted in May\n" + CLEAN.replace(",", ";"),
         "sep=;\n" + CLEAN.replace(",", ";"),
@@ -49,6 +50,17 @@ def test_a_separator_in_one_cell_does_not_split_a_single_column(tmp_path):
     assert cells(read(tmp_path, "text\nok\ncold; dear\nfine\n")) == {
         "text": ["ok", "cold; dear", "fine"]
     }
+
+
+def test_spaces_separate_only_a_regular_table(tmp_path):
+    table = read(tmp_path, "2\nhat bald\n1.jpg -1  1\n2.jpg  1 -1\n")
+    assert list(cells(table).values()) == [["1.jpg", "2.jpg"], ["-1", "1"], ["1", "-1"]]
+    assert list(cells(read(tmp_path, "text\nfar too loud\nsoup was cold\nall was well\n"))) == [
+        "text"
+    ]
+    assert len(cells(read(tmp_path, "image path\nmy scans/a 1.png\nmy scans/a 2.png\n"))) == 1
+    with pytest.raises(LeverError, match="row 4 has 2 cells where most have 3"):
+        read(tmp_path, "a b c\n1 2 3\n1 2 3\n1 3\n")
 
 
 def test_rows_are_numbered_as_in_a_spreadsheet(tmp_path):

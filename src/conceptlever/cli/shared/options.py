@@ -1,11 +1,15 @@
 """Options that several commands share."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from cyclopts import Parameter
 
 import conceptlever as cl
+
+Made = TypeVar("Made")
 
 Data = Annotated[
     list[str],
@@ -28,12 +32,19 @@ class DataOptions:
     """How to read the data.
 
     Args:
-        label: The column of classes. By default the one called label, class or target.
-        inputs: The column of image paths or text, or numeric columns, as a,b.
+        label: The column of classes. By default the one called label, class or target. Or
+            one-hot columns, as a,b, which are the classes in that order.
+        inputs: The column of image paths, image ids or text, or numeric columns, as a,b.
         concepts: The concept columns, as a,b. By default all that have no other use. For CUB:
             attributes, groups of them, or koh for the 112 of Koh et al.
         ignore: Columns to leave out, as a,b.
         split_by: A column, such as a patient id. Rows with the same value stay in the same split.
+        image_root: The folder in or below which the images lie. By default the table's own.
+        unknown: Further words or codes that mean "not labelled", as a,b.
+        multi_value: What separates the values where a cell lists several, such as "&". Each value
+            becomes a yes/no concept. May be given several times.
+        bins: A measurement that is to be a concept, and the edges of its ranges, as
+            diameter=6,12. May be given several times.
         minus_one: What -1 means in a yes/no column: unknown, no or yes. For chest X-rays it may
             also be drop, which leaves those rows out.
         blank: What an empty cell means in a yes/no column: unknown or no.
@@ -55,6 +66,10 @@ class DataOptions:
     concepts: str | None = None
     ignore: str | None = None
     split_by: str | None = None
+    image_root: str | None = None
+    unknown: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+    multi_value: list[str] | None = None
+    bins: list[str] | None = None
     minus_one: str | None = None
     blank: str | None = None
     sheet: str | None = None
@@ -70,7 +85,8 @@ class DataOptions:
     @property
     def given(self) -> dict[str, Any]:
         """The options that were given, as keyword arguments of `load_data`."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        return given | ({"unknown": ",".join(self.unknown)} if self.unknown else {})
 
     def load(self, source: list[str], like: "cl.LeverModel | None" = None) -> "cl.ConceptData":
         """Read the data. Options that are not given default to those of the model `like`."""
@@ -78,6 +94,22 @@ class DataOptions:
 
         given = self.given
         return load_like(source, like.schema, **given) if like else cl.load_data(source, **given)
+
+    def make_from(self, source: list[str], make: Callable[["cl.ConceptData"], Made]) -> Made:
+        """Make something new from the data, and print what the reader had to guess.
+
+        A terminal gets that first, so that a person can stop a long run. A pipe gets it last, so
+        that a command which fails writes nothing there.
+        """
+        from conceptlever.data.summary import describe_briefly
+
+        data, is_watched = self.load(source), sys.stdout.isatty()
+        if is_watched:
+            print(describe_briefly(data), flush=True)
+        made = make(data)
+        if not is_watched:
+            print(describe_briefly(data))
+        return made
 
 
 DEFAULT_DATA_OPTIONS = DataOptions()

@@ -3,12 +3,16 @@
 There are three kinds: `data_table` (a row for each sample), `edit_table` (corrections) and
 `activations` (another model's concept outputs). A data table goes through these steps:
 
-    files            a CSV, Excel, Parquet or JSON Lines file becomes columns of strings
+    files            a file or a DataFrame becomes columns of strings
     table_set        the files of the splits are stacked
     columns          a column's strings are parsed as numbers or categories
+    recoding         words for unknown are blanked, measurements binned, and lists split
     column_roles     each column is taken as input, class, concept or split
     input_values     one numeric or categorical input column is filled in or one-hot encoded
+    class_labels     one column, or one-hot columns, give the classes
+    image_columns    paths and ids lead to image files
     input_columns    all input columns become one tensor
     concept_values   one concept column becomes probabilities
     concept_columns  all concept columns become one tensor
+    table_splits     each row gets its split
 """

@@ -1,5 +1,6 @@
 """Decides which columns of a table are the inputs, the label and the concepts."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,16 +10,19 @@ import numpy as np
 
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
-from conceptlever.data.inputs.images import is_file
 from conceptlever.data.tables.columns import Column, folded
 from conceptlever.data.tables.concept_values import looks_yes_no
 from conceptlever.data.tables.files.strings import ROW_NUMBERS
+from conceptlever.data.tables.image_columns import ImageFinder
 from conceptlever.data.tables.input_columns import model_coding
 from conceptlever.data.tables.table_set import TableSet
 
 LABEL_NAMES = ("label", "class", "target")
 # The column that says who or what made the concept labels.
 LABELLED_BY = "labelled_by"
+# What annotation tools record beside the answers.
+BOOKKEEPING = ("annotator", "annotator_id", "annotation_id", "created_at", "updated_at")
+SUBJECT_TITLE = re.compile(r"(.*[ _-])?(id|patient|subject|case|study|lesion)[ _-]?(id|no|number)?")
 COLUMN_OPTIONS = ("label", "inputs", "concepts", "ignore", "split_by")
 
 
@@ -32,6 +36,8 @@ class Roles:
     split: Column | None
     subject: Column | None  # the column of `split_by`
     notes: list[str]
+    one_hot: bool  # whether each of `labels` is a class
+    images: ImageFinder | None  # if the inputs are images
 
 
 def assign_roles(table: TableSet, options: dict[str, Any], schema: Schema | None) -> Roles:
@@ -58,7 +64,17 @@ def assign_roles(table: TableSet, options: dict[str, Any], schema: Schema | None
     split = claim_names(["split"])
     claim_names([LABELLED_BY])
     wants_text = schema is not None and schema.takes_text
-    inputs = inputs or ([] if wants_text else claim(_image_column(table, free)))
+    concepts += claim([column for column in free if column.ranges])
+    bookkeeping = claim_names(BOOKKEEPING)
+    images: ImageFinder | None = None
+    if len(inputs) < 2 and not wants_text and not (schema and schema.input_columns):
+        finder = ImageFinder(table, options.get("image_root"))
+        if found := finder.image_column(inputs or free):
+            images, inputs = finder, inputs or claim(found)
+        else:
+            finder.refuse_lost_images(inputs or free)
+    elif "image_root" in options:
+        raise LeverError(f"{argument('image_root')} applies only to image files.")
     inputs = inputs or claim(_text_column(table, free, wants_text))
     identifiers = claim([column for column in free if _identifies_rows(table, column)])
     notes = labeller_notes(table)
@@ -69,8 +85,13 @@ def assign_roles(table: TableSet, options: dict[str, Any], schema: Schema | None
             "The inputs are the columns of numbers that are neither yes/no nor probabilities: "
             f"{_names(inputs)}. To choose others, use {argument('inputs')}."
         )
-    elif inputs[0].holds_images:
+    elif images:
         notes.append(f"The inputs are the images in column {inputs[0].name!r}.")
+        if "concepts" not in options and (measured := claim([*filter(_is_measurement, free)])):
+            notes.append(
+                f"Left out as measurements: {_names(measured)}. To make a concept of one, use "
+                f"{argument('bins')}. If it identifies a patient, use {argument('split_by')}."
+            )
     elif are_text(inputs, schema):
         notes.append(f"The inputs are the texts in column {inputs[0].name!r}.")
     if not inputs:
@@ -81,10 +102,15 @@ def assign_roles(table: TableSet, options: dict[str, Any], schema: Schema | None
         )
     if "concepts" not in options:
         concepts += claim(free)
-    left_out = {"as identifiers": identifiers, "as asked": named["ignore"] + free}
+    left_out = {
+        "as identifiers": identifiers,
+        "as an annotation tool's records": bookkeeping,
+        "as asked": named["ignore"] + free,
+    }
     notes += [f"Left out {why}: {_names(columns)}." for why, columns in left_out.items() if columns]
     subject = next(iter(named["split_by"]), None)
-    return Roles(inputs, labels, concepts, next(iter(split), None), subject, notes)
+    one_hot = len(_names_in(table, options, "label")) > 1
+    return Roles(inputs, labels, concepts, next(iter(split), None), subject, notes, one_hot, images)
 
 
 def are_text(inputs: Sequence[Column], schema: Schema | None) -> bool:
@@ -110,7 +136,7 @@ def _named(
     for option in COLUMN_OPTIONS:
         given = options.get(option, [])
         saved = schema is not None and schema.options.get(option) == given
-        names = [given] if isinstance(given, str) else given
+        names = _names_in(table, options, option)
         named[option] = list(dict.fromkeys(table[n] for n in names if n in table or not saved))
     uses = Counter(c for option in named if option != "split_by" for c in named[option])
     for column in (column for column, count in uses.items() if count > 1):
@@ -119,20 +145,23 @@ def _named(
     return named
 
 
-def _image_column(table: TableSet, columns: list[Column]) -> list[Column]:
-    """The column whose paths lead to files, if any column holds paths at all."""
-    samples = {
-        column: [table.image_path(column, row) for row in np.flatnonzero(column.codes >= 0)[:20]]
-        for column in columns
-        if column.holds_images
-    }
-    found = [column for column, paths in samples.items() if any(map(is_file, paths))]
-    if any(samples[column] != samples[found[0]] for column in found):
-        raise LeverError(
-            f"Several columns hold images: {_names(found)}. Choose one with {argument('inputs')}."
-        )
-    # Where no file exists, the longest path makes the most useful message.
-    return (found or sorted(samples, key=lambda column: -len(column.words[0])))[:1]
+def _names_in(table: TableSet, options: dict[str, Any], option: str) -> list[str]:
+    """The names in an option. A column that `multi_value` has split stands for all its parts."""
+    names = options.get(option, [])
+    if isinstance(names, str):
+        several = option == "label" and names not in table
+        names = [name.strip() for name in names.split(",") if name.strip()] if several else [names]
+    if option != "concepts" or "multi_value" not in options:
+        return names
+    parts = {n: [key for key in table.columns if key.startswith(f"{folded(n)}::")] for n in names}
+    return [part for name in names for part in parts[name] or [name]]
+
+
+def _is_measurement(column: Column) -> bool:
+    """Whether it holds numbers such as ages: no probabilities, and no ids of patients."""
+    if not column.is_measurement or SUBJECT_TITLE.fullmatch(folded(column.name)):
+        return False
+    return not 0 <= np.nanmedian(column.numbers) <= 1
 
 
 def _text_column(table: TableSet, columns: list[Column], wanted: bool) -> list[Column]:

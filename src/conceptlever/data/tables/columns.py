@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.inputs.images import IMAGE_SUFFIXES
@@ -14,6 +15,7 @@ from conceptlever.data.tables.files.strings import Strings
 
 # "none" and "nil" are not here: they are answers, as in "granules: none".
 BLANKS = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "?")
+UNKNOWN = "#N/A"
 DASHES = ("-", "--", "–", "—", ".")
 SPREADSHEET_ERRORS = {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#spill!", "#value!"}
 # The most values that an unnamed concept may have, and the most steps of a rating.
@@ -43,7 +45,10 @@ class Column:
             more than `words` spreads over the rows as `array[codes]`.
         place: Gives a row's position for messages, as in "row 4 of cells.csv".
         values: Words that count as values here, even if they look like blanks, as "NA" does.
+        ranges: If the column is a binned measurement, the names of all its ranges, lowest first.
     """
+
+    ranges: tuple[str, ...] = ()
 
     def __init__(
         self, name: str, cells: Strings, place: Callable[[int], str], values: Collection[str] = ()
@@ -53,7 +58,7 @@ class Column:
         blanks = {*BLANKS, *(() if cells.equal("+").any() else DASHES)}
         filled = ~cells.words_among(blanks - {value.lower() for value in values if value})
         filled &= np.bincount(cells.codes, minlength=len(filled)) > 0
-        self.words: np.ndarray = cells.words.filter(filled).to_numpy(zero_copy_only=False)
+        self.words: np.ndarray = cells.words.filter(pa.array(filled)).to_numpy(zero_copy_only=False)
         index = np.where(filled, filled.cumsum() - 1, -1).astype(np.int32)
         self.codes: np.ndarray = index[cells.codes]
 
@@ -61,6 +66,11 @@ class Column:
         """For a message: the first cell that holds one of these words (a mask), and its row."""
         row = int(np.append(words, False)[self.codes].argmax())
         return f"{self.words[self.codes[row]]!r} in {self.place(row)}"
+
+    def with_words(self, words: Sequence[str]) -> "Column":
+        """The column with each of its words replaced. Empty cells stay empty."""
+        codes = np.where(self.codes < 0, len(words) + self.cells.equal(""), self.codes)
+        return Column(self.name, Strings.of([*words, UNKNOWN, ""])[codes], self.place)
 
     def require_filled(self, role: str) -> None:
         if (self.codes < 0).any():
@@ -158,6 +168,8 @@ class Column:
         Spellings that differ in case, spacing or a full stop, or like 2 and 2.0, are one value,
         which is named as most rows spell it.
         """
+        if self.ranges:
+            return self.ranges, np.array([*map(self.ranges.index, self.words), -1])[self.codes]
         if (failed := np.array([w.lower() in SPREADSHEET_ERRORS for w in self.words], bool)).any():
             raise LeverError(
                 f"Column {self.name!r} has {self.cell(failed)}, which a failed formula left. "

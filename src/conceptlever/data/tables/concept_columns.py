@@ -20,6 +20,7 @@ from conceptlever.data.tables.concept_values import (
     check_choice,
     code_concept,
 )
+from conceptlever.data.tables.recoding import advice_on_values, with_unknown
 
 
 def read_concepts(
@@ -31,11 +32,13 @@ def read_concepts(
     check_choice("blank", blank, BLANK)
     check_limit("The table", len(columns), "concept columns", MOST_CONCEPTS)
     theirs = {folded(concept.name): concept for concept in schema.concepts} if schema else {}
-    coded, width = {}, 0
-    for column in sorted(columns, key=_reading_order):
+    coded, width, advice = {}, 0, []
+    for written in sorted(columns, key=_reading_order):
+        column = with_unknown(written, options.get("unknown", []))
         known = theirs.get(folded(column.name))
         name = known.name if known else column.name
         coded[name] = code_concept(column, minus_one, blank, "concepts" in options, known)
+        advice += [] if coded[name].values == YES_NO else advice_on_values(column)
         width += coded[name].labels.shape[1]
         check_limit(f"Up to {name!r}, the table", width, "concept columns", MOST_CONCEPTS)
         check_limit(f"Up to {name!r}, the table", width * rows, "concept labels", MOST_CELLS)
@@ -50,7 +53,7 @@ def read_concepts(
         ConceptSet.from_values((name, concept.values) for name, concept in coded.items()),
         # Stacking whole columns and transposing once is far faster than writing them strided.
         np.ascontiguousarray(np.concatenate(parts).T),
-        notes if coded else ["No column holds a concept."],
+        notes + advice if coded else ["No column holds a concept."],
     )
 
 

@@ -13,6 +13,8 @@ from conceptlever.data.tables.columns import MOST_RATING_STEPS, MOST_VALUES, Col
 
 MINUS_ONE = {"unknown": np.nan, "no": 0.0, "yes": 1.0}
 BLANK = {"unknown": np.nan, "no": 0.0}
+# A column that holds nothing but one of these marks says yes with it.
+MARKS = ("x", "+", "*", "×", "✓", "✔", "☑", "√", "✗", "✘")
 MERGED_NOTE = "Values that differ only in case, spacing or a full stop count as one"
 
 
@@ -47,6 +49,8 @@ def code_concept(
         named: Whether the user named it as a concept. Then any whole numbers are its values.
         known: A model's concept of that name. It settles the kind, which a few rows may not show.
     """
+    if column.ranges:
+        return _categorical(column, named=True)
     if known is not None and known.values != YES_NO:
         column = Column(column.name, column.cells, column.place, known.values)
         if len(column.words):
@@ -64,8 +68,8 @@ def code_concept(
         column.require_numbers()
         raise LeverError(
             f"Column {column.name!r} has {column.cell(_out_of_range(column.numbers))}, so it holds "
-            f"neither probabilities nor a rating. Correct the cell, or leave the column out "
-            f"with {argument('ignore')}."
+            f"neither probabilities nor a rating. Correct the cell, divide the column into "
+            f"ranges with {argument('bins')}, or leave it out with {argument('ignore')}."
         )
     return _categorical(column, named)
 
@@ -79,6 +83,8 @@ def _not_yes_no(column: Column, stray: np.ndarray) -> LeverError:
 
 def _as_yes_no_numbers(column: Column) -> np.ndarray | None:
     """Each word as a number, with yes as 1 and no as 0; None if there are other words."""
+    if holds_marks(column):
+        return np.ones(len(column.words))
     numbers = column.numbers.copy()
     for index in np.flatnonzero(np.isnan(numbers)):
         word = folded(column.words[index])
@@ -87,6 +93,11 @@ def _as_yes_no_numbers(column: Column) -> np.ndarray | None:
         elif word != "unknown":
             return None
     return numbers
+
+
+def holds_marks(column: Column) -> bool:
+    marks = set(map(folded, column.words[:3]))
+    return len(marks) == 1 and marks <= set(MARKS)
 
 
 def _out_of_range(numbers: np.ndarray) -> np.ndarray:
@@ -114,7 +125,12 @@ def _yes_no(column: Column, numbers: np.ndarray, minus_one: str | None, blank: s
     if blank != "unknown" and (empty := column.cells.equal("")).any():
         labels[empty], numbers = BLANK[blank], np.append(numbers, BLANK[blank])
     distinct = np.unique(numbers[~np.isnan(numbers)])
-    if len(distinct) < 2:
+    if len(distinct) < 2 and holds_marks(column) and column.cells.equal("").any():
+        remark = (
+            "Only the marked cells are known, so nothing can be learnt. If an empty cell means "
+            f"no, use {argument('blank', 'no')}"
+        )
+    elif len(distinct) < 2:
         remark = "Constant, so nothing can be learnt" if len(distinct) else "No row is labelled"
     elif (distinct % 1 > 0).any():
         remark = remark or "Read as probabilities"
@@ -131,8 +147,9 @@ def _categorical(column: Column, named: bool) -> CodedConcept:
         raise LeverError(
             f"Column {column.name!r} has {len(values)} different values, too many for a concept. "
             f"If it identifies a patient or the like, pass it to {argument('split_by')}. If it is "
-            f"a concept after all, name it in {argument('concepts')}. Otherwise leave the column "
-            f"out with {argument('ignore')}."
+            f"a concept after all, name it in {argument('concepts')}; a measurement takes "
+            f"{argument('bins')}, and lists take {argument('multi_value')}. Otherwise leave the "
+            f"column out with {argument('ignore')}."
         )
     check_limit(f"Column {column.name!r}", len(values), "values", MOST_CONCEPTS)
     check_limit(f"Column {column.name!r}", len(values) * len(index), "concept labels", MOST_CELLS)
@@ -141,6 +158,8 @@ def _categorical(column: Column, named: bool) -> CodedConcept:
         # A concept needs two values; a model that knows the real others maps this one by name.
         values, index = (f"not {values[0]}", *values), np.where(index < 0, -1, 1)
         remark = "Constant, so nothing can be learnt"
+    elif column.ranges:
+        remark = "Divided into ranges"
     elif any(folded(value) in TRUTH_WORDS for value in values):
         remark = "Read as categories, having other words beside yes or no"
     elif not column.is_numeric and not np.isnan(column.numbers).all():

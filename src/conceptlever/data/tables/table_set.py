@@ -2,27 +2,32 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from conceptlever.core.errors import LeverError, listed, unknown_name
-from conceptlever.data.inputs.images import is_file
 from conceptlever.data.splits import SPLIT_SPELLINGS, SPLITS
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.files.reading import TABLE_SUFFIXES, read_table
+from conceptlever.data.tables.files.reading import FRAME, TABLE_SUFFIXES, frame_table, read_table
 from conceptlever.data.tables.files.strings import Strings
 
-ABSOLUTE = re.compile(r"([A-Za-z]:|~)?/")
+Tables: TypeAlias = Sequence[Path] | pd.DataFrame
+
 SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_SPELLINGS)})(?![a-z])")
 
 
 def split_of(path: Path) -> str | None:
     """The split that a file's name gives, as in `cells_train.csv`."""
-    words = SPLIT_WORD.findall(path.stem.lower())
+    return _split_in(path.stem)
+
+
+def _split_in(name: str) -> str | None:
+    words = SPLIT_WORD.findall(name.lower())
     return SPLIT_SPELLINGS[words[-1]] if words else None
 
 
@@ -46,8 +51,35 @@ def tables_in(folder: Path) -> list[Path]:
     return [path for split in SPLITS for path in tables if split_of(path) == split] or tables
 
 
+def tables_in_split_folders(folder: Path) -> list[Path]:
+    """The tables in the folders `train`, `valid`, `test` and so on, in that order."""
+    folders = sorted(path for path in folder.iterdir() if folder_split(path.name) and path.is_dir())
+    ordered = sorted(folders, key=lambda path: SPLITS.index(folder_split(path.name) or ""))
+    return [table for path in ordered for table in tables_in(path)]
+
+
+def folder_split(name: str) -> str | None:
+    """The split that a folder is called after."""
+    return SPLIT_SPELLINGS.get(name.lower())
+
+
+def splits_by_folder(paths: Sequence[Path]) -> list[str | None]:
+    """Each file's split, by the first folder that names one, below the folder that all share."""
+    folders = {parent: Path(os.path.abspath(parent)).parts for parent in {p.parent for p in paths}}  # noqa: PTH100
+    shared = len(os.path.commonprefix(list(folders.values())))  # noqa: RUF071
+    splits = {
+        parent: next(filter(None, map(_split_in, parts[shared:])), None)
+        for parent, parts in folders.items()
+    }
+    return [splits[path.parent] for path in paths]
+
+
 def siblings_of(path: Path) -> list[Path]:
     """The other splits' files, where this is one of a set."""
+    folder = path.resolve().parent
+    if not split_of(path) and folder_split(folder.name) and path != FRAME:
+        others = tables_in_split_folders(folder.parent)
+        return [other for other in others if other.name == path.name and other.parent != folder]
     others = tables_in(path.parent) if split_of(path) else []
     return [p for p in others if set_name(p) == set_name(path) and split_of(p) != split_of(path)]
 
@@ -66,14 +98,18 @@ class TableSet:
     columns: dict[str, Column]
 
     @classmethod
-    def read(cls, paths: Sequence[Path], sheet: str | None = None) -> "TableSet":
-        tables = [read_table(path, sheet) for path in paths]
+    def read(cls, source: Tables, sheet: str | None = None) -> "TableSet":
+        if isinstance(source, pd.DataFrame):
+            paths, tables = [FRAME], [frame_table(source)]
+        else:
+            paths, tables = list(source), [read_table(path, sheet) for path in source]
         names = {folded(name): name for name in tables[0].columns}
         parts = [{folded(name): cells for name, cells in t.columns.items()} for t in tables]
         for path, part in zip(paths, parts, strict=True):
             if differing := sorted(part.keys() ^ names.keys()):
                 raise LeverError(
-                    f"The columns of {paths[0]} and {path} differ in {listed(differing)}."
+                    f"The columns of {paths[0]} and {path} differ in {listed(differing)}. To join "
+                    "tables, merge them with pandas, and load the DataFrame or save it as a table."
                 )
         files = np.repeat(np.arange(len(tables)), [len(table.numbers) for table in tables])
         numbers = np.concatenate([table.numbers for table in tables])
@@ -95,29 +131,12 @@ class TableSet:
             raise unknown_name("column", name, (c.name for c in self.columns.values()))
         return self.columns[folded(name)]
 
-    def image_path(self, column: Column, row: int) -> Path:
-        """The file that a cell names. A relative path starts at the folder of the cell's table."""
-        written = column.words[column.codes[row]].replace("\\", "/")
-        folder = self.paths[self.files[row]].parent
-        if written.isascii() or is_file(folder / written):
-            return folder / written
-        # macOS writes an accent as a character of its own, and other systems do not.
-        forms = (folder / unicodedata.normalize(form, written) for form in ("NFC", "NFD"))
-        return next(filter(is_file, forms), folder / written)
-
-    def moved_images(self, column: Column) -> tuple[str, list[Path]] | None:
-        """Find images whose absolute paths were written on another machine.
-
-        Returns the prefix that corresponds to the table's folder, and the paths on this machine.
-        Returns None if the paths are relative, exist as they are, or cannot be found.
-        """
-        written = [word.replace("\\", "/") for word in column.words[column.codes]]
-        if not ABSOLUTE.match(written[0]) or is_file(Path(written[0])):
-            return None
-        # Only a prefix of all paths is removed, so that different paths stay different.
-        shared = os.path.commonprefix(written)  # noqa: RUF071
-        for end in (place + 1 for place, letter in enumerate(shared) if letter == "/"):
-            if is_file(self.paths[0].parent / written[0][end:].lstrip("/")):
-                rests = zip(self.files, written, strict=True)
-                return shared[:end], [self.paths[f].parent / w[end:].lstrip("/") for f, w in rests]
-        return None
+    @property
+    def name(self) -> str:
+        """What reports call the data."""
+        first = self.paths[0].absolute()
+        if len(self.paths) == 1:
+            return first.stem
+        if len({path.parent for path in self.paths}) > 1 and not split_of(first):
+            return first.resolve().parent.parent.name
+        return set_name(first) or first.parent.name

@@ -16,12 +16,12 @@ import pyarrow.csv as arrow_csv
 
 from conceptlever.core.errors import LeverError
 from conceptlever.data.limits import check_table_size
+from conceptlever.data.tables.files.spaced import read_spaced
 from conceptlever.data.tables.files.strings import Grid, Strings
-from conceptlever.data.tables.files.text import read_text
+from conceptlever.data.tables.files.text import SAMPLE_ROWS, lines_of, read_text
 
 # In a tie the earlier wins: a comma is the likeliest to stand inside a value.
 SEPARATORS = "\t;|,"
-SAMPLE_ROWS = 100
 # A sentinel that starts an extra last row. If it is missing after parsing, an unclosed quote has
 # swallowed it.
 END = "\0"
@@ -32,6 +32,9 @@ def read_delimited(path: Path) -> Grid:
     try:
         widths = {separator: _sample_widths(text, separator) for separator in SEPARATORS}
         separator = max(SEPARATORS, key=lambda separator: _regularity(widths[separator]))
+        # A title may hold a separator that the table does not use.
+        if widths[separator].total() < 2 and (spaced := read_spaced(path, text)):
+            return spaced
         width = max(widths[separator], key=widths[separator].__getitem__, default=1)
         check_table_size(path, text.count("\n"), width)
         regular, others = _parsed(text, separator, width)
@@ -101,7 +104,7 @@ def _rows(lines: Iterable[str], separator: str) -> Any:
 
 def _sample_widths(text: str, separator: str) -> Counter[int]:
     """How many of the first rows the separator splits into each number of cells, above one."""
-    lines = (match.group() for match in re.finditer(r".*\n|.+", text))
+    lines = lines_of(text)
     widths: list[int] = []
     # A cell beyond the length that the csv module allows just ends the sample.
     with suppress(csv.Error):

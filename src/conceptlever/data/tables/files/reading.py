@@ -5,17 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from conceptlever.core.errors import LeverError, listed
-from conceptlever.data.tables.files.csv_tsv import SAMPLE_ROWS, read_delimited
+from conceptlever.data.tables.files.csv_tsv import read_delimited
+from conceptlever.data.tables.files.data_frame import read_frame
 from conceptlever.data.tables.files.excel import read_workbook
 from conceptlever.data.tables.files.parquet_jsonl import read_json_lines, read_parquet
 from conceptlever.data.tables.files.strings import ROW_NUMBERS, Grid, Strings
+from conceptlever.data.tables.files.text import SAMPLE_ROWS
 
 WORKBOOKS = (".xlsx", ".xlsm")
 # In these formats every record names its fields, so there is no header to look for.
 RECORDS = {".parquet": read_parquet, ".jsonl": read_json_lines, ".ndjson": read_json_lines}
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS, *RECORDS, ".tab")
+# Stands for a DataFrame where a table's path is needed. It lies in the working directory.
+FRAME = Path("DataFrame")
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,16 @@ def read_table(
         grid = read_workbook(path, sheet) if suffix in WORKBOOKS else read_delimited(path)
         top = _header_row(path, grid)
         first = top + 2
+    return _below_header(path, grid, top, first, keep_empty_rows)
+
+
+def frame_table(frame: pd.DataFrame) -> Table:
+    """A DataFrame's cells. Its rows are numbered from 0, as by `iloc`."""
+    return _below_header(FRAME, read_frame(frame), top=0, first=0, keep_empty_rows=False)
+
+
+def _below_header(path: Path, grid: Grid, top: int, first: int, keep_empty_rows: bool) -> Table:
+    """The table under the grid's row `top`, with its rows numbered from `first`."""
     if not grid:
         raise LeverError(f"{path} is empty.")
     grid = [cells.stripped() for cells in grid]

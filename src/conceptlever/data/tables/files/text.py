@@ -1,11 +1,16 @@
 """Reads a UTF-8 text file, which may be gzipped."""
 
 import gzip
+import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from conceptlever.core.errors import LeverError
 from conceptlever.data.limits import MOST_BYTES, check_limit
+
+# How many of a table's first rows show its layout.
+SAMPLE_ROWS = 100
 
 
 def read_text(path: Path) -> str:
@@ -26,3 +31,8 @@ def read_text(path: Path) -> str:
         line = text.count("\n", 0, place) + 1
         raise LeverError(f"{advice} Line {line} has a NUL character.")
     return text
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """The lines one by one, without a copy of the whole text."""
+    return (match.group() for match in re.finditer(r".*\n|.+", text))
