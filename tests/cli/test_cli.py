@@ -152,7 +152,7 @@ def spoil_image(folder):
 
 def spoil_number(folder):
     table = pd.read_csv(folder / "fruit.csv")
-    table.loc[4, "x2"] = float("nan")
+    table["x2"] = table["x2"].astype(str).mask(table.index == 4, "1.5x")
     table.to_csv(folder / "fruit.csv", index=False)
 
 

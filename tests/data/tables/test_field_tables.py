@@ -81,7 +81,9 @@ def test_ids_lead_to_images_below_the_root(lesions):
 @pytest.mark.parametrize("options", [{}, {"inputs": "key"}])
 def test_ids_whose_images_are_elsewhere_give_way_to_no_other_input(lesions, options):
     pd.read_csv("set/meta.csv").rename(columns={"image_id": "key"}).to_csv("set/meta.csv")
-    with pytest.raises(LeverError, match=r"'key' seems to name images.*image_root=.*lie in .*set"):
+    with pytest.raises(
+        LeverError, match=r"'key' seems to name images.*image_root=.*lie in or below .*set"
+    ):
         load_data("set/meta.csv", label="dx", **options)
     assert load_data("set/meta.csv", label="dx", inputs="age", concepts="sex").inputs.shape == (1,)
     with pytest.raises(LeverError, match="'image_id' seems to name images"):
@@ -177,13 +179,17 @@ def test_lists_become_a_concept_for_each_value():
     }
     later = load_like(frame(tags=["b", "c"]), saved(data)).aligned_to(data.schema)
     assert later.concepts.tolist() == [[0, 1, 0], [0, 0, 1]]
+    rims = load_data(frame(rim=["ill-set - a&b", "a"] * 2), multi_value=["&", " - "])
+    assert rims.concept_names == ["rim::a", "rim::b", "rim::ill-set"]
     assert not noted(load_data(frame(hue=["black & white", "red"] * 2)), "list")
 
 
 def test_one_listed_value_may_be_the_class():
     """As ChestX-ray14."""
     table = frame(found=["Mass|Edema", "None", "Edema", "Mass"]).drop(columns="label")
-    data = load_data(table, multi_value="|", label="found::Mass", ignore="found::None")
+    data = load_data(
+        table, multi_value="|", label="found::Mass", ignore="found::None", concepts="found"
+    )
     assert (data.classes, data.labels.tolist()) == (("no", "yes"), [1, 0, 0, 1])
     assert labels_of(data) == {"found::Edema": [1, 0, 1, 0]}
     assert load_like(table[1:3], saved(data)).classes == ("no",)

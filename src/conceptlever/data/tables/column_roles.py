@@ -146,14 +146,16 @@ def _named(
 
 
 def _names_in(table: TableSet, options: dict[str, Any], option: str) -> list[str]:
-    """The names in an option. A column that `multi_value` has split stands for all its parts."""
+    """The names in an option. A column that `multi_value` has split stands for its parts."""
     names = options.get(option, [])
     if isinstance(names, str):
         several = option == "label" and names not in table
         names = [name.strip() for name in names.split(",") if name.strip()] if several else [names]
     if option != "concepts" or "multi_value" not in options:
         return names
-    parts = {n: [key for key in table.columns if key.startswith(f"{folded(n)}::")] for n in names}
+    others = {folded(n) for other in ("label", "ignore") for n in _names_in(table, options, other)}
+    free = [key for key in table.columns if key not in others]
+    parts = {name: [key for key in free if key.startswith(f"{folded(name)}::")] for name in names}
     return [part for name in names for part in parts[name] or [name]]
 
 

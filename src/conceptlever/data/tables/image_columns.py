@@ -78,9 +78,10 @@ class ImageFinder:
         for column in filter(self._may_hold_ids, columns):
             nearby = None if column.is_numeric else self._nearby(column.words)
             if nearby or _is_titled(column):
+                folder = self._folder(self.roots[0], 0).absolute()
                 raise LeverError(
                     f"Column {column.name!r} seems to name images, but none such as "
-                    f"{column.words[0]!r} is in {self._folder(self.roots[0], 0).absolute()}. "
+                    f"{column.words[0]!r} is directly in {folder}. "
                     f"{_advice(nearby)} If the inputs are not images, name them with "
                     f"{argument('inputs')}."
                 )
@@ -187,7 +188,7 @@ def _given_root(root: str, table_folder: Path) -> Path:
 
 
 def _advice(nearby: Path | None) -> str:
-    seen = f" Files of such names lie in {nearby.absolute()}." if nearby else ""
+    seen = f" Files of such names lie in or below {nearby.absolute()}." if nearby else ""
     return f"Give the images' folder with {argument('image_root')}.{seen}"
 
 

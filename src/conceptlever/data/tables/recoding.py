@@ -94,10 +94,7 @@ def with_lists_split(
     """Replace each column that lists values by a yes/no column `column::value` for each."""
     if "multi_value" not in options:
         return table, []
-    # "&|" is two separators, and " and " is one.
-    marks = [
-        m for s in options["multi_value"] for m in ([s] if _has_letters(s) else s.strip() or s)
-    ]
+    marks = [mark for given in options["multi_value"] for mark in _separators(given)]
     given = {o: as_list(options.get(o, [])) for o in ("label", "inputs", "ignore", "split_by")}
     whole = {folded(name) for names in given.values() for name in names}
     # A model settles which columns are lists, and their values, as a few rows may not show them.
@@ -194,8 +191,10 @@ def _unquoted(part: str) -> str:
         return part[1:-1]
 
 
-def _has_letters(separator: str) -> bool:
-    return any(map(str.isalnum, separator))
+def _separators(given: str) -> list[str]:
+    """The string "&|" is two separators. A word or a spaced sign, " and " or " - ", is one."""
+    is_one = any(map(str.isalnum, given)) or given.startswith(" ")
+    return [given] if is_one else list(given.strip() or given)
 
 
 def _among(column: Column, words: Sequence[str]) -> np.ndarray:

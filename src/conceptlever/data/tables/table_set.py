@@ -65,13 +65,17 @@ def folder_split(name: str) -> str | None:
 
 def splits_by_folder(paths: Sequence[Path]) -> list[str | None]:
     """Each file's split, by the first folder that names one, below the folder that all share."""
-    folders = {parent: Path(os.path.abspath(parent)).parts for parent in {p.parent for p in paths}}  # noqa: PTH100
+    # There may be a million images, and strings are far quicker than paths.
+    parents = [str(path).rpartition(os.sep)[0] for path in paths]
+    folders = {
+        parent: Path(os.path.normpath(Path(parent).absolute())).parts for parent in set(parents)
+    }
     shared = len(os.path.commonprefix(list(folders.values())))  # noqa: RUF071
     splits = {
         parent: next(filter(None, map(_split_in, parts[shared:])), None)
         for parent, parts in folders.items()
     }
-    return [splits[path.parent] for path in paths]
+    return [splits[parent] for parent in parents]
 
 
 def siblings_of(path: Path) -> list[Path]:
