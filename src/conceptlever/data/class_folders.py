@@ -18,9 +18,9 @@ from conceptlever.data.inputs.images import (
     paths_in,
 )
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, SPLIT_SPELLINGS, assign_splits
+from conceptlever.data.tables.coding.concept_columns import read_concepts
 from conceptlever.data.tables.column_roles import LABELLED_BY, labeller_notes
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.concept_columns import read_concepts
 from conceptlever.data.tables.files.strings import ROW_NUMBERS
 from conceptlever.data.tables.table_set import TableSet, tables_in
 

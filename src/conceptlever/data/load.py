@@ -26,10 +26,10 @@ from conceptlever.data.sources import (
     loose_images,
     recognise,
 )
+from conceptlever.data.tables.coding.image_columns import remembered_root
+from conceptlever.data.tables.coding.input_columns import warn_of_guesses
 from conceptlever.data.tables.data_table import load_table_inputs, load_tables
 from conceptlever.data.tables.files.reading import FRAME
-from conceptlever.data.tables.image_columns import remembered_root
-from conceptlever.data.tables.input_columns import warn_of_guesses
 from conceptlever.data.tables.recoding import checked_bins
 from conceptlever.data.tables.table_set import Tables
 

@@ -19,7 +19,7 @@ from conceptlever.core.edits import Edits, as_edit_tensor
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import check_finite
-from conceptlever.data.tables.input_columns import frame_inputs
+from conceptlever.data.tables.coding.input_columns import frame_inputs
 from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.backbones.text import checked_texts
 from conceptlever.models.io.folder import check_writable, write_folder

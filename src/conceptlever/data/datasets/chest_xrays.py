@@ -13,8 +13,8 @@ from conceptlever.data.concept_data import UNLABELLED, ConceptData
 from conceptlever.data.datasets.missing_images import without_missing_images
 from conceptlever.data.inputs.images import ImageFiles, is_file
 from conceptlever.data.splits import assign_splits, canonical_splits, refuse_leak
+from conceptlever.data.tables.coding.concept_values import BLANK, MINUS_ONE, check_choice
 from conceptlever.data.tables.columns import folded
-from conceptlever.data.tables.concept_values import BLANK, MINUS_ONE, check_choice
 from conceptlever.data.tables.table_set import TableSet
 
 CHEST_OPTIONS = ("label", "minus_one", "blank", "one_per_patient")

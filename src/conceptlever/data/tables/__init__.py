@@ -9,10 +9,6 @@ There are three kinds: `data_table` (a row for each sample), `edit_table` (corre
     recoding         words for unknown are blanked, measurements binned, and lists split
     column_roles     each column is taken as input, class, concept or split
     input_values     one numeric or categorical input column is filled in or one-hot encoded
-    class_labels     one column, or one-hot columns, give the classes
-    image_columns    paths and ids lead to image files
-    input_columns    all input columns become one tensor
-    concept_values   one concept column becomes probabilities
-    concept_columns  all concept columns become one tensor
+    coding           the columns become classes, inputs and concepts
     table_splits     each row gets its split
 """

@@ -10,11 +10,11 @@ import numpy as np
 
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
+from conceptlever.data.tables.coding.concept_values import looks_yes_no
+from conceptlever.data.tables.coding.image_columns import ImageFinder
+from conceptlever.data.tables.coding.input_columns import model_coding
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.concept_values import looks_yes_no
 from conceptlever.data.tables.files.strings import ROW_NUMBERS
-from conceptlever.data.tables.image_columns import ImageFinder
-from conceptlever.data.tables.input_columns import model_coding
 from conceptlever.data.tables.table_set import TableSet
 
 LABEL_NAMES = ("label", "class", "target")

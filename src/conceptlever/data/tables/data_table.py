@@ -10,13 +10,13 @@ from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import ImageFiles
 from conceptlever.data.inputs.text import TextInputs
-from conceptlever.data.tables.class_labels import giveaway_notes, read_classes
+from conceptlever.data.tables.coding.class_labels import giveaway_notes, read_classes
+from conceptlever.data.tables.coding.concept_columns import read_concepts
+from conceptlever.data.tables.coding.image_columns import ImageFinder
+from conceptlever.data.tables.coding.input_columns import encode_cells, read_cells
+from conceptlever.data.tables.coding.input_values import Cells
 from conceptlever.data.tables.column_roles import COLUMN_OPTIONS, Roles, are_text, assign_roles
 from conceptlever.data.tables.columns import Column
-from conceptlever.data.tables.concept_columns import read_concepts
-from conceptlever.data.tables.image_columns import ImageFinder
-from conceptlever.data.tables.input_columns import encode_cells, read_cells
-from conceptlever.data.tables.input_values import Cells
 from conceptlever.data.tables.recoding import (
     RECODING_OPTIONS,
     binned,

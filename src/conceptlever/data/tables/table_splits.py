@@ -19,10 +19,10 @@ from conceptlever.data.splits import (
     first_leak,
     split_digest,
 )
+from conceptlever.data.tables.coding.input_columns import content_keys
+from conceptlever.data.tables.coding.input_values import Cells
 from conceptlever.data.tables.column_roles import Roles
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.input_columns import content_keys
-from conceptlever.data.tables.input_values import Cells
 from conceptlever.data.tables.table_set import (
     TableSet,
     folder_split,

@@ -14,9 +14,7 @@ from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import Inputs, TensorInputs
 from conceptlever.data.limits import MOST_CELLS, check_limit
-from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.files.strings import Strings, cell_text
-from conceptlever.data.tables.input_values import (
+from conceptlever.data.tables.coding.input_values import (
     ONE_HOT_NOTE,
     Cells,
     coding_notes,
@@ -25,6 +23,8 @@ from conceptlever.data.tables.input_values import (
     is_constant,
     learn_coding,
 )
+from conceptlever.data.tables.columns import Column, folded
+from conceptlever.data.tables.files.strings import Strings, cell_text
 from conceptlever.data.tables.table_set import TableSet
 
 log = logging.getLogger(__name__)

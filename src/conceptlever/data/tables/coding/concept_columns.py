@@ -12,14 +12,14 @@ from conceptlever.core.errors import listed
 from conceptlever.core.groups import sums_to_one
 from conceptlever.core.schema import Schema
 from conceptlever.data.limits import MOST_CELLS, MOST_CONCEPTS, check_limit
-from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.concept_values import (
+from conceptlever.data.tables.coding.concept_values import (
     BLANK,
     MINUS_ONE,
     CodedConcept,
     check_choice,
     code_concept,
 )
+from conceptlever.data.tables.columns import Column, folded
 from conceptlever.data.tables.recoding import advice_on_values, with_unknown
 
 

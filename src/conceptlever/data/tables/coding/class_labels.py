@@ -7,14 +7,14 @@ import numpy as np
 
 from conceptlever.core.concepts import YES_NO, ConceptSet
 from conceptlever.core.errors import LeverError, argument, listed
-from conceptlever.data.tables.column_roles import Roles
-from conceptlever.data.tables.columns import MOST_RATING_STEPS, Column
-from conceptlever.data.tables.concept_values import (
+from conceptlever.data.tables.coding.concept_values import (
     MERGED_NOTE,
     code_concept,
     holds_marks,
     looks_yes_no,
 )
+from conceptlever.data.tables.column_roles import Roles
+from conceptlever.data.tables.columns import MOST_RATING_STEPS, Column
 from conceptlever.data.tables.recoding import advice_on_values, with_unknown
 from conceptlever.data.tables.table_set import TableSet
 
