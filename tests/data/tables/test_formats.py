@@ -15,7 +15,7 @@ from conceptlever.core.errors import LeverError
 from conceptlever.data import limits
 from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.load import load_data, load_like
-from conceptlever.data.tables import concept_columns
+from conceptlever.data.tables.coding import concept_columns
 from conceptlever.data.tables.edit_table import read_edits
 from conceptlever.data.tables.files.reading import read_table
 from conceptlever.data.tables.files.writing import csv_text, escape_formula, unescape_formula

@@ -8,7 +8,6 @@ There are three kinds: `data_table` (a row for each sample), `edit_table` (corre
     columns          a column's strings are parsed as numbers or categories
     recoding         words for unknown are blanked, measurements binned, and lists split
     column_roles     each column is taken as input, class, concept or split
-    input_values     one numeric or categorical input column is filled in or one-hot encoded
     coding           the columns become classes, inputs and concepts
     table_splits     each row gets its split
 """
