@@ -60,7 +60,7 @@ def doubts(sample: Sequence[StoredPixels], white_level: float | None) -> list[st
         enough = white_level is None or len(values) >= FEWEST_FILES
         if high > white:
             sentences.append(f"{found} They need another white level: {_suggestion(high)}.")
-        elif enough and level and 2 * level < white - black:
+        elif enough and level and 3 * level < white - black:
             advice = (
                 f"If they have {level.bit_length()} bits, give {_suggestion(high)}."
                 if low >= 0
