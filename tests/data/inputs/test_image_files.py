@@ -7,10 +7,12 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from pydicom import Dataset, uid
 
 from conceptlever.data.inputs.image_files import decode
+from conceptlever.data.load import load_data
 
 TWELVE_BITS = np.array([[0, 819], [2457, 4095]], np.uint16)
 SHADES = np.array([[0, 0.2], [0.6, 1]])
@@ -142,6 +144,20 @@ def test_dicom_is_shown_as_its_header_says(values, elements, expected):
 
 def test_a_stated_level_replaces_a_dicom_window():
     assert read(dicom(TWELVE_BITS, bits=16, **RESCALE, **WINDOW), white_level=4095) == SHADES
+
+
+@pytest.mark.parametrize("name", ["IM000{}", "1.2.840.{}", "{}.DCM"])
+def test_dicom_is_found_by_its_content(tmp_path, name):
+    names = [f"{'ab'[row % 2]}/{name.format(row)}" for row in range(4)]
+    for path in (tmp_path / file for file in [*names, "a/DICOMDIR"]):
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(dicom(TWELVE_BITS))
+    (tmp_path / "a/README").write_text("no image")
+    assert sorted(load_data(tmp_path).inputs.names) == sorted(names)
+    rows = "".join(f"{file},{file[0]},{row // 2}\n" for row, file in enumerate(names))
+    (tmp_path / "scans.csv").write_text(f"scan,label,dense\n{rows}")
+    inputs = load_data(tmp_path / "scans.csv", image_size=2).inputs
+    assert inputs.take(torch.tensor([3]))[0, 0].numpy() == pytest.approx(SHADES)
 
 
 def test_dicom_that_cannot_be_read_says_why(monkeypatch):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from conceptlever.core.errors import LeverError, argument, listed
-from conceptlever.data.inputs.images import IMAGE_SUFFIXES, is_file
+from conceptlever.data.inputs.images import is_file, is_image
 from conceptlever.data.tables.columns import Column, folded
 from conceptlever.data.tables.files.strings import ROW_NUMBERS
 from conceptlever.data.tables.table_set import TableSet
@@ -143,7 +143,7 @@ class ImageFinder:
     def _files(self, root: Path | None, row: int, written: str, deep: bool) -> list[Path]:
         """The files that a cell may mean. Its suffix may be missing, and its case may differ."""
         folder = self._folder(root, row)
-        if written.lower().endswith(IMAGE_SUFFIXES):
+        if is_image(folder / written):
             # macOS writes an accent as a character of its own, and other systems do not.
             for form in (written, *(unicodedata.normalize(f, written) for f in ("NFC", "NFD"))):
                 if is_file(folder / form):
@@ -166,7 +166,7 @@ class ImageFinder:
         """A folder's images by their names, with and without the suffix."""
         if (folder, deep) not in self._indices:
             index = self._indices[folder, deep] = defaultdict(list)
-            for file in filter(_is_image, _walk(folder, deep)):
+            for file in filter(is_image, _walk(folder, deep)):
                 index[_key(file.name)].append(file)
                 index[_key(file.stem)].append(file)
         return self._indices[folder, deep]
@@ -174,7 +174,7 @@ class ImageFinder:
     def _nearby(self, words: Sequence[str] | np.ndarray) -> Path | None:
         """A folder below the table's that has images of these names."""
         names = {_key(word).rpartition("/")[2] for word in words}
-        files = filter(_is_image, islice(_walk(self.table.paths[0].parent, True), MOST_NEARBY))
+        files = filter(is_image, islice(_walk(self.table.paths[0].parent, True), MOST_NEARBY))
         found = [file.parent for file in files if names & {_key(file.name), _key(file.stem)}]
         enough = len(found) >= min(len(names) / 2, SAMPLE_ROWS) > 0
         return Path(os.path.commonpath(found)) if enough else None
@@ -201,10 +201,6 @@ def _walk(folder: Path, deep: bool) -> Iterator[Path]:
             seen.add(real)
             folders[:] = sorted(f for f in folders if deep and first_visit and f[0] != ".")
             yield from (Path(parent, file) for file in sorted(files) if first_visit)
-
-
-def _is_image(file: Path) -> bool:
-    return file.name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _is_titled(column: Column) -> bool:
