@@ -1,12 +1,15 @@
 """The white level on its way from `load_data` to a model, and from there to new files."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from conceptlever.app.cases.cases import Cases
+from conceptlever.auditing.sections.model_checks import _white_level_findings
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
 from conceptlever.data.load import load_data, load_inputs, load_like, load_unlabelled
@@ -57,6 +60,18 @@ def test_a_model_reads_new_files_at_its_level(table, caplog):
     aligned = load_data(table).aligned_to(schema)
     assert (shade(aligned.inputs), aligned.schema.white_level) == (0.2, 4095)
     assert "may be wrong" not in " ".join(aligned.notes)
+
+
+def test_uploads_are_read_at_the_models_level(table):
+    schema = saved_schema(table, 4095)
+    cases = Cases(load_inputs(table, schema), schema, store=None)
+    assert shade(cases.form.inputs(table.with_name("0.png").read_bytes())) == 0.2
+
+
+def test_a_doubt_is_a_finding_of_the_audit(table):
+    dark, right = (SimpleNamespace(data=load_data(table, white_level=n)) for n in (None, 4095))
+    assert [finding.id for finding in _white_level_findings(dark)] == ["white-level"]
+    assert not _white_level_findings(right)
 
 
 def test_another_level_than_the_models_is_kept_with_a_warning(table, caplog):

@@ -14,7 +14,7 @@ from conceptlever.core.errors import LeverError, argument
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.image_files import UNREADABLE, stored_pixels
-from conceptlever.data.inputs.images import ImageFiles
+from conceptlever.data.inputs.images import ImageFiles, is_dicom_file
 from conceptlever.data.inputs.white_level import StoredPixels, doubts
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,10 @@ log = logging.getLogger(__name__)
 SAMPLED_FILES = 16
 # The start of every note that doubts the level. The audit makes a finding of them.
 DOUBT = "The white level may be wrong."
+DICOM_NOTE = (
+    "DICOM files are read as a viewer shows them: through their own window, if they have one, and "
+    "inverted if they are MONOCHROME1."
+)
 
 
 def at_white_level(
@@ -39,12 +43,16 @@ def at_white_level(
         level = schema.white_level
     if not isinstance(inputs, ImageFiles):
         return inputs, []
-    sample = _sample(inputs.paths, level)
+    rows = np.linspace(0, len(inputs) - 1, min(len(inputs), SAMPLED_FILES)).round().astype(int)
+    paths = [inputs.paths[row] for row in rows]
+    sample = _extremes(paths, level)
     notes = _warned(doubts(sample, level))
     if level is not None:
         notes.insert(0, f"In images of more than 8 bits, {level:g} is white.")
         if not sample:
             notes[0] += " None of the sampled images has so many."
+    elif any(map(is_dicom_file, paths)):
+        notes.insert(0, DICOM_NOTE)
     return replace(inputs, white_level=level), notes
 
 
@@ -60,7 +68,7 @@ def at_level_of(
         return inputs, list(notes)
     if inputs.white_level is None:
         inputs, own = at_white_level(inputs, None, schema)
-        return inputs, [*(note for note in notes if not note.startswith(DOUBT)), *own]
+        return inputs, [*(note for note in notes if not note.startswith((DOUBT, DICOM_NOTE))), *own]
     made = "without one" if schema.white_level is None else f"at {schema.white_level:g}"
     differs = (
         f"The data is read with {argument('white_level', inputs.white_level)}, but the model was "
@@ -83,18 +91,17 @@ def _warned(sentences: Iterable[str]) -> list[str]:
     return notes
 
 
-def _sample(paths: Sequence[Path], level: float | None) -> list[StoredPixels]:
-    """The values of some of the files, left out where a white level does not apply."""
+def _extremes(paths: Sequence[Path], level: float | None) -> list[StoredPixels]:
+    """The least and greatest value of each file to which a white level applies."""
 
-    def read(row: int) -> StoredPixels | None:
+    def read(path: Path) -> StoredPixels | None:
         try:
-            pixels = stored_pixels(paths[row], level)
+            pixels = stored_pixels(path, level)
         except UNREADABLE:  # the first pass that needs the file says why
             return None
         return pixels and replace(
             pixels, values=np.array([pixels.values.min(), pixels.values.max()])
         )
 
-    rows = np.linspace(0, len(paths) - 1, min(len(paths), SAMPLED_FILES)).round().astype(int)
     with ThreadPoolExecutor(4) as pool:
-        return [pixels for pixels in pool.map(read, rows) if pixels]
+        return [pixels for pixels in pool.map(read, paths) if pixels]

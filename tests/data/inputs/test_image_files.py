@@ -156,8 +156,9 @@ def test_dicom_is_found_by_its_content(tmp_path, name):
     assert sorted(load_data(tmp_path).inputs.names) == sorted(names)
     rows = "".join(f"{file},{file[0]},{row // 2}\n" for row, file in enumerate(names))
     (tmp_path / "scans.csv").write_text(f"scan,label,dense\n{rows}")
-    inputs = load_data(tmp_path / "scans.csv", image_size=2).inputs
-    assert inputs.take(torch.tensor([3]))[0, 0].numpy() == pytest.approx(SHADES)
+    data = load_data(tmp_path / "scans.csv", image_size=2)
+    assert "through their own window" in data.notes[-1]
+    assert data.inputs.take(torch.tensor([3]))[0, 0].numpy() == pytest.approx(SHADES)
 
 
 def test_dicom_that_cannot_be_read_says_why(monkeypatch):

@@ -4,6 +4,7 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, cast
@@ -13,7 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, spelling
 from conceptlever.data.inputs.base import (
     PIXEL_BOUNDS,
     InputKind,
@@ -50,8 +51,9 @@ class Images(Inputs):
         def fill(place: int, row: int) -> None:
             batch[place] = self._read(row)
 
-        # Pillow releases the interpreter lock while it decodes and resizes.
-        with ThreadPoolExecutor() as pool:
+        # Pillow releases the interpreter lock while it decodes and resizes. The threads must
+        # spell arguments in messages as this one does.
+        with ThreadPoolExecutor(initializer=spelling.set, initargs=(spelling.get(),)) as pool:
             list(pool.map(fill, range(len(rows)), rows.tolist()))
         return torch.from_numpy(batch)
 
@@ -132,13 +134,17 @@ def images_in(folder: Path) -> list[Path]:
 
 def is_image(path: Path) -> bool:
     """By its suffix; or for DICOM, which is often named `IM0001` or by a UID, by its content."""
-    if path.suffix[1:].isalpha() or path.name == "DICOMDIR" or not is_file(path):
+    if path.suffix[1:].isalpha() or path.name == "DICOMDIR":
         return path.suffix.lower() in IMAGE_SUFFIXES
-    try:
-        with path.open("rb") as file:
-            return is_dicom(file.read(132))
-    except OSError:
+    return is_dicom_file(path)
+
+
+def is_dicom_file(path: Path) -> bool:
+    if not is_file(path):
         return False
+    with suppress(OSError), path.open("rb") as file:
+        return is_dicom(file.read(132))
+    return False
 
 
 def paths_in(folder: Path) -> list[Path]:
