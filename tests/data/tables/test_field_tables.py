@@ -169,7 +169,7 @@ def test_marks_say_yes_in_classes_and_concepts():
 
 def test_lists_become_a_concept_for_each_value():
     cells = ["a&b", "B | a", '{"choices": ["c", "a"]}', "", "c", "a&not seen"]
-    table = frame(tags=cells, hue=["r", "g"] * 3)
+    table = frame(tags=cells, hue=["dark  red", "g"] * 3)
     assert noted(load_data(table, concepts="tags"), "'tags' seems to list values")
     data = load_data(table, multi_value="&|", unknown="not seen", concepts="tags")
     assert labels_of(data) == {
@@ -177,6 +177,7 @@ def test_lists_become_a_concept_for_each_value():
         "tags::B": [1, 1, 0, -1, 0, -1],
         "tags::c": [0, 0, 1, -1, 1, -1],
     }
+    assert "hue" in load_data(table, multi_value="&|").concept_set.by_name
     later = load_like(frame(tags=["b", "c"]), saved(data)).aligned_to(data.schema)
     assert later.concepts.tolist() == [[0, 1, 0], [0, 0, 1]]
     rims = load_data(frame(rim=["ill-set - a&b", "a"] * 2), multi_value=["&", " - "])

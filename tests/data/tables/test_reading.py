@@ -59,6 +59,8 @@ def test_spaces_separate_only_a_regular_table(tmp_path):
         "text"
     ]
     assert len(cells(read(tmp_path, "image path\nmy scans/a 1.png\nmy scans/a 2.png\n"))) == 1
+    with pytest.raises(LeverError, match="4 names for 3 columns"):
+        read(tmp_path, "a b cell size\n1 2 3\n4 5 6\n")
     with pytest.raises(LeverError, match="row 4 has 2 cells where most have 3"):
         read(tmp_path, "a b c\n1 2 3\n1 2 3\n1 3\n")
 

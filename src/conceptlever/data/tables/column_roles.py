@@ -67,11 +67,11 @@ def assign_roles(table: TableSet, options: dict[str, Any], schema: Schema | None
     concepts += claim([column for column in free if column.ranges])
     bookkeeping = claim_names(BOOKKEEPING)
     images: ImageFinder | None = None
-    if len(inputs) < 2 and not wants_text and not (schema and schema.input_columns):
+    if len(inputs) < 2 and (schema is None or len(schema.input_shape) > 1):
         finder = ImageFinder(table, options.get("image_root"))
         if found := finder.image_column(inputs or free):
             images, inputs = finder, inputs or claim(found)
-        else:
+        elif inputs or "text" not in table or "image_root" in options:
             finder.refuse_lost_images(inputs or free)
     elif "image_root" in options:
         raise LeverError(f"{argument('image_root')} applies only to image files.")

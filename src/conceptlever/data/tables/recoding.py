@@ -106,7 +106,7 @@ def with_lists_split(
         theirs = [name for name in known if folded(name).startswith(f"{key}::")]
         wanted = theirs or any(folded(name).startswith(f"{key}::") for name in given["label"])
         asked = key in map(folded, options.get("concepts", []))
-        if key in whole or not (wanted or _holds_lists(column, marks, asked)):
+        if key in whole or not (wanted or (schema is None and _holds_lists(column, marks, asked))):
             columns[key] = column
             continue
         parts = _yes_no_columns(column, marks, options, theirs)
@@ -148,9 +148,9 @@ def _holds_lists(column: Column, marks: Sequence[str], asked: bool) -> bool:
     """Whether some cells are lists. Sentences, paths and numbers hold separators too."""
     if column.is_numeric or column.holds_images or column.ranges:
         return False
-    lists = [_parts(word, marks) for word in column.words]
-    if all(parts == [word] for parts, word in zip(lists, column.words, strict=True)):
+    if not any(WRITTEN_LIST.fullmatch(w) or any(m in w for m in marks) for w in column.words):
         return False
+    lists = [_parts(word, marks) for word in column.words]
     distinct = {folded(part) for parts in lists for part in parts}
     uses = np.append(list(map(len, lists)), 0)[column.codes].sum()
     few = len(distinct) <= MOST_VALUES and len(distinct) < uses

@@ -12,6 +12,8 @@ from conceptlever.data.limits import check_table_size
 from conceptlever.data.tables.files.strings import ROW_NUMBERS, Grid, Strings
 from conceptlever.data.tables.files.text import SAMPLE_ROWS, lines_of
 
+NUMBER = re.compile(r"[+-]?[\d.]+")
+
 
 def read_spaced(path: Path, text: str) -> Grid | None:
     """The grid, or None if the text is no such table."""
@@ -24,6 +26,11 @@ def read_spaced(path: Path, text: str) -> Grid | None:
     top = next(n for n, row in enumerate(sample, 1) if len(row) in (width, max(width - 1, 2)))
     if _is_one_column(path, [row for row in sample[:top] if row], sample[top:], width):
         return None
+    if top > 1 and len(sample[top - 2]) > 1 and any(map(NUMBER.fullmatch, sample[top - 1])):
+        raise LeverError(
+            f"Spaces separate the cells of {path}, but its header (row {top - 1}) has "
+            f"{len(sample[top - 2])} names for {width} columns. Quote a name that has spaces."
+        )
     check_table_size(path, text.count("\n"), width)
     rows = list(_split_at_spaces(lines_of(text)))
     for number, row in enumerate(rows[top:], top + 1):
