@@ -21,7 +21,7 @@ _TOO_LARGE = "The true input distance may be far smaller than the one reported."
 # The severity and advice of each fault. For the other three, the section writes the finding.
 FAILURES: dict[CheckId, tuple[Severity, str]] = {
     "outputs-vary": ("serious", "No figure holds for a random model. Fix it in eval mode."),
-    "outputs-are-probabilities": ("serious", "Take the last softmax or sigmoid off the network."),
+    "outputs-are-probabilities": ("serious", "Attach the network again, or make it give logits."),
     "zero-gradient": ("warning", f"Saturated or rounded layers do that. {_TOO_LARGE}"),
     "attack-weak": ("warning", f"The gradients may be masked. {_TOO_LARGE}"),
     "example-unverified": ("serious", "Look for noise, or for layers that mix a batch's rows."),

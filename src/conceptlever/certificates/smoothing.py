@@ -14,10 +14,11 @@ from conceptlever.attacks.inputs.preparation import (
     ready_for_attack,
     working_like,
 )
-from conceptlever.attacks.inputs.smallest_change import batched_logits
+from conceptlever.attacks.inputs.smallest_change import batched_logits, outputs_of
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.core.status import Status
 from conceptlever.core.tabular import Tabular
+from conceptlever.models.backbones.outputs import Outputs
 from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.devices import Device
 from conceptlever.runtime.progress import track
@@ -49,6 +50,7 @@ def certify_smoothed(
     alpha: float = 0.001,
     seed: int = 0,
     device: Device = None,
+    gives: str | None = None,
 ) -> Smoothed:
     """Certify an L2 radius for each input by randomised smoothing (Cohen et al., 2019).
 
@@ -62,6 +64,7 @@ def certify_smoothed(
         alpha: The probability that a row's certificate is wrong.
         device: Where to compute; by default where the network is. The result is on the device of
             `x` either way.
+        gives: "logits" or "probabilities". By default a final softmax or sigmoid is detected.
     """
     if not (0 < sigma < math.inf and samples >= 10 and 0 < alpha < 1):
         raise LeverError(
@@ -70,8 +73,9 @@ def certify_smoothed(
         )
     with ready_for_attack(net, seed, device) as net:
         x = checked_inputs(net, x)
-        chosen = _votes(net, x, sigma, samples // 10).argmax(1, keepdim=True)
-        hits = _votes(net, x, sigma, samples).gather(1, chosen)[:, 0].numpy()
+        outputs = outputs_of(net, x, gives)
+        chosen = _votes(net, outputs, x, sigma, samples // 10).argmax(1, keepdim=True)
+        hits = _votes(net, outputs, x, sigma, samples).gather(1, chosen)[:, 0].numpy()
     # The Clopper-Pearson lower bound, which SciPy leaves undefined for no hits.
     p_lower = np.nan_to_num(stats.beta.ppf(alpha, hits, samples - hits + 1))
     certified = p_lower > 0.5
@@ -82,7 +86,7 @@ def certify_smoothed(
     )
 
 
-def _votes(net: nn.Module, x: Tensor, sigma: float, samples: int) -> Tensor:
+def _votes(net: nn.Module, outputs: Outputs, x: Tensor, sigma: float, samples: int) -> Tensor:
     """How often each class wins among noisy copies of each row (N x C, on the CPU)."""
     like = working_like(net, x)
     size = rows_per_pass(x.shape[1:], like.device)
@@ -91,7 +95,7 @@ def _votes(net: nn.Module, x: Tensor, sigma: float, samples: int) -> Tensor:
         part, votes = part.to(like), []
         for done in range(0, samples, size):
             copies = part.repeat_interleave(min(size, samples - done), dim=0)
-            logits = batched_logits(net, copies + sigma * torch.randn_like(copies))
+            logits = batched_logits(net, copies + sigma * torch.randn_like(copies), outputs)
             winners = F.one_hot(logits.argmax(1), logits.shape[1])
             votes.append(winners.unflatten(0, (len(part), -1)).sum(1))
         counts.append(torch.stack(votes).sum(0))

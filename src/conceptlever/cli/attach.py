@@ -29,6 +29,10 @@ class AttachOptions:
         probe: The kind of probe: linear or nonlinear.
         distance: The distance between activations that an intervention keeps small: euclidean or
             cosine.
+        gives: What the network gives: logits or probabilities. By default a final softmax or
+            sigmoid is detected.
+        output: The one output of a multi-label network to take, as a yes/no task: its number
+            from 0, or its name.
     """
 
     layer: str | None = None
@@ -38,6 +42,8 @@ class AttachOptions:
     tokenizer: Tokenizer = None
     probe: str = "linear"
     distance: str = "euclidean"
+    gives: str | None = None
+    output: str | None = None
 
     def attach(self, network: str, data: "cl.ConceptData", seed: int) -> "cl.LeverModel":
         return cl.attach(
@@ -50,6 +56,8 @@ class AttachOptions:
             probe=self.probe,
             distance=self.distance,
             seed=seed,
+            gives=self.gives,
+            output=self.output,
         )
 
 

@@ -18,6 +18,7 @@ from conceptlever.models.backbones.architectures import PAIR, Blueprint
 from conceptlever.models.backbones.backbone import make_backbone
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.backbones.pair import Pair
+from conceptlever.models.backbones.squashing import SAMPLE_ROWS, find_outputs
 from conceptlever.models.base import LeverModel
 from conceptlever.models.io.heads import Head, open_head
 from conceptlever.models.io.networks import Normalisation, open_network, plain_blueprint
@@ -50,6 +51,7 @@ def wrap(
             data's inputs are the concept activations themselves.
         head: Maps concepts to class logits, in the order of `data.classes`: a module; a weight
             (C x K) and a bias; one file with both, or a file for each; or a table, which has names.
+            If it ends in a softmax or a sigmoid, the logits that go into that are used.
         gives: What the predictor gives: "logits" or "probabilities". Logits go through a sigmoid,
             or a softmax within a categorical concept.
         takes: What the head takes, likewise. A linear head on probabilities is solved exactly.
@@ -124,7 +126,9 @@ def _fit(model: WrappedModel, data: ConceptData) -> None:
     features = _sampled_features(model, data)
     _check_form(features["z"], names, model.settings)
     state = model.lift(features)
+    head, sample = model.backbone.network.get_submodule("head"), state["head_input"][:SAMPLE_ROWS]
     try:
+        model.backbone.outputs = find_outputs(lambda: head(sample.clone()), what="head")
         count = model.decide(state).shape[1]
     except (RuntimeError, TypeError) as error:
         raise LeverError(f"The head fails on {names.width} concepts: {error}") from error

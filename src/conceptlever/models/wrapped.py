@@ -14,6 +14,8 @@ FORMS = ("logits", "probabilities")
 # A concept that is set reaches the head with at least this logit: a probability of 95%.
 SURE = 3.0
 TINY = 1e-30
+# The last layers of a head that change no decision.
+SQUASHERS = (nn.Softmax, nn.LogSoftmax, nn.Sigmoid)
 
 
 class WrappedModel(LeverModel):
@@ -71,7 +73,10 @@ class WrappedModel(LeverModel):
 
     def affine_head(self, state: State) -> tuple[Tensor, Tensor] | None:
         head = self.backbone.network.get_submodule("head")
-        head = head[0] if type(head) is nn.Sequential and len(head) == 1 else head
+        layers = list(head) if type(head) is nn.Sequential else [head]
+        if self.backbone.outputs.call == -1 and type(layers[-1]) in SQUASHERS:
+            layers.pop()
+        head = layers[0] if len(layers) == 1 else head
         # A subclass may compute anything.
         if self.settings["takes"] == "logits" or type(head) is not nn.Linear:
             return None

@@ -1,5 +1,9 @@
 """Minimum-norm adversarial examples for any PyTorch classifier."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +16,9 @@ from conceptlever.attacks.inputs.preparation import ready_for_attack, working_li
 from conceptlever.attacks.inputs.threat import Bounds, Threat
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
-from conceptlever.models.backbones.outputs import as_logits
+from conceptlever.models.backbones.outputs import PLAIN, Outputs
+from conceptlever.models.backbones.squashing import SAMPLE_ROWS, find_outputs
+from conceptlever.models.base import LeverModel
 from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.devices import Device
 
@@ -29,6 +35,7 @@ def smallest_input_change(
     effort: int = EFFORT,
     gradients: bool = True,
     device: Device = None,
+    gives: str | None = None,
 ) -> InputChange:
     """Search, for each input, for the shortest change after which its class is not its label.
 
@@ -37,7 +44,7 @@ def smallest_input_change(
     pass. The network runs in eval mode, and is left as found.
 
     Args:
-        net: Any module that gives logits for raw inputs.
+        net: Any module that gives logits or probabilities for raw inputs.
         norm: 2 or `math.inf`.
         bounds: The range in which every input stays: numbers, or tensors that broadcast to `x`.
             None means unbounded.
@@ -48,37 +55,70 @@ def smallest_input_change(
         gradients: False runs the random search alone, as a check for gradient masking.
         device: Where to compute; by default where the network is. The result is on the device of
             `x` either way.
+        gives: "logits" or "probabilities". By default a final softmax or sigmoid is detected, and
+            the logits that go into it are attacked.
 
     Raises:
         LeverError: For inputs outside the bounds, half precision, or a wrong shape or class.
     """
     with ready_for_attack(net, device=device) as net:
         threat = Threat.of(net, x, norm, bounds, mask)
-        before = batched_logits(net, threat.x)
+        outputs = outputs_of(net, threat.x, gives)
+        before = batched_logits(net, threat.x, outputs)
+        # Logits that are closer than this can round to the same probability.
+        tie = 8 * torch.finfo(before.dtype).eps if outputs != PLAIN else 0
         labels = checked_classes(labels, before, "labels")
         wanted = None if target is None else checked_classes(target, before, "target")
 
         def goal(inputs: Tensor, rows: Tensor) -> Tensor:
-            logits = as_logits(net(inputs))
+            logits = outputs.logits(partial(net, inputs))
             if wanted is None:
-                return untargeted_margins(logits, labels[rows])
-            return targeted_margin(logits, wanted[rows])
+                return untargeted_margins(logits, labels[rows]) - tie
+            return targeted_margin(logits, wanted[rows]) - tie
 
         already = before.argmax(1) != labels if wanted is None else before.argmax(1) == wanted
         return attack(goal, threat, already, effort, gradients)
 
 
-@torch.no_grad()
-def batched_logits(net: nn.Module, x: Tensor) -> Tensor:
-    """The logits of any number of inputs, on the network's device."""
+def outputs_of(net: nn.Module, x: Tensor, gives: str | None) -> Outputs:
+    """How to get this network's logits, found on a few of the inputs."""
+    if isinstance(net, LeverModel) and gives is None:
+        return PLAIN
     like = working_like(net, x)
-    parts = x.split(rows_per_pass(x.shape[1:], like.device))
+    count = max(2, min(len(x), SAMPLE_ROWS, rows_per_pass(x.shape[1:], like.device)))
+    sample = x[torch.linspace(0, len(x) - 1, count).long()]
+
+    def run() -> Any:
+        return net(sample.to(like, copy=True))
+
+    with _naming_the_shape(x):
+        outputs = find_outputs(run, gives)
+    several = outputs != PLAIN and outputs.column is None and not outputs.exclusive
+    if several and outputs.before_squashing(run).shape[1] > 1:
+        logging.getLogger(__name__).warning(
+            "Each output is a yes or no of its own, but the largest is taken as the class. To "
+            "attack one output of a multi-label network, give a module that returns it alone."
+        )
+    return outputs
+
+
+@contextmanager
+def _naming_the_shape(x: Tensor) -> Iterator[None]:
     try:
-        logits = torch.cat([as_logits(net(part.to(like, copy=True))) for part in parts])
+        yield
     except RuntimeError as error:
         raise LeverError(
             f"The network fails on inputs of shape {tuple(x.shape[1:])}: {error}"
         ) from error
+
+
+@torch.no_grad()
+def batched_logits(net: nn.Module, x: Tensor, outputs: Outputs = PLAIN) -> Tensor:
+    """The logits of any number of inputs, on the network's device."""
+    like = working_like(net, x)
+    parts = x.split(rows_per_pass(x.shape[1:], like.device))
+    with _naming_the_shape(x):
+        logits = torch.cat([outputs.logits(partial(net, p.to(like, copy=True))) for p in parts])
     if len(logits) != len(x) or logits.isnan().any():
         raise LeverError("The network must give a row of logits for each input, without NaN.")
     return logits

@@ -5,11 +5,14 @@ from torch import Tensor
 
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.results import Check, Finding, Result
+from conceptlever.core.errors import argument
 from conceptlever.data.image_levels import DOUBT
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, split_digest
 from conceptlever.interventions.corrections import corrected_logits
+from conceptlever.metrics.class_order import better_order
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import share_of
+from conceptlever.models.encoding import Encoder
 
 # The rows that go through the model twice, to see whether its outputs vary.
 REPEATED_ROWS = 4
@@ -17,6 +20,8 @@ REPEATED_ROWS = 4
 MISLED_ROWS, DONOR_ROWS = 100, 5000
 # A lever is bypassed if another class's concepts flip clearly fewer than this share of rows.
 BYPASSED = 0.1
+# The further rows for each class that may confirm another order, and the most classes to list.
+CONFIRMING_ROWS, LISTED_CLASSES = 20, 40
 
 
 @torch.no_grad()
@@ -24,9 +29,8 @@ def check_model_and_split(measurements: Measurements) -> Result:
     evaluation = measurements.evaluation
     checks = [_check_repeatable(evaluation), _check_logits(evaluation.logits)]
     checks += _check_false_concepts(measurements)
-    return Result(
-        findings=_split_findings(evaluation) + _white_level_findings(evaluation), checks=checks
-    )
+    findings = _split_findings(evaluation) + _white_level_findings(evaluation)
+    return Result(findings=findings + _class_order_findings(evaluation), checks=checks)
 
 
 def _split_findings(evaluation: Evaluation) -> list[Finding]:
@@ -52,6 +56,29 @@ def _white_level_findings(evaluation: Evaluation) -> list[Finding]:
     doubts = [note.removeprefix(DOUBT) for note in evaluation.data.notes if note.startswith(DOUBT)]
     advice = "Read the images at the white level of their scanner, and make the model at it too."
     return [Finding("white-level", "warning", DOUBT + "".join(doubts), advice)] if doubts else []
+
+
+def _class_order_findings(evaluation: Evaluation) -> list[Finding]:
+    """If the audited rows suggest another order but are too few, the data's other rows decide."""
+    model, data = evaluation.model, evaluation.data
+    predicted, labels = evaluation.logits.argmax(1).cpu(), evaluation.labels.cpu()
+    order = better_order(predicted.numpy(), labels.numpy(), data.classes)
+    if order and not order.significant:
+        rows = data.rows("train", "val", "test")
+        rows = rows[~torch.isin(rows, evaluation.rows)]
+        rows = rows[:: max(1, len(rows) // (CONFIRMING_ROWS * len(data.classes)))]
+        blocks = Encoder(model, data.inputs).blocks(rows) if len(rows) else ()
+        predicted = torch.cat([predicted, *(model.decide(s).argmax(1).cpu() for _, s in blocks)])
+        labels = torch.cat([labels, data.labels[rows]])
+        order = better_order(predicted.numpy(), labels.numpy(), data.classes)
+    if not (order and order.significant):
+        return []
+    given = order.as_argument if len(order.classes) <= LISTED_CLASSES else argument("classes")
+    advice = (
+        f"If it is the network's order, make the model again from data loaded with {given}. "
+        "Until then, the figures of this report do not hold for the network."
+    )
+    return [Finding("class-order", "serious", order.text, advice)]
 
 
 def _check_repeatable(evaluation: Evaluation) -> Check:

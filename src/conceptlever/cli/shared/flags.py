@@ -3,6 +3,8 @@
 Messages name an argument through `core.errors.argument`, which calls `as_flag` during a command.
 """
 
+import shlex
+
 from conceptlever.core.errors import in_python
 
 # The flags that are not named after their argument.
@@ -20,5 +22,7 @@ def as_flag(name: str, value: object = None) -> str:
     dashed = name.replace("_", "-")
     if value is False:
         return NEGATIVE_FLAGS.get(name, f"--no-{dashed}")
+    if isinstance(value, list):
+        value = shlex.quote(",".join(map(str, value)))
     flag = OTHER_FLAGS.get(name, f"--{dashed}")
     return flag if value is None or value is True else f"{flag} {value}"

@@ -1,6 +1,6 @@
 """The part of a model that takes raw inputs, and whose output is worth caching."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from conceptlever.models.backbones.hooks import (
     run_hooked,
     suggest_layer,
 )
-from conceptlever.models.backbones.outputs import as_logits
+from conceptlever.models.backbones.outputs import PLAIN, Outputs
 from conceptlever.models.backbones.pooling import moved, pooled, spread
 from conceptlever.models.backbones.text import PADDING, Tokeniser, checked_texts
 from conceptlever.models.layers import Standardise
@@ -56,6 +56,8 @@ class Backbone(nn.Module):
         super().__init__()
         self.network, self.normalise, self.tokeniser = network, normalise, tokeniser
         self.width, self.cut, self.blueprint = width, cut, blueprint
+        # How the tail's output becomes class logits.
+        self.outputs = PLAIN
         # The parameters that a user's module came with frozen. It holds only during `train`.
         self.frozen_by_user: frozenset[str] = frozenset()
         self._tail = tail_graph(network.eval(), cut) if cut and cut.traced else None
@@ -104,12 +106,13 @@ class Backbone(nn.Module):
         if self._tail is None:
             ready = self.tokeniser.trimmed(state["input"]) if self.tokeniser else state["input"]
             change = partial(moved, z=z, pool=cut.pool, mask=self.mask(ready))
-            return as_logits(run_hooked(self.network, cut.layer, partial(self.run, ready), change))
+            run = partial(self.run, ready)
+            return self.outputs.logits(partial(run_hooked, self.network, cut.layer, run, change))
         if "activation" in state:
             activation = moved(state["activation"], z, cut.pool)
         else:
             activation = spread(z, cut.vector or 2).clone()
-        return as_logits(run_graph(self.network, self._tail, activation))
+        return self.outputs.logits(partial(run_graph, self.network, self._tail, activation))
 
     def tail_parameters(self) -> list[nn.Parameter]:
         names = self.cut.tail if self.cut else ()
@@ -132,6 +135,7 @@ class Backbone(nn.Module):
             "channels": None if self.normalise is None else len(self.normalise.mean),
             "tokens": self.tokeniser and {"most": self.tokeniser.most, "pad": self.tokeniser.pad},
             "cut": self.cut and asdict(self.cut),
+            "outputs": asdict(self.outputs),
             "blueprint": self.blueprint and asdict(self.blueprint),
         }
 
@@ -156,7 +160,9 @@ class Backbone(nn.Module):
                 raise LeverError("This is not a whole model folder: it lacks 'tokenizer.json'.")
             tokeniser = Tokeniser(tokenizer, **tokens)
         normalise = saved["channels"] and Standardise(saved["channels"])
-        return cls(network, normalise, cut, blueprint, saved["width"], tokeniser)
+        backbone = cls(network, normalise, cut, blueprint, saved["width"], tokeniser)
+        backbone.outputs = Outputs(**saved.get("outputs", {}))
+        return backbone
 
     @property
     def description(self) -> str:
@@ -172,12 +178,14 @@ def make_backbone(
     normalisation: tuple[Any, Any] | None = None,
     blueprint: Blueprint | None = None,
     tokeniser: Tokeniser | None = None,
+    find_outputs: Callable[[Backbone], Outputs] = lambda _: PLAIN,
 ) -> Backbone:
     """Make a backbone of a network, which is not copied, and try it on the `example` batch.
 
     Args:
         layer: A name, `SUGGESTED`, or a cut that is known already.
         normalisation: Means and deviations along the inputs' first axis.
+        find_outputs: Is given the uncut network, and says how its output becomes class logits.
     """
     text = not isinstance(example, Tensor)
     normalise = None if normalisation is None else _standardise(normalisation, example)
@@ -193,16 +201,17 @@ def make_backbone(
         except Exception as error:  # the user's own code, which can fail in any way
             what = f"of shape {tuple(ready.shape[1:])}" if not text else "which are text"
             raise LeverError(f"The network fails on the data's inputs, {what}: {error}") from error
+        outputs = find_outputs(whole)
         layer = suggest_layer(network, run) if layer == SUGGESTED else layer
         if isinstance(layer, str):
-            layer = find_cut(network, layer, run, whole.mask(ready), text)
+            layer = find_cut(network, layer, run, whole.mask(ready), text, outputs)
         backbone = Backbone(network, normalise, layer, blueprint, tokeniser=tokeniser).eval()
         if not isinstance(example, Tensor):
             _check_text(backbone, example[0])
         z = backbone(example)["z"]
     if len(z) != len(example):
         raise LeverError("The layer does not give a row for each input. Choose another layer.")
-    backbone.width = z.shape[1]
+    backbone.width, backbone.outputs = z.shape[1], outputs
     return backbone
 
 

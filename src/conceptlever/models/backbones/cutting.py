@@ -6,6 +6,7 @@ found by `torch.fx` tracing, or as a chain of modules, and is checked against a 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, fx, nn
 
 from conceptlever.core.errors import LeverError, unknown_name
 from conceptlever.models.backbones.hooks import INPUT, Pass, module_name, record_calls, run_hooked
-from conceptlever.models.backbones.outputs import as_logits
+from conceptlever.models.backbones.outputs import PLAIN, Outputs, as_logits
 from conceptlever.models.backbones.pooling import pool_for, pooled, spread
 
 # These libraries' networks do not branch on their inputs, so a tail that is right on a few inputs
@@ -53,7 +54,12 @@ def library_of(network: nn.Module) -> str:
 
 
 def find_cut(
-    network: nn.Module, layer: str, run: Pass, mask: Tensor | None = None, text: bool = False
+    network: nn.Module,
+    layer: str,
+    run: Pass,
+    mask: Tensor | None = None,
+    text: bool = False,
+    outputs: Outputs = PLAIN,
 ) -> Cut:
     """Find the cheapest candidate to run the tail that agrees with a full pass.
 
@@ -62,7 +68,7 @@ def find_cut(
         text: Whether the inputs are text. Its length varies, so no whole activation is kept.
     """
     tail = _tail_modules(network, layer, run)
-    activation, logits, gradient = _noisy_pass(network, layer, run)
+    activation, logits, gradient = _noisy_pass(network, layer, run, outputs)
     cut = Cut(layer, False, tail, pool_for(gradient, mask))
     z = pooled(activation, cut.pool, mask)
     forms = {ndim: spread(z, ndim) for ndim in (activation.ndim, 2)}
@@ -72,7 +78,7 @@ def find_cut(
     chained = library_of(network) in LIBRARIES or (text and mask is None)
     for candidate, graph in _candidate_tails(network, cut, chained):
         for vector, form in forms.items():
-            if _reproduces(network, graph, form, logits):
+            if _reproduces(network, graph, form, logits, outputs):
                 return replace(candidate, vector=vector)
     return cut
 
@@ -94,7 +100,9 @@ def _tail_modules(network: nn.Module, layer: str, run: Pass) -> tuple[str, ...]:
     return tuple(dict.fromkeys(other for other in calls.names if other not in before))
 
 
-def _noisy_pass(network: nn.Module, layer: str, run: Pass) -> tuple[Tensor, Tensor, Tensor]:
+def _noisy_pass(
+    network: nn.Module, layer: str, run: Pass, outputs: Outputs
+) -> tuple[Tensor, Tensor, Tensor]:
     """The layer's activation times random noise, the logits that follow, and their gradient.
 
     The noise keeps a wrong tail from agreeing by chance, as where all positions are alike.
@@ -111,7 +119,7 @@ def _noisy_pass(network: nn.Module, layer: str, run: Pass) -> tuple[Tensor, Tens
         return seen[0].clone()
 
     with torch.enable_grad():
-        logits = as_logits(run_hooked(network, layer, run, add_noise))
+        logits = outputs.logits(partial(run_hooked, network, layer, run, add_noise))
     gradient = None
     if logits.requires_grad and seen[0].ndim == 3:
         (gradient,) = torch.autograd.grad(logits, seen, noise(logits), allow_unused=True)
@@ -134,9 +142,11 @@ def _candidate_tails(network: nn.Module, cut: Cut, chained: bool) -> Iterator[tu
         yield candidate, graph
 
 
-def _reproduces(network: nn.Module, graph: fx.Graph, activation: Tensor, logits: Tensor) -> bool:
+def _reproduces(
+    network: nn.Module, graph: fx.Graph, activation: Tensor, logits: Tensor, outputs: Outputs
+) -> bool:
     try:
-        again = as_logits(run_graph(network, graph, activation.clone()))
+        again = outputs.logits(partial(run_graph, network, graph, activation.clone()))
     except Exception:  # the tail is tried on shapes that it may not take
         return False
     close = (

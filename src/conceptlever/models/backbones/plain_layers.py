@@ -13,6 +13,7 @@ ARGUMENTS = {
     "Dropout": ("p",),
     "LeakyReLU": ("negative_slope",),
     "GELU": ("approximate",),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), ("dim",)),
     **dict.fromkeys(("Identity", "ReLU", "SiLU", "Sigmoid", "Tanh"), ()),
 }
 
