@@ -1,5 +1,6 @@
 """L1, L∞, L0, locks, costs and the paper's attacks, against other solvers and brute force."""
 
+import math
 from itertools import product
 
 import daqp
@@ -7,10 +8,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from scipy.optimize import linprog
+from scipy.optimize import OptimizeResult, linprog
 
+import conceptlever as cl
 from conceptlever.core.errors import LeverError
-from conceptlever.solvers.flip.linear_programs import solver
+from conceptlever.solvers.flip.linear_programs import highs, solver
 from conceptlever.solvers.flip.smallest_flip import smallest_flip
 
 INF, MARGIN, K = np.inf, 0.013, 7
@@ -258,3 +260,24 @@ def test_the_papers_attacks_find_nothing_on_a_dead_head(method):
 def test_mistakes_are_named(change, message):
     with pytest.raises(LeverError, match=message):
         smallest_flip(np.eye(3), None, [[0.5, 0.5, 0.0]], **change)
+
+
+@pytest.mark.parametrize("norm", [1, math.inf])
+@pytest.mark.parametrize(("status", "message"), [(4, "Solve error"), (2, "Model error")])
+def test_a_program_that_highs_gives_up_on_proves_nothing(monkeypatch, norm, status, message):
+    weight = torch.tensor([[0.0, 0, 0], [4, 0, 0], [0, 0, 2]])
+    problem = (weight, torch.tensor([0, -1.0, -1.6]), torch.tensor([[0.1, 0.9, 0.1]]))
+    rules = {"norm": norm, "groups": [[0, 1]], "bounds": (0, 1)}
+    exact, real, calls = cl.smallest_flip(*problem, **rules), highs.milp, []
+
+    def fails_on_the_nearest_boundary(*arguments, **keywords):
+        calls.append(keywords["constraints"][0].A)
+        if calls[-1][0, 0]:
+            return OptimizeResult(success=False, status=status, message=message)
+        return real(*arguments, **keywords)
+
+    monkeypatch.setattr(highs, "milp", fails_on_the_nearest_boundary)
+    flip = cl.smallest_flip(*problem, **rules)
+    assert calls
+    assert flip.lower_bound <= exact.distance
+    assert flip.status[0] == "step_limit" or flip.distance <= 1.0001 * exact.distance

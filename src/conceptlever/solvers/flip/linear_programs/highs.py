@@ -4,6 +4,7 @@
 whatever the norm needs: a bound on all entries for L∞, or a 0/1 switch for each concept for L0.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,10 @@ from conceptlever.solvers.flip.linear_programs.one_boundary import AllowedChange
 
 NEW_BOUNDARIES = 8  # constraint generation: few bind, so add only the most violated each time
 ACCURACY = 1e-9  # the share taken off a program's value to make it a safe lower bound
+
+
+class HighsError(Exception):
+    """HiGHS gave up. Unlike an infeasible program, that proves nothing."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +80,13 @@ def fewest_concepts(
     delta = next((change for change in tries if change is not None), None)
     if delta is None or allowed.price(delta) <= bound * (1 + 1e-5) or not exhaustive:
         return Solution(delta, bound, delta is None or allowed.price(delta) <= bound * (1 + 1e-5))
-    if (x := program.solve(integers=q)) is None:
-        return Solution(delta, bound, optimal=False)
-    chosen = x[2 * k :] > 0.5
-    best = _max_margin_change(normals, rhs, allowed, chosen)
-    bound = _at_least(allowed.prices[chosen].sum(), allowed.prices)
-    return Solution(delta if best is None else best, bound, best is not None)
+    with suppress(HighsError):
+        if (x := program.solve(integers=q)) is not None:
+            chosen = x[2 * k :] > 0.5
+            best = _max_margin_change(normals, rhs, allowed, chosen)
+            bound = _at_least(allowed.prices[chosen].sum(), allowed.prices)
+            return Solution(delta if best is None else best, bound, best is not None)
+    return Solution(delta, bound, optimal=False)
 
 
 def _at_least(value: float, prices: ndarray) -> float:
@@ -139,8 +145,11 @@ class _Program:
                 constraints=[LinearConstraint(rows[self.used], self.rhs[self.used]), *self.fixed],
                 options={"mip_rel_gap": 0, "presolve": False},
             )
-            if not result.success:
+            # SciPy gives status 2 for a model that HiGHS rejects, too.
+            if result.status == 2 and "infeasible" in result.message.lower():
                 return None
+            if not result.success:
+                raise HighsError(result.message)
             short = np.where(self.used, 0, self.rhs - rows @ result.x)
             worst = np.argsort(-short)[:NEW_BOUNDARIES]
             if short[worst[0]] <= 0:

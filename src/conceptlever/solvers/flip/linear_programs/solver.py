@@ -5,6 +5,7 @@ which rows cannot, and its change is the fallback wherever a program fails.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import Tensor
 from conceptlever.solvers.flip.l2.cpu import solve_l2
 from conceptlever.solvers.flip.linear_programs.highs import (
     ACCURACY,
+    HighsError,
     Solution,
     fewest_concepts,
     shortest_change,
@@ -79,16 +81,17 @@ def solve_linear(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: 
             normals[rivals],
             (gaps + (problem.margin or 0) + error + error[own])[rivals],
         )
-        solution = _solve_row(problem, normals, rhs, allowed)
-        if solution.delta is None:
-            continue
-        delta[i] = solution.delta
-        if boxed or problem.norm:
-            optimal[i] = solution.optimal
-            bare = _solve_row(problem, normals, gaps[rivals], allowed).bound
-            lower_bound[i] = max(lower_bound[i], bare if bare < np.inf else 0)
-        else:  # the bounds are artificial, so the count is not proven and the change is too long
-            delta[i] *= _share_needed(normals @ delta[i], rhs, problem.target is not None)
+        with suppress(HighsError):  # the row keeps the change and the bound that it has so far
+            solution = _solve_row(problem, normals, rhs, allowed)
+            if solution.delta is None:
+                continue
+            delta[i] = solution.delta
+            if boxed or problem.norm:
+                bare = _solve_row(problem, normals, gaps[rivals], allowed).bound
+                lower_bound[i] = max(lower_bound[i], bare if bare < np.inf else 0)
+                optimal[i] = solution.optimal
+            else:  # the bounds are artificial, so the count is unproven and the change too long
+                delta[i] *= _share_needed(normals @ delta[i], rhs, problem.target is not None)
     parts = {"delta": delta, "lower_bound": lower_bound, "optimal": optimal}
     return replace(first, **{k: torch.from_numpy(v).to(anchor.device) for k, v in parts.items()})
 
