@@ -10,6 +10,7 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -70,6 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     That is 0 on success, 2 for a mistake in the input, and 3 if an audit misses a requirement.
     """
+    _prepare_streams()
     arguments = sys.argv[1:] if arguments is None else arguments
     token = invocation.command.set(shlex.join(["conceptlever", *arguments]))
     spelling = errors.spelling.set(as_flag)
@@ -87,3 +89,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         invocation.command.reset(token)
         errors.spelling.reset(spelling)
+
+
+def _prepare_streams() -> None:
+    """Write pipes and files as UTF-8, with their line ends as they are.
+
+    On Windows, Python would use a code page that lacks "∞", and end a CSV's lines in CR CR LF.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            piped: dict[str, Any] = {} if stream.isatty() else {"encoding": "utf-8", "newline": ""}
+            stream.reconfigure(errors="backslashreplace", **piped)

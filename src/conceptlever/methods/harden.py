@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 
 from conceptlever.attacks.inputs.preparation import check_budget
 from conceptlever.auditing.key_figures import BeforeAfter, key_figures
@@ -82,7 +83,9 @@ def harden(
         if before and show:
             after = key_figures(hardened, data, "val", norm)
             hardened.before_after = BeforeAfter(before, after, epsilon, norm, held_out)
-            print(hardened.before_after)
+            # An output that lacks a character, such as a pipe on Windows, must not cost the model.
+            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+            print(str(hardened.before_after).encode(encoding, "backslashreplace").decode(encoding))
     return hardened.to(reference_tensor(model))
 
 

@@ -10,10 +10,30 @@ from pathlib import Path
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.runtime.processes import is_first
 
+# What Finder, Explorer and Dolphin leave in a folder that someone has looked at.
+CLUTTER = {
+    ".ds_store",
+    ".localized",
+    "icon\r",
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    ".directory",
+}
+
+
+def names_in(folder: Path) -> set[str]:
+    """What a folder holds, without the files that file managers make by themselves."""
+    return {
+        path.name
+        for path in folder.glob("*")
+        if path.is_dir() or not (path.name.lower() in CLUTTER or path.name.startswith("._"))
+    }
+
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
     """Fail before any work is done if `path` cannot be written, or would be overwritten."""
-    taken = any(path.iterdir()) if path.is_dir() else path.exists()
+    taken = names_in(path) if path.is_dir() else path.exists()
     if taken and not overwrite and is_first():
         raise LeverError(
             f"{path} exists already. Choose another place, or replace it with "

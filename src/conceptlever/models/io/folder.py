@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError, argument, listed
-from conceptlever.runtime.files import refuse_existing, staged
+from conceptlever.runtime.files import names_in, refuse_existing, staged
 
 FORMAT = "conceptlever model"
 VERSION = 1
@@ -22,7 +22,7 @@ def check_writable(folder: Path, overwrite: bool) -> None:
     if folder.is_file():
         raise LeverError(f"{folder} is a file, but a model is saved as a folder.")
     ours = {DESCRIPTION, WEIGHTS, TOKENIZER} if (folder / DESCRIPTION).exists() else {WEIGHTS}
-    if others := sorted({path.name for path in folder.glob("*")} - ours):
+    if others := sorted(names_in(folder) - ours):
         raise LeverError(f"{folder} holds more than a model ({listed(others)}), so it is kept.")
 
 
