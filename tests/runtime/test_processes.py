@@ -2,12 +2,16 @@ import json
 import os
 import subprocess
 import sys
+from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 import torch
 from toys import accuracy
 
 import conceptlever as cl
+from conceptlever.runtime import processes
+from conceptlever.runtime.devices import work_device
 
 # 180 test rows in batches of 7 make an odd number of batches, and a short last one.
 PROGRAM = """
@@ -58,3 +62,25 @@ def test_two_processes_share_the_work_and_agree_with_one(made, held_out, tmp_pat
         torch.testing.assert_close(state, trained.state_dict(), atol=0, rtol=0)
     x, labels, _ = held_out
     assert accuracy(trained(x), labels) > accuracy(made("cbm")(x), labels) - 0.05
+
+
+@pytest.mark.parametrize(("gpus", "own", "backend"), [(2, 1, "cpu:gloo,cuda:nccl"), (1, 0, "gloo")])
+def test_each_rank_gets_its_own_gpu_or_does_without_nccl(monkeypatch, caplog, gpus, own, backend):
+    for name, value in {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    calls = []
+    for name, stand_in in {
+        "torch.cuda.is_available": lambda: True,
+        "torch.cuda.device_count": lambda: gpus,
+        "torch.cuda.set_device": calls.append,
+        "torch.distributed.is_nccl_available": lambda: True,
+        "torch.distributed.init_process_group": lambda b, timeout: calls.extend([b, timeout]),
+        "conceptlever.runtime.processes.atexit": SimpleNamespace(register=lambda _: None),
+        "conceptlever.runtime.processes._joined": False,
+    }.items():
+        monkeypatch.setattr(name, stand_in)
+    assert work_device() == torch.device("cuda", own)
+    with processes.on_all_ranks():
+        assert calls[:2] == [own, backend]
+    assert calls[2] > timedelta(days=1)
+    assert ("share a GPU" in caplog.text) == (gpus == 1)

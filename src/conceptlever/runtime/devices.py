@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, argument, listed
+from conceptlever.runtime.processes import own_gpu
 
 Device = str | torch.device | None
 
@@ -17,7 +18,14 @@ _chosen: ContextVar[torch.device | None] = ContextVar("device", default=None)
 
 def work_device() -> torch.device:
     """The device of the enclosing `using_device`; by default CUDA where torch finds it."""
-    return _chosen.get() or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return _chosen.get() or _of_this_rank("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def _of_this_rank(device: str | torch.device) -> torch.device:
+    """Under a launcher, a bare "cuda" means this process's own GPU."""
+    if str(device) == "cuda" and (count := torch.cuda.device_count()):
+        return torch.device("cuda", own_gpu(count))
+    return torch.device(device)
 
 
 @contextmanager
@@ -33,15 +41,14 @@ def using_device(device: Device) -> Iterator[None]:
 def checked_device(device: str | torch.device) -> torch.device:
     try:
         # Solvers work in float64, which some devices lack. Reading it back rules out "meta".
-        torch.zeros(1, dtype=torch.float64, device=device).item()
+        torch.zeros(1, dtype=torch.float64, device=_of_this_rank(device)).item()
     except Exception as error:  # each of torch's backends raises a type of its own
         choices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
         raise LeverError(
             f"Cannot work on {argument('device', str(device))}. This machine has "
             f"{listed(choices)}. torch says: {str(error).splitlines()[0][:200]}"
         ) from error
-    # A bare "cuda" stays bare, so that each of several processes gets its own GPU.
-    return torch.device(device)
+    return _of_this_rank(device)
 
 
 def reference_tensor(module: nn.Module) -> Tensor:

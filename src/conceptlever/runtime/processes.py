@@ -6,17 +6,27 @@ writes it. torch is imported late, as the command line needs `is_first` without 
 """
 
 import atexit
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 from conceptlever.runtime.progress import track
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# A rank may wait for hours, while rank 0 works alone or another has slower rows. By default torch
+# gives up after 30 minutes, or 10 on GPUs. A rank that has died is noticed without any timeout.
+PATIENCE = timedelta(days=7)
+SHARED_GPU = "Several processes share a GPU, which is slower than one process for each."
+
+log = logging.getLogger(__name__)
 
 _sharing: ContextVar[bool] = ContextVar("sharing", default=False)
 _joined = False
@@ -55,15 +65,40 @@ def on_all_ranks() -> Iterator[None]:
         _sharing.reset(token)
 
 
+def own_gpu(count: int) -> int | None:
+    """Which of this machine's `count` GPUs is this rank's; None outside a launcher."""
+    if not _launched():
+        return None
+    # Where a launcher does not say the local rank, a machine's ranks are taken to be consecutive.
+    return int(os.environ.get("LOCAL_RANK", os.environ["RANK"])) % count
+
+
 def _join() -> None:
     import torch
 
     global _joined
-    if cuda := torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo")
+    backend = "gloo"
+    if torch.cuda.is_available():
+        torch.cuda.set_device(own_gpu(count := torch.cuda.device_count()))
+        if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > count:
+            log.warning("%s This machine has %d.", SHARED_GPU, count)
+        elif torch.distributed.is_nccl_available():
+            backend = "cpu:gloo,cuda:nccl"
+    torch.distributed.init_process_group(backend, timeout=PATIENCE)
     atexit.register(torch.distributed.destroy_process_group)
     _joined = True
+
+
+@cache
+def _share_a_gpu(device: Any) -> bool:
+    """Whether any two ranks work on one GPU, as when all were given "cuda:1". NCCL refuses that."""
+    import torch
+
+    gpus: list[Any] = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(gpus, str(torch.cuda.get_device_properties(device).uuid))
+    if shared := len(set(gpus)) < len(gpus):
+        log.warning("%s Their gradients go through the CPU.", SHARED_GPU)
+    return shared
 
 
 def map_across_ranks(work: Callable[[T], R], items: Sequence[T], title: str = "") -> list[R]:
@@ -97,6 +132,7 @@ def weighted_all_reduce(tensors: Sequence[Any], share: float) -> None:
     import torch
 
     flat = torch.cat([tensor.reshape(-1) for tensor in tensors]) * share
+    flat = flat.cpu() if flat.is_cuda and _share_a_gpu(flat.device) else flat
     torch.distributed.all_reduce(flat)
     for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
         tensor.copy_(total.view(tensor.shape))
