@@ -8,6 +8,7 @@ import torch
 from toys import NAMES, accuracy, blank_network, toy_tensors
 
 import conceptlever as cl
+from conceptlever.certificates.concept_bound import local_concept_lipschitz
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.methods.harden import default_epsilon
 from conceptlever.methods.recipes.adversarial import jacobian_size, margin_loss
@@ -148,8 +149,23 @@ def test_a_recurrent_network_is_attacked_and_hardened_without_cudnn(data):
     x = data.inputs.take(torch.arange(4))
     cl.smallest_input_change(model, x, model(x).argmax(1), bounds=None, effort=10)
     cl.harden(model, data, 0.1, epochs=1, show=False)
+    local_concept_lipschitz(model, x)
     assert with_cudnn == {False}
     assert torch.backends.cudnn.enabled
+
+
+class Attending(torch.nn.Module):
+    def forward(self, x):
+        tokens = x.view(-1, 1, 2, 4)
+        return torch.nn.functional.scaled_dot_product_attention(tokens, tokens, tokens).flatten(1)
+
+
+def test_the_jacobian_penalty_goes_through_fused_attention(data):
+    model = cl.train(
+        data, backbone=torch.nn.Sequential(torch.nn.Linear(8, 8), Attending()), epochs=1
+    )
+    hardened = cl.harden(model, data, 0.1, "jacobian", epochs=1, show=False)
+    assert not torch.equal(*(next(m.backbone.parameters()) for m in (model, hardened)))
 
 
 def test_a_loaded_tuned_model_is_saved_with_its_refitted_edit_strength(made, tmp_path):

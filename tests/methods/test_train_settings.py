@@ -122,3 +122,12 @@ def test_rows_that_are_trained_on_do_not_pass_for_validation_rows(data):
     assert cl.train(few, epochs=1).history["val_loss"].isna().all()
     with pytest.raises(cl.LeverError, match="patience=3 needs validation rows"):
         cl.train(few, patience=3)
+
+
+def test_batch_norm_gets_no_single_row_unless_that_is_asked_for(data):
+    few = replace(data, split=data.split.copy())
+    few.split[data.rows("train")[7:]] = "test"
+    few.split[data.rows("val")[2:]] = "test"
+    cl.train(few, epochs=1, batch_size=2)
+    with pytest.raises(cl.LeverError, match=r"batch norm.*batch_size=2"):
+        cl.train(few, epochs=1, batch_size=1)

@@ -12,6 +12,7 @@ from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
 from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.devices import reference_tensor
+from conceptlever.runtime.isolation import without_cudnn_for_rnns
 
 
 def decides_by_concepts(model: LeverModel, state: State) -> bool:
@@ -40,4 +41,6 @@ def local_concept_lipschitz(model: LeverModel, x: Tensor) -> float:
         return model.read(model.encode(inputs))
 
     batches = x.split(rows_per_pass(x.shape[1:], like.device))
-    return float(torch.cat([jacobian_norms(readings, batch.to(like)) for batch in batches]).max())
+    with without_cudnn_for_rnns(model):
+        norms = [jacobian_norms(readings, batch.to(like)) for batch in batches]
+    return float(torch.cat(norms).max())

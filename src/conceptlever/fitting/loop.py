@@ -1,7 +1,8 @@
 """The one training loop, and a full-batch minimiser for small convex fits."""
 
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from conceptlever.fitting.monitor import validation_scores
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.models.base import LeverModel
+from conceptlever.runtime.isolation import without_cudnn_for_rnns
 from conceptlever.runtime.progress import track
 
 Loss = Callable[[TrainingBatch], Tensor]
@@ -56,9 +58,8 @@ def fit(
             before_epoch()
         # On the device, so that no step has to wait for its indices.
         order = rows[torch.randperm(len(rows))].to(trained[0].device)
-        # Batches of nearly equal size, as a last batch of one row would break batch norm.
-        batches, losses = order.tensor_split(math.ceil(len(rows) / schedule.batch_size)), []
-        with parallel.epoch():
+        batches, losses = _batches(order, schedule.batch_size), []
+        with parallel.epoch(), _explaining_batch_norm():
             for step, batch in enumerate(batches):
                 now = epoch + (step + 0.5) / len(batches)
                 for group in optimiser.param_groups:
@@ -83,6 +84,26 @@ def fit(
             break
     for parameter in trained:
         parameter.requires_grad_(False)
+
+
+def _batches(rows: Tensor, size: int) -> tuple[Tensor, ...]:
+    """Batches of nearly equal size, as one row that is left over would break batch norm."""
+    count = math.ceil(len(rows) / size)
+    return rows.tensor_split(count if size == 1 else max(1, min(count, len(rows) // 2)))
+
+
+@contextmanager
+def _explaining_batch_norm() -> Iterator[None]:
+    """Whether one row is too few depends on the size of the feature map, so torch has to tell."""
+    try:
+        yield
+    except ValueError as error:
+        if "more than 1 value per channel" not in str(error):
+            raise
+        raise LeverError(
+            "The network has batch norm, which cannot train on one row at a time. It needs "
+            f"{argument('batch_size', 2)} or more, and as many training rows."
+        ) from error
 
 
 def fit_model(
@@ -141,19 +162,21 @@ def fit_model(
     )
     model.train()
     model.backbone.train(not training.frozen)
-    fit(
-        parameters,
-        lambda at, epoch: loss(TrainingBatch(training, at, epoch)),
-        rows,
-        schedule,
-        title=f"Fitting the {stage}",
-        before_epoch=before_epoch,
-        after_epoch=end_epoch,
-        checkpoint=checkpoint,
-        # On cached features a step is quicker than an exchange of gradients.
-        parallel=SINGLE_PROCESS if training.frozen else DataParallel.of(model),
-        new_layers=set(model.parameters()) - set(model.backbone.parameters()),
-    )
+    # A frozen backbone is in eval mode, but gradients may still pass through its tail.
+    with without_cudnn_for_rnns(model.backbone) if training.frozen else nullcontext():
+        fit(
+            parameters,
+            lambda at, epoch: loss(TrainingBatch(training, at, epoch)),
+            rows,
+            schedule,
+            title=f"Fitting the {stage}",
+            before_epoch=before_epoch,
+            after_epoch=end_epoch,
+            checkpoint=checkpoint,
+            # On cached features a step is quicker than an exchange of gradients.
+            parallel=SINGLE_PROCESS if training.frozen else DataParallel.of(model),
+            new_layers=set(model.parameters()) - set(model.backbone.parameters()),
+        )
     model.eval()
     if monitor is not None:
         monitor.end_stage(model, resume_state)

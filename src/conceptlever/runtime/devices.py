@@ -24,7 +24,8 @@ def work_device() -> torch.device:
 def _of_this_rank(device: str | torch.device) -> torch.device:
     """Under a launcher, a bare "cuda" means this process's own GPU."""
     if str(device) == "cuda" and (count := torch.cuda.device_count()):
-        return torch.device("cuda", own_gpu(count))
+        index = own_gpu(count)
+        device = device if index is None else f"cuda:{index}"
     return torch.device(device)
 
 

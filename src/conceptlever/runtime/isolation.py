@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from conceptlever.runtime.devices import reference_tensor, work_device
+from conceptlever.runtime.kernels import setting
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -28,10 +29,10 @@ def without_hub_kernels(module: M) -> M:
     return module
 
 
-def without_cudnn_for_rnns(module: nn.Module) -> AbstractContextManager[object]:
+def without_cudnn_for_rnns(module: nn.Module) -> AbstractContextManager[None]:
     """Turns cuDNN off for a recurrent network, where it has no backward pass in eval mode."""
     if any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
-        return torch.backends.cudnn.flags(enabled=False)
+        return setting(torch.backends.cudnn, "enabled", False)
     return nullcontext()
 
 

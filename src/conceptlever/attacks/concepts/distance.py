@@ -13,7 +13,7 @@ from conceptlever.attacks.concepts.arguments import InputsOrState, Target, class
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, row_blocks, take
 from conceptlever.runtime.devices import Device
-from conceptlever.runtime.isolation import evaluating
+from conceptlever.runtime.isolation import evaluating, without_cudnn_for_rnns
 from conceptlever.solvers.flip.checks import checked_problem, with_rules
 from conceptlever.solvers.flip.nonlinear import iterated_flip, one_step_flip
 from conceptlever.solvers.flip.problem import FlipProblem
@@ -109,6 +109,7 @@ def _nonlinear_flip(model: LeverModel, state: State, problem: FlipProblem, metho
         torch.no_grad(),
         torch.autocast(problem.concepts.device.type, enabled=False),
         evaluating(model),
+        without_cudnn_for_rnns(model),
     ):
         if method == "exact":
             return iterated_flip(head, problem)

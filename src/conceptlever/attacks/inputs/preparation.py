@@ -16,6 +16,7 @@ from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.inputs.base import check_finite
 from conceptlever.runtime.devices import Device, reference_tensor
 from conceptlever.runtime.isolation import evaluating, isolated, without_cudnn_for_rnns
+from conceptlever.runtime.kernels import full_precision, setting
 
 
 @contextmanager
@@ -23,22 +24,19 @@ def ready_for_attack(net: M, seed: int = 0, device: Device = None) -> Iterator[M
     """The network in eval mode, seeded, with gradients on and TF32 off. All is restored after."""
     if not isinstance(net, nn.Module):
         raise LeverError(f"Expected a torch.nn.Module, but got a {type(net).__name__}.")
-    cudnn, precision = torch.backends.cudnn, torch.get_float32_matmul_precision()
     with (
         on_device(net, device) as net,
         isolated(seed),
-        cudnn.flags(enabled=True, allow_tf32=False),
+        full_precision(),
+        # cuDNN would time its kernels anew whenever a batch shrinks.
+        setting(torch.backends.cudnn, "benchmark", False),
         without_cudnn_for_rnns(net),
     ):
         # Weights made in inference mode cannot take part in a backward pass, but their copies can.
         if any(t.is_inference() for t in chain(net.parameters(), net.buffers())):
             net = copy.deepcopy(net)
-        torch.set_float32_matmul_precision("highest")
-        try:
-            with evaluating(net):
-                yield net
-        finally:
-            torch.set_float32_matmul_precision(precision)
+        with evaluating(net):
+            yield net
 
 
 def check_budget(norm: float, epsilon: float | None = None) -> None:

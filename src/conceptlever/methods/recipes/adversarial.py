@@ -1,11 +1,14 @@
 """Adversarial training and Jacobian regularisation: the methods of `harden` that perturb inputs."""
 
 import math
+import re
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from conceptlever.attacks.inputs.pgd import pgd
 from conceptlever.core.errors import LeverError
@@ -63,8 +66,18 @@ class AdversarialTraining(Method):
             x = self._perturbed(model, batch, radius) if self.steps else batch.inputs
             return self._loss_at(model, batch, x, radius)
 
-        with without_cudnn_for_rnns(model):
-            fit_model(model, training, loss, schedule, self)
+        # The penalty takes a second derivative, which the fused kernels for attention lack.
+        attention = sdpa_kernel(SDPBackend.MATH) if self.jacobian else nullcontext()
+        try:
+            with without_cudnn_for_rnns(model), attention:
+                fit_model(model, training, loss, schedule, self)
+        except RuntimeError as error:
+            if not (self.jacobian and re.search("derivative for .* not implemented", str(error))):
+                raise
+            raise LeverError(
+                f"'jacobian' needs second derivatives, which torch lacks here: {error}. "
+                "Use 'combined' or 'adversarial'."
+            ) from error
         return model
 
     def _perturbed(self, model: LeverModel, batch: TrainingBatch, radius: float) -> Tensor:
