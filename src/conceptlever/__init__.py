@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from conceptlever.models.base import LeverModel as LeverModel
     from conceptlever.models.base import RefitRows as RefitRows
     from conceptlever.models.contract import check_model as check_model
+    from conceptlever.models.io.exporting.export import export as export
     from conceptlever.models.io.loading import load as load
     from conceptlever.models.prediction import Prediction as Prediction
     from conceptlever.solvers.edit.linear_probe import Edit as Edit
@@ -89,6 +90,7 @@ _MODULES = {
     "cub_part_mask": "data.datasets.cub_parts",
     "draw_input_change": "auditing.render.input_figure",
     "edit_representation": "solvers.edit.linear_probe",
+    "export": "models.io.exporting.export",
     "fewest_wrong_answers": "attacks.concepts.wrong_answers",
     "harden": "methods.harden",
     "label": "labelling.label",

@@ -152,6 +152,8 @@ class ConceptSet:
 
     def layout(self, device: torch.device) -> Layout:
         if device not in self._layouts:
+            if torch.compiler.is_compiling():  # tensors made while tracing hold no values
+                return Layout.of(self.items, device)
             # Indices made in inference mode could never be used in a backward pass.
             with torch.inference_mode(False):
                 self._layouts[device] = Layout.of(self.items, device)
@@ -184,12 +186,12 @@ class ConceptSet:
         """From the index of each concept's answer (N x Q) to a tensor of 0 and 1 (N x K)."""
         layout = self.layout(answers.device)
         on = (~layout.answer_negated[answers]).float()
-        return on.new_zeros(len(on), self.width).scatter(1, layout.answer_column[answers], on)
+        return on.new_zeros(on.shape[0], self.width).scatter(1, layout.answer_column[answers], on)
 
     def best_answers(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         """For scores of answers (N x A), each concept's top score and its answer (both N x Q)."""
         owner = self.layout(scores.device).answer_concept.expand_as(scores)
-        top = scores.new_empty(len(scores), len(self))
+        top = scores.new_empty(scores.shape[0], len(self))
         top = top.scatter_reduce(1, owner, scores, "amax", include_self=False)
         index = torch.arange(scores.shape[1], device=scores.device)
         index = torch.where(scores == top.gather(1, owner), index, -1)
@@ -212,7 +214,7 @@ class ConceptSet:
     def sum_answers(self, scores: Tensor) -> Tensor:
         """Sum scores of answers (N x A) within each concept (N x Q)."""
         owner = self.layout(scores.device).answer_concept
-        return scores.new_zeros(len(scores), len(self)).index_add(1, owner, scores)
+        return scores.new_zeros(scores.shape[0], len(self)).index_add(1, owner, scores)
 
     def normalise(self, odds: Tensor) -> Tensor:
         """Scale scores of answers (N x A) so that each concept's sum to 1."""
@@ -222,7 +224,7 @@ class ConceptSet:
         """Positive scores of answers (N x A) to concept probabilities (N x K)."""
         layout = self.layout(odds.device)
         own = self.normalise(odds) * ~layout.answer_negated
-        return odds.new_zeros(len(odds), self.width).index_add(1, layout.answer_column, own)
+        return odds.new_zeros(odds.shape[0], self.width).index_add(1, layout.answer_column, own)
 
     def known(self, concepts: Tensor) -> Tensor:
         """Which concepts are set (N x Q)."""
@@ -233,6 +235,11 @@ class ConceptSet:
         keep = chosen[:, self.layout(concepts.device).column_concept]
         return torch.where(keep, concepts, torch.nan)
 
+    def concept_totals(self, values: Tensor) -> Tensor:
+        """For each column of `values` (N x K), the sum over all columns of its concept."""
+        owner = self.layout(values.device).column_concept
+        return values.new_zeros(values.shape[0], len(self)).index_add(1, owner, values)[:, owner]
+
     def complete(self, edits: Tensor, readings: Tensor) -> Tensor:
         """Fill in partly set groups: unset values share the rest, in proportion to `readings`.
 
@@ -241,13 +248,7 @@ class ConceptSet:
         """
         if not self.groups:
             return edits
-        layout = self.layout(edits.device)
-
-        def total(values: Tensor) -> Tensor:
-            sums = values.new_zeros(len(values), len(self))
-            return sums.index_add(1, layout.column_concept, values)[:, layout.column_concept]
-
-        unset = edits.isnan()
+        unset, total = edits.isnan(), self.concept_totals
         to_fill = unset & (total((~unset).to(edits.dtype)) > 0)
         left = (1 - total(edits.nan_to_num())).clamp(min=0)
         weights = (readings.detach().to(edits.dtype).nan_to_num() + 1e-6) * unset

@@ -25,7 +25,7 @@ class AppendedModel(OverwritesConcepts, LeverModel):
         self.head = make_head(backbone.width + schema.concepts.width, len(schema.classes), head)
 
     def lift(self, features: State) -> State:
-        logits = features["z"].new_zeros(len(features["z"]), self.concept_set.width)
+        logits = features["z"].new_zeros(features["z"].shape[0], self.concept_set.width)
         unknown = self.concept_set.activate(logits)
         return {"z": features["z"], "concepts": unknown, "concept_logits": logits}
 

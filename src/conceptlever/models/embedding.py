@@ -36,7 +36,7 @@ class EmbeddingModel(OverwritesConcepts, LeverModel):
         vectors = F.leaky_relu(self.probe(features["z"])).unflatten(1, (-1, self.settings["size"]))
         layout = self.concept_set.layout(vectors.device)
         halves = self.score.weight.view(2, -1)[layout.answer_negated.long()]
-        logits = self.score.bias.expand(len(vectors), self.concept_set.width)
+        logits = self.score.bias.expand(vectors.shape[0], self.concept_set.width)
         logits = logits.index_add(1, layout.answer_column, (vectors * halves).sum(2))
         concepts = self.concept_set.activate(logits)
         return {"vectors": vectors, "concepts": concepts, "concept_logits": logits}
@@ -45,6 +45,6 @@ class EmbeddingModel(OverwritesConcepts, LeverModel):
         weighted = (
             state["vectors"] * self.concept_set.to_value_probabilities(state["concepts"])[..., None]
         )
-        mixed = weighted.new_zeros(len(weighted), len(self.concept_set), weighted.shape[2])
+        mixed = weighted.new_zeros(weighted.shape[0], len(self.concept_set), weighted.shape[2])
         owner = self.concept_set.layout(weighted.device).answer_concept
         return self.head(mixed.index_add(1, owner, weighted).flatten(1))

@@ -81,7 +81,7 @@ class TunedModel(LeverModel):
         return {**state, "answers": torch.where(edits.isnan(), state["answers"], edits)}
 
     def decide(self, state: State) -> Tensor:
-        if state["answers"].isnan().all():
+        if _unanswered(state["answers"]):
             return state["logits"] * self.mix[0, 0].exp()
         return self.logits_from_terms(self.terms(state), self.knot_weights(state))
 
@@ -123,7 +123,7 @@ class TunedModel(LeverModel):
         Each predicted value is multiplied by P(value | classes after) / P(value | classes before).
         """
         readings, answers, concepts = state["readings"], state["answers"], self.concept_set
-        if answers.isnan().all():
+        if _unanswered(answers):
             return readings
         before = (state["logits"] * self.mix[0, 0].exp()).softmax(1) @ self.rates
         after = self.decide(state).softmax(1) @ self.rates
@@ -132,3 +132,8 @@ class TunedModel(LeverModel):
         )
         moved = torch.where(answers.isnan().all(1, keepdim=True), readings, moved)
         return torch.where(answers.isnan(), moved, answers)
+
+
+def _unanswered(answers: Tensor) -> bool:
+    """Whether the evidence can be skipped. A traced program cannot branch on values."""
+    return not torch.compiler.is_compiling() and bool(answers.isnan().all())

@@ -19,7 +19,7 @@ from conceptlever.models.backbones.hooks import (
 )
 from conceptlever.models.backbones.outputs import PLAIN, Outputs
 from conceptlever.models.backbones.pooling import moved, pooled, spread
-from conceptlever.models.backbones.text import PADDING, Tokeniser, checked_texts
+from conceptlever.models.backbones.text import PADDING, Tokeniser, checked_texts, is_token_ids
 from conceptlever.models.layers import Standardise
 from conceptlever.models.state import State
 from conceptlever.runtime.devices import reference_tensor
@@ -78,7 +78,8 @@ class Backbone(nn.Module):
         """Raw inputs, normalised or as token ids."""
         like = reference_tensor(self)
         if self.tokeniser is not None:
-            return self.tokeniser(checked_texts(x)).to(like.device)
+            ids = x if is_token_ids(x) else self.tokeniser(checked_texts(x))
+            return ids.to(like.device)
         if not isinstance(x, Tensor):
             return checked_texts(x)
         x = x.to(like) if x.is_floating_point() else x.to(like.device)

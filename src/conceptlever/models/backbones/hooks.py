@@ -59,6 +59,10 @@ def activation_at(network: nn.Module, layer: str, run: Pass) -> Tensor:
     seen = []
 
     def stop(activation: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            # A tracer loses track of modules that never return. Later layers may work in place.
+            seen.append(activation.clone())
+            return activation
         seen.append(activation)
         raise _Reached
 

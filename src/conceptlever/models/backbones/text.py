@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +24,11 @@ def checked_texts(x: Any) -> list[str]:
     if not texts or not all(isinstance(text, str) for text in texts):
         raise LeverError("The model takes text: a list with a string for each row.")
     return [str(text) for text in texts]
+
+
+def is_token_ids(x: Any) -> TypeGuard[Tensor]:
+    """Whether `x` is in the form that a `Tokeniser` gives. An exported program takes that."""
+    return isinstance(x, Tensor) and x.ndim == 2 and x.dtype == torch.long
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,9 +60,13 @@ class Tokeniser:
 
     def padded(self, ids: Tensor) -> Tensor:
         """Padded to the full length, so that batches can be joined."""
+        if torch.compiler.is_compiling():  # a traced program has one batch
+            return ids
         return F.pad(ids, (0, self.most - ids.shape[1]), value=PADDING)
 
     def trimmed(self, ids: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return ids
         return ids[:, : int((ids != PADDING).sum(1).max())]
 
     def arguments(self, ids: Tensor) -> dict[str, Tensor]:

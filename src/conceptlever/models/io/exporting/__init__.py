@@ -1,0 +1,1 @@
+"""Writes a model as a program that runs without this package."""
