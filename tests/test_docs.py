@@ -20,8 +20,8 @@ from conceptlever.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-# Examples that need a download, or a running server. Their features have tests of their own.
-NOT_RUN = ('"hf:', "import httpx")
+# Examples that need a download, a running server or a slow export. Their features have own tests.
+NOT_RUN = ('"hf:', "import httpx", "import onnxruntime")
 
 
 def name_of(page):

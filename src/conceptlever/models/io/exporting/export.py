@@ -82,6 +82,8 @@ def _attachments(model: LeverModel, x: Tensor) -> dict[str, str]:
         "concept_columns": model.concept_names,
         "input_dtype": str(x.dtype).removeprefix("torch."),
     }
+    if model.schema.white_level:
+        description["white_level"] = model.schema.white_level
     texts = {}
     if tokeniser := model.backbone.tokeniser:
         description |= {"padding_id": PADDING, "most_tokens": tokeniser.most}
