@@ -125,7 +125,7 @@ def test_a_failure_names_its_cause_and_keeps_the_old_file(data, tmp_path):
         cl.export(model, tmp_path / "m.pt")
 
 
-def test_the_command_says_to_tune_first(made, tmp_path, capsys):
-    made("attached").save(tmp_path / "model")
-    assert main(["export", str(tmp_path / "model"), str(tmp_path / "m.pt2")]) == 2
+def test_the_command_says_to_tune_first(data, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(cl, "load", lambda _: probed(data), raising=False)
+    assert main(["export", "model", str(tmp_path / "m.pt2")]) == 2
     assert "Run `tune` on it first" in capsys.readouterr().err
