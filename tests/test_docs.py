@@ -21,7 +21,7 @@ from conceptlever.cli import app
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # Examples that need a download, a running server or a slow export. Their features have own tests.
-NOT_RUN = ('"hf:', "import httpx", "import onnxruntime")
+NOT_RUN = ('"hf:', "import httpx", "import onnxruntime", ".pt2")
 
 
 def name_of(page):

@@ -10,6 +10,7 @@ from pathlib import Path
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError, argument
+from conceptlever.data.inputs.base import is_image_shape
 from conceptlever.models.backbones.text import PADDING
 from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.models.io.exporting.formats import writer_for
@@ -82,6 +83,11 @@ def _attachments(model: LeverModel, x: Tensor) -> dict[str, str]:
         "concept_columns": model.concept_names,
         "input_dtype": str(x.dtype).removeprefix("torch."),
     }
+    if is_image_shape(model.schema.input_shape) and not description.get("preprocessing"):
+        channels, *size = model.schema.input_shape
+        steps = [{"step": "fit", "size": size, "filter": "bicubic"}]
+        default = {"size": size, "channels": channels, "upright": True, "on_white": True}
+        description["preprocessing"] = {**default, "steps": steps}
     if model.schema.white_level:
         description["white_level"] = model.schema.white_level
     texts = {}
