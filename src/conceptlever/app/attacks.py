@@ -40,9 +40,10 @@ def attack(models: Models, name: str, cases: Cases, case: Case) -> Attack:
         outcomes=[
             _outcome(other_name, other, pair, model.schema)
             for other_name, other in models.items()
-            # Models of another input size are left out: resizing would alter the perturbation.
+            # Models of another size or crop are left out: resizing would alter the perturbation.
             if other.schema.input_shape == model.schema.input_shape
             and _shares_columns(other.schema, model.schema)
+            and (cases.kind != "image" or torch.equal(case.input_for(other.schema), x))
         ],
     )
     if cases.kind == "image":

@@ -10,8 +10,10 @@ from conceptlever.cli.shared.networks import (
     Mean,
     Std,
     Tokenizer,
+    Transform,
     Weights,
     named_network,
+    named_transform,
     normalisation,
 )
 from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite, Seed
@@ -39,6 +41,7 @@ class AttachOptions:
     weights: Weights = None
     mean: Mean = None
     std: Std = None
+    transform: Transform = None
     tokenizer: Tokenizer = None
     probe: str = "linear"
     distance: str = "euclidean"
@@ -52,6 +55,7 @@ class AttachOptions:
             data,
             weights=self.weights,
             normalise=normalisation(self.mean, self.std),
+            transform=named_transform(self.transform),
             tokenizer=self.tokenizer,
             probe=self.probe,
             distance=self.distance,

@@ -8,9 +8,11 @@ from conceptlever.cli.shared.networks import (
     Mean,
     Std,
     Tokenizer,
+    Transform,
     Weights,
     build_network,
     named_network,
+    named_transform,
     normalisation,
 )
 from conceptlever.cli.shared.options import (
@@ -38,6 +40,7 @@ def wrap(
     concept_names: str | None = None,
     mean: Mean = None,
     std: Std = None,
+    transform: Transform = None,
     tokenizer: Tokenizer = None,
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
@@ -76,6 +79,7 @@ def wrap(
             concept_names=comma_separated(concept_names),
             weights=weights,
             normalise=normalisation(mean, std),
+            transform=named_transform(transform),
             tokenizer=tokenizer,
         )
 

@@ -18,6 +18,9 @@ class Schema:
             Commands read later data the same way, unless told otherwise.
         split: A hash of which rows of that data were test rows; empty if that is not known.
         input_coding: How the columns of a table become `input_columns`.
+        preprocessing: What is done to an image file, in plain values: its `steps`, each with its
+            settings. None if the model was made from tensors or saved by an early release; files
+            then get the default resize and crop.
     """
 
     concepts: ConceptSet
@@ -27,6 +30,7 @@ class Schema:
     options: dict[str, Any] = field(default_factory=dict, compare=False)
     split: str = field(default="", compare=False)
     input_coding: tuple[ColumnCoding, ...] = field(default=(), compare=False)
+    preprocessing: dict[str, Any] | None = field(default=None, compare=False)
 
     @property
     def takes_text(self) -> bool:
@@ -59,4 +63,5 @@ class Schema:
             saved["options"],
             saved.get("split", ""),
             input_coding=tuple(map(ColumnCoding.from_json, saved.get("input_coding", ()))),
+            preprocessing=saved.get("preprocessing"),
         )

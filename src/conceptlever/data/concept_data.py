@@ -148,6 +148,7 @@ class ConceptData:
     @property
     def schema(self) -> Schema:
         inputs, split = self.inputs, split_digest(self.split)
+        steps = inputs.preprocessing.to_json() if inputs.preprocessing else None
         return Schema(
             self.concept_set,
             self.classes,
@@ -156,6 +157,7 @@ class ConceptData:
             self.options | level_option(inputs),
             split,
             input_coding=inputs.coding,
+            preprocessing=steps,
         )
 
     def rows(self, *splits: str) -> Tensor:
@@ -182,7 +184,7 @@ class ConceptData:
         return replace(self, concepts=concepts, notes=(*self.notes, note))
 
     def aligned_to(self, schema: Schema) -> "ConceptData":
-        """The same rows in a model's order of concepts and classes, and at its image size."""
+        """The same rows in a model's order of concepts and classes, with its resize and crop."""
         concepts = matched_concepts(self.concepts, self.concept_set, schema.concepts)
         order = positions_in(self.classes, schema.classes, "classes")
         inputs, all_notes = at_level_of(schema, self.inputs, self.notes)

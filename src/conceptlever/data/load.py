@@ -15,7 +15,7 @@ from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.image_levels import at_level_of, at_white_level
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import Images
-from conceptlever.data.limits import LARGEST_SIDE
+from conceptlever.data.inputs.preprocessing import checked_size
 from conceptlever.data.sources import (
     FRAMES,
     TABLES,
@@ -55,7 +55,7 @@ def load_data(
     blank: str | None = None,
     sheet: str | None = None,
     classes: Names | None = None,
-    image_size: int | None = None,
+    image_size: int | tuple[int, int] | str | None = None,
     class_table: str | os.PathLike[str] | None = None,
     species: int | None = None,
     class_level: bool = False,
@@ -87,7 +87,8 @@ def load_data(
         blank: What an empty cell means there: "unknown" or "no".
         sheet: The sheet to read, of a workbook that has several.
         classes: The class names in the order of a network's outputs. By default they are sorted.
-        image_size: The side of the square to which images are resized and centre-cropped.
+        image_size: The side of the square to which images are resized and centre-cropped; or
+            (height, width), also as "192x256". By default 224, or a named network's own.
         class_table: For a folder of images for each class, the table of each class's concepts.
         species: For CUB, keep only this many species, from the first on.
         class_level: For CUB, give each row its species' concepts, by majority vote.
@@ -155,8 +156,7 @@ def _read(
     source: Source, given: Options, schema: Schema | None, classless: bool = False
 ) -> ConceptData:
     classes, size = given.pop("classes", None), given.pop("image_size", None)
-    if size is not None and not 1 <= size <= LARGEST_SIDE:
-        raise LeverError(f"{argument('image_size')} must be from 1 to {LARGEST_SIDE}, not {size}.")
+    size = None if size is None else checked_size(size)
     reader, paths = _reader(source, given)
     saved = {k: v for k, v in schema.options.items() if k in reader.options} if schema else {}
     if classless and reader in (TABLES, FRAMES):
@@ -171,7 +171,8 @@ def _read(
     if size is not None:
         if not isinstance(data.inputs, Images):
             raise LeverError(f"{argument('image_size')} applies only to image files.")
-        data = replace(data, inputs=data.inputs.aligned_to((3, size, size), ()))
+        steps = replace(data.inputs.preprocessing, size=size, size_is_stated=True)
+        data = replace(data, inputs=data.inputs.preprocessed_by(steps))
     return data if classes is None else _in_order(data, classes)
 
 

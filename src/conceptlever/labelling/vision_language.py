@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,9 @@ from torch import Tensor
 
 from conceptlever.core.errors import LeverError
 from conceptlever.data.inputs.images import Images
+from conceptlever.data.inputs.transforms import measure
 from conceptlever.models.backbones.text import EXTRA
+from conceptlever.models.layers import Standardise
 from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.cache import cache_folder
 from conceptlever.runtime.devices import work_device
@@ -47,14 +50,14 @@ class VisionLanguageModel:
             raise LeverError(f"Cannot load the model {name!r}: {error}") from error
         self._device = work_device()
         self._model = model.to(self._device, torch.float32).eval()
-        self._tokenizer, pixels = processor.tokenizer, processor.image_processor
-        self._statistics = torch.tensor([pixels.image_mean, pixels.image_std])[..., None, None]
+        self._tokenizer = processor.tokenizer
+        self._transform = measure(processor.image_processor, name=f"The image processor of {name}")
         self._most_tokens = model.config.text_config.max_position_embeddings
         self._caching = True
 
     def check_lengths(self, phrases: Sequence[str]) -> None:
         for phrase in phrases:
-            if len(self._tokenizer(phrase, verbose=False)["input_ids"]) > self._most_tokens:
+            if len(self._tokenizer(phrase.lower(), verbose=False)["input_ids"]) > self._most_tokens:
                 raise LeverError(f"{phrase!r} is beyond the model's {self._most_tokens} tokens.")
 
     @torch.no_grad()
@@ -64,7 +67,8 @@ class VisionLanguageModel:
         parts, size = [], rows_per_pass((), self._device)
         for start in track(range(0, len(phrases), size), "Reading phrases"):
             tokens = self._tokenizer(
-                list(phrases[start : start + size]),
+                # SigLIP 2 was trained on lower case, and alone has a tokenizer that keeps capitals.
+                [phrase.lower() for phrase in phrases[start : start + size]],
                 padding=padding,
                 max_length=self._most_tokens if padding == "max_length" else None,
                 return_tensors="pt",
@@ -74,11 +78,13 @@ class VisionLanguageModel:
 
     def embed_images(self, images: Images) -> Tensor:
         """Each batch's embeddings are cached on disk, so a stopped run resumes from there."""
-        side = self._model.config.vision_config.image_size
-        images, (mean, deviation) = images.aligned_to((3, side, side), ()), self._statistics
+        steps, colours = self._transform.preprocessing, self._transform.colours
+        images = images.preprocessed_by(replace(steps, upright=True, on_white=True))
+        normalise = Standardise(steps.channels, colours.bgr)
+        normalise.set(torch.tensor(colours.means), torch.tensor(colours.deviations))
 
         def embed(rows: Tensor) -> Tensor:
-            return self._batch((images.take(rows) - mean) / deviation)
+            return self._batch(normalise(images.take(rows)))
 
         batches = torch.arange(len(images)).split(rows_per_pass(images.shape, self._device))
         return torch.cat(map_across_ranks(embed, batches, "Reading images"))

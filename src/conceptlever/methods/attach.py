@@ -8,6 +8,7 @@ from torch import nn
 
 from conceptlever.core.errors import LeverError
 from conceptlever.data.concept_data import ConceptData
+from conceptlever.data.inputs.transforms import Transform
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.network_classes import paired_classes, read_outputs, report_accuracy
 from conceptlever.methods.probe_fitting import fit_probe_and_strength
@@ -29,6 +30,7 @@ def attach(
     *,
     weights: str | Path | None = None,
     normalise: Normalisation | None = None,
+    transform: Transform | None = None,
     tokenizer: Any = None,
     probe: str = "linear",
     distance: str = "euclidean",
@@ -53,6 +55,9 @@ def attach(
         normalise: The channel means and deviations that the network expects to have been applied
             to its inputs. By default those published for its name; a module has none, unless it
             came from Hugging Face's `from_pretrained`.
+        transform: What your own code applies to a PIL image in evaluation, normalisation
+            included: any function that gives a tensor, or a Hugging Face processor. Its steps are
+            saved with the model. By default a named network gets its published ones.
         tokenizer: For text, a Hugging Face tokenizer or its name, if not the model's own. The
             network is then called with `input_ids` and `attention_mask`, and else with the strings.
         probe: "linear", or "nonlinear", which has two hidden layers and is slower to edit through.
@@ -66,7 +71,9 @@ def attach(
     if not isinstance(data, ConceptData):
         raise LeverError("attach needs data with concept labels: attach(network, data=data).")
     with using_device(device), isolated(seed):
-        ours = open_network(network, data, len(data.classes), weights, normalise, tokenizer)
+        ours = open_network(
+            network, data, len(data.classes), weights, normalise, tokenizer, transform
+        )
         backbone = make_backbone(
             ours.module,
             ours.example,

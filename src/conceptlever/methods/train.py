@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
+from conceptlever.data.inputs.transforms import Transform
 from conceptlever.fitting.augmentation import Augmentation
 from conceptlever.fitting.checkpoints import defer_checkpoint_deletion
 from conceptlever.fitting.monitor import EpochCallback, Monitor
@@ -19,8 +20,9 @@ from conceptlever.methods.method import Method, MethodChoice, find_method
 from conceptlever.methods.recipes import spectra, standard  # noqa: F401  (they define the methods)
 from conceptlever.methods.refitting import refit
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.backbones.named import new_backbone
+from conceptlever.models.backbones.named import new_backbone, published_for
 from conceptlever.models.base import LeverModel
+from conceptlever.models.io.network_images import with_published
 from conceptlever.models.io.networks import Normalisation, own_backbone
 from conceptlever.models.registry import is_built_in
 from conceptlever.runtime.devices import Device, using_device, work_device
@@ -38,6 +40,7 @@ def train(
     *,
     backbone: str | nn.Module | None = None,
     normalise: Normalisation | None = None,
+    transform: Transform | None = None,
     tokenizer: Any = None,
     train_backbone: bool | None = None,
     head: str = "linear",
@@ -73,7 +76,8 @@ def train(
             folder, which start from their pretrained weights; or any module that maps a batch of
             inputs to features, which is copied. By default ResNet-18 for images of 64 pixels or
             more, the sentence encoder MiniLM for text, and else "small".
-        normalise: For a module as the backbone, as in `attach`; `tokenizer` likewise.
+        normalise: For a module as the backbone, as in `attach`; `transform` and `tokenizer`
+            likewise. A named backbone gets its published resize, crop and normalisation.
         train_backbone: By default a named pretrained backbone is frozen, and its features are
             cached. Of a module, the parameters that require gradients are trained.
         head: "linear" or "mlp".
@@ -121,14 +125,21 @@ def train(
     monitor = Monitor(patience, on_epoch)
     with using_device(device), isolated(seed):
         if isinstance(backbone, nn.Module):
-            body, data = own_backbone(backbone, data, chosen.network_head, normalise, tokenizer)
+            body, data = own_backbone(
+                backbone, data, chosen.network_head, normalise, tokenizer, transform
+            )
             pretrained = body.is_large
             frozen = not any(parameter.requires_grad for parameter in backbone.parameters())
-        elif normalise is None and tokenizer is None:
+        elif normalise is None and transform is None and tokenizer is None:
+            if published := published_for(data.inputs, backbone):
+                data = with_published(data, published, data.inputs.shape[0], trained=False)
             body = new_backbone(data, backbone, chosen.network_head)
             pretrained = frozen = body.blueprint is not None and not body.blueprint.is_built_in
         else:
-            raise LeverError("A named backbone brings its own normalisation and tokenizer.")
+            raise LeverError(
+                f"A named backbone brings its own normalisation and tokenizer, and its own resize "
+                f"and crop. For your own, give a module as the {argument('backbone')}."
+            )
         if train_backbone is not None:
             frozen, body.frozen_by_user = not train_backbone, frozenset()
         training = TrainingSet(data, body, frozen, augment, resumable=not own_code)

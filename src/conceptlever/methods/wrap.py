@@ -14,6 +14,7 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.groups import sums_to_one
 from conceptlever.data.concept_data import ConceptData
+from conceptlever.data.inputs.transforms import Transform
 from conceptlever.models.backbones.architectures import PAIR, Blueprint
 from conceptlever.models.backbones.backbone import make_backbone
 from conceptlever.models.backbones.features import Features
@@ -41,6 +42,7 @@ def wrap(
     concept_names: Sequence[str] | None = None,
     weights: str | Path | None = None,
     normalise: Normalisation | None = None,
+    transform: Transform | None = None,
     tokenizer: Any = None,
     device: Device = None,
 ) -> WrappedModel:
@@ -56,7 +58,8 @@ def wrap(
             or a softmax within a categorical concept.
         takes: What the head takes, likewise. A linear head on probabilities is solved exactly.
         concept_names: The predictor's outputs in order, if not as `data.concept_names`.
-        weights: The predictor's, as for `attach`; `normalise` and `tokenizer` likewise.
+        weights: The predictor's, as for `attach`; `normalise`, `transform` and
+            `tokenizer` likewise.
         device: Where to work. The result comes back on the device of the predictor.
     """
     with using_device(device), isolated():
@@ -71,7 +74,9 @@ def wrap(
             classes=tail.classes or data.classes,
         )
         data, source = data.aligned_to(schema), nn.Identity() if predictor is None else predictor
-        front = open_network(source, data, schema.concepts.width, weights, normalise, tokenizer)
+        front = open_network(
+            source, data, schema.concepts.width, weights, normalise, tokenizer, transform
+        )
         like = front.like if front.like.numel() else reference_tensor(tail.module)
         pair = working_copy(Pair(front.module, tail.module))
         parts = [front.blueprint or plain_blueprint(front.module), plain_blueprint(tail.module)]

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import pandas as pd
 import torch
+from PIL.Image import Image
 from torch import Tensor, nn
 
 from conceptlever.core.arguments import as_tensor
@@ -18,7 +19,8 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
-from conceptlever.data.inputs.base import check_finite
+from conceptlever.data.inputs.base import check_finite, is_image_shape
+from conceptlever.data.inputs.images import GivenImages
 from conceptlever.data.tables.coding.input_columns import frame_inputs
 from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.backbones.text import checked_texts
@@ -198,13 +200,16 @@ class LeverModel(nn.Module, ABC):
 
     @torch.no_grad()
     def predict(
-        self, x: Tensor | np.ndarray | pd.DataFrame | Sequence[str], edits: Edits | None = None
+        self,
+        x: Tensor | np.ndarray | pd.DataFrame | Sequence[str | Path | Image],
+        edits: Edits | None = None,
     ) -> Prediction:
         """Classify raw inputs, after setting any concepts that `edits` names.
 
         Args:
             x: A batch of inputs; for a model of text, a list of strings. A model of a table also
-                takes a DataFrame, whose columns go by name and are encoded as in training.
+                takes a DataFrame, whose columns go by name and are encoded as in training. A model
+                of images also takes paths and PIL images, and applies its own preprocessing.
             edits: A dict or DataFrame from concept names to a value's name, a probability (a
                 float), or a list with one of those (or None) for each row. Or an N x K tensor of
                 probabilities, in which NaN leaves a concept alone.
@@ -224,6 +229,10 @@ class LeverModel(nn.Module, ABC):
             return checked_texts(x)
         if isinstance(x, pd.DataFrame) and self.schema.input_columns:
             x = frame_inputs(x, self.schema)
+        if is_image_shape(self.schema.input_shape) and (
+            images := GivenImages.from_argument(x, self.schema)
+        ):
+            return images.take(torch.arange(len(images)))
         x = as_tensor(x, "inputs")
         if x.shape[1:] != self.schema.input_shape:
             raise LeverError(

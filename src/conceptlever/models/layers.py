@@ -12,18 +12,24 @@ HEAD_WIDTH = 256
 
 
 class Standardise(nn.Module):
-    """(x - mean) / scale along dimension 1. It changes nothing until it is set or fitted."""
+    """(x - mean) / scale along dimension 1. It changes nothing until it is set or fitted.
+
+    Args:
+        bgr: Reverse that dimension first, for a network that takes blue, green and red.
+    """
 
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, bgr: bool = False) -> None:
         super().__init__()
+        self.bgr = bgr
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
         shape = (-1, *[1] * (x.ndim - 2))
+        x = x.flip(1) if self.bgr else x
         return (x - self.mean.view(shape)) / self.scale.view(shape)
 
     def set(self, mean: Tensor, scale: Tensor) -> None:

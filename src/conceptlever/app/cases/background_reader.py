@@ -137,9 +137,7 @@ class BackgroundReader:
         if len(batch) == 1:
             return model.encode(batch[0].input_for(model.schema))
         if self._encoder is None:
-            schema = model.schema
-            inputs = self._cases.inputs.for_model(schema)
-            self._encoder = Encoder(model, inputs)
+            self._encoder = Encoder(model, self._cases.inputs.for_model(model.schema))
         return self._encoder.state(torch.tensor([case.row for case in batch]))
 
     def _unreliable(self, model: LeverModel, readings: dict[int, Tensor]) -> list[str]:

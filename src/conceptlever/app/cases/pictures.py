@@ -12,9 +12,9 @@ def picture_of(case: Case, side: int) -> bytes:
     """A PNG of the crop that the model sees, decoded again at this size if the source allows."""
     inputs = case.inputs
     if isinstance(inputs, Images):
-        channels, *size = inputs.shape
+        size = inputs.preprocessing.size
         height, width = (max(1, length * side // max(size)) for length in size)
-        inputs = inputs.aligned_to((channels, height, width), ())
+        inputs = inputs.preprocessed_by(inputs.preprocessing.at_size((height, width)))
     return png(inputs.take(torch.tensor([case.row]))[0])
 
 

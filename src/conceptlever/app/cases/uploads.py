@@ -12,7 +12,7 @@ from conceptlever.app.schemas import InputKind, Upload
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import Inputs, TensorInputs
-from conceptlever.data.inputs.image_files import UNREADABLE, decode, is_dicom
+from conceptlever.data.inputs.image_files import decode, is_dicom
 from conceptlever.data.inputs.images import Images
 from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.data.inputs.text import TextInputs
@@ -37,22 +37,20 @@ class UploadedImage(Images):
         with Image.open(io.BytesIO(self.content), formats=FORMATS) as image:
             return f".{image.format}".lower().replace("mpo", "jpeg")
 
-    def _read(self, row: int) -> np.ndarray:
-        try:
-            image = decode(
-                io.BytesIO(self.content),
-                white_level=self.white_level,
-                least_side=self.preprocessing.least_side,
-                most_pixels=MAX_PIXELS,
-                formats=FORMATS,
-            )
-            return self.preprocessing.apply(image)
-        except Image.UnidentifiedImageError as error:
-            raise LeverError(
-                "This file is not a JPEG, PNG, TIFF, WebP, BMP, GIF or DICOM."
-            ) from error
-        except UNREADABLE as error:
-            raise LeverError(f"Cannot read this image: {error}.") from error
+    def _open(self, row: int, steps: Preprocessing) -> Image.Image:
+        return decode(
+            io.BytesIO(self.content),
+            least_side=steps.least_side,
+            upright=steps.upright,
+            white_level=self.white_level,
+            most_pixels=MAX_PIXELS,
+            formats=FORMATS,
+        )
+
+    def _unreadable(self, row: int, error: Exception) -> LeverError:
+        if isinstance(error, Image.UnidentifiedImageError):
+            return LeverError("This file is not a JPEG, PNG, TIFF, WebP, BMP, GIF or DICOM.")
+        return LeverError(f"Cannot read this image: {error}.")
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,7 @@ class UploadForm:
         """Stored bytes as inputs with a single row."""
         shape = self.schema.input_shape
         if self.kind == "image":
-            return UploadedImage(content, Preprocessing.for_shape(shape), self.white_level)
+            return UploadedImage(content, Preprocessing.of(self.schema), self.white_level)
         if self.kind == "text":
             return TextInputs((content.decode(),))
         named = json.loads(content)

@@ -1,5 +1,6 @@
 """Builds the networks, and loads the models, that are named on the command line."""
 
+import inspect
 import pkgutil
 import runpy
 import sys
@@ -38,6 +39,13 @@ Std = Annotated[
     str | None,
     Parameter(help="The standard deviations for --mean. A named network has defaults for both."),
 ]
+Transform = Annotated[
+    str | None,
+    Parameter(
+        help="What your code applies to a PIL image in evaluation, normalisation included: "
+        "file.py:name or module:name, of the transform or of a function that builds it."
+    ),
+]
 Tokenizer = Annotated[
     str | None,
     Parameter(help="For text, a Hugging Face tokenizer's name or folder, if not the network's."),
@@ -56,7 +64,26 @@ def build_network(spec: str) -> "nn.Module":
     return _built(_imported(spec), spec)
 
 
-def _imported(spec: str) -> Any:
+def named_transform(spec: str | None) -> Any:
+    """The transform that `file.py:name` names. A function without arguments is called for it."""
+    if spec is None:
+        return None
+    if not all(spec.rpartition(":")):
+        raise LeverError(f"--transform takes file.py:name or module:name, not {spec!r}.")
+    found = _imported(spec, "transform")
+    if inspect.isfunction(found) or inspect.isclass(found):
+        with _users_code(spec, "transform"):
+            if all(
+                p.default is not p.empty or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+                for p in inspect.signature(found).parameters.values()
+            ):
+                found = found()
+    if not callable(found):
+        raise LeverError(f"{spec} gives a {type(found).__name__}, not a function of a PIL image.")
+    return found
+
+
+def _imported(spec: str, what: str = "network") -> Any:
     source, _, name = spec.rpartition(":")
     if not source or not name:
         raise LeverError(
@@ -68,7 +95,7 @@ def _imported(spec: str) -> Any:
     # The folder stays on sys.path, as the user's code may import other files from it at any time.
     if (folder := str(Path(source).parent.resolve() if is_file else Path.cwd())) not in sys.path:
         sys.path.insert(0, folder)
-    with _users_code(spec):
+    with _users_code(spec, what):
         return _factory_in(source, name) if is_file else pkgutil.resolve_name(spec)
 
 
@@ -83,14 +110,14 @@ def _built(factory: Any, spec: str) -> "nn.Module":
 
 
 @contextmanager
-def _users_code(spec: str) -> Iterator[None]:
+def _users_code(spec: str, what: str = "network") -> Iterator[None]:
     try:
         yield
     except LeverError:
         raise
     # The user's code can fail in any way. A script that parses our arguments raises SystemExit.
     except (Exception, SystemExit) as error:
-        raise LeverError(f"Cannot build the network {spec!r}: {error!r}") from error
+        raise LeverError(f"Cannot build the {what} {spec!r}: {error!r}") from error
 
 
 def _factory_in(file: str, name: str) -> Any:

@@ -50,7 +50,8 @@ class DataOptions:
         blank: What an empty cell means in a yes/no column: unknown or no.
         sheet: The sheet to read, if the workbook has several.
         classes: The classes in the order of the network's outputs, as a,b. By default sorted.
-        image_size: The side in pixels to which images are resized and cropped; 224 for files.
+        image_size: The side in pixels to which images are resized and cropped, or HEIGHTxWIDTH. By
+            default 224 for files, or a named network's own.
         class_table: If images are sorted into a folder for each class: a table of the classes'
             concepts.
         species: For CUB, how many species to keep, counted from the first.
@@ -74,7 +75,7 @@ class DataOptions:
     blank: str | None = None
     sheet: str | None = None
     classes: str | None = None
-    image_size: int | None = None
+    image_size: str | None = None
     class_table: str | None = None
     species: int | None = None
     class_level: bool = False

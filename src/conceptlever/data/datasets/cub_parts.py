@@ -39,11 +39,9 @@ def cub_part_mask(
         path = images.paths[row]
         with Image.open(path) as image:
             stored_width, stored_height = image.size
-        scale = max(width / stored_width, height / stored_height)
         seen = locations[locations["file"] == path.relative_to(root / "images").as_posix()]
         for x, y in zip(seen["x"], seen["y"], strict=True):
-            x = (x - stored_width / 2) * scale + width / 2
-            y = (y - stored_height / 2) * scale + height / 2
+            y, x = images.preprocessing.locate((y, x), (stored_height, stored_width))
             if 0 <= x <= width and 0 <= y <= height:
                 mask[at] |= torch.hypot(across - x, down - y) <= radius * min(height, width)
     return mask

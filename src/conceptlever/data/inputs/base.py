@@ -1,17 +1,19 @@
 """`Inputs`, which hands out a data set's inputs a batch at a time, and its simplest form."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, Self, cast
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from conceptlever.core.column_coding import ColumnCoding
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.numeric_columns import NumericColumn
+from conceptlever.data.inputs.preprocessing import Preprocessing
 
 InputKind = Literal["images", "text", "numbers"]
 
@@ -27,12 +29,14 @@ class Inputs(ABC):
         kind: "images", "text" or "numbers". Ask this, and do not guess it from the shape.
         columns: The names of the numeric columns, if the inputs came from a table.
         coding: How the table's own columns became those, as `coding_notes` tell the user.
+        preprocessing: For images, how they were or will be resized and cropped, if that is known.
     """
 
     kind: InputKind
     columns: tuple[str, ...] = ()
     coding: tuple[ColumnCoding, ...] = ()
     coding_notes: tuple[str, ...] = ()
+    preprocessing: Preprocessing | None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -56,8 +60,18 @@ class Inputs(ABC):
         """The same inputs at a model's image size, or in its order of columns; else an error."""
 
     def for_model(self, schema: Schema) -> "Inputs":
-        """The same inputs in the form that a model takes; else an error."""
+        """The same inputs as a model takes them: images go through its own preprocessing."""
         return self.aligned_to(schema.input_shape, schema.input_columns)
+
+    def preprocessed_by(self, preprocessing: Preprocessing) -> Self:
+        """The same images with these steps. Tensors must have been through them already."""
+        changed = replace(cast(Any, self), preprocessing=preprocessing)
+        check_shape(preprocessing.shape, changed.shape)
+        return changed
+
+    def sample_images(self, count: int) -> list[Image.Image]:
+        """Some images from all over the data, whole and in RGB; none if the inputs are tensors."""
+        return []
 
     def name(self, row: int) -> str:
         """What a person would call this row."""
@@ -101,6 +115,7 @@ class TensorInputs(Inputs):
     values: Tensor
     stated_bounds: tuple[float, float] | None = None
     columns: tuple[str, ...] = ()
+    preprocessing: Preprocessing | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         check_finite(self.values)
@@ -146,6 +161,11 @@ def kind_of_tensors(inputs: Inputs) -> InputKind:
     """A user's tensors count as images if they have an image's shape, and lie in [0, 1]."""
     images = is_image_shape(inputs.shape) and len(inputs) > 0 and inputs.bounds == PIXEL_BOUNDS
     return "images" if images else "numbers"
+
+
+def spread_rows(total: int, count: int) -> list[int]:
+    """Up to `count` rows, evenly spaced."""
+    return list(range(0, total, max(1, total // count)))[:count]
 
 
 def is_image_shape(shape: tuple[int, ...]) -> bool:

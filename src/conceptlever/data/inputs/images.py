@@ -1,34 +1,41 @@
 """Images on disk or in memory, decoded and preprocessed a batch at a time."""
 
 import hashlib
+import os
+import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from conceptlever.core.errors import LeverError, spelling
+from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import (
     PIXEL_BOUNDS,
     InputKind,
     Inputs,
     describe_shape,
     is_image_shape,
+    spread_rows,
 )
-from conceptlever.data.inputs.image_files import UNREADABLE, VERSION, decode, is_dicom
-from conceptlever.data.inputs.preprocessing import Preprocessing
+from conceptlever.data.inputs.image_files import UNREADABLE, VERSION, decode, is_dicom, scaled
+from conceptlever.data.inputs.preprocessing import Preprocessing, in_rgb
 
 IMAGE_SUFFIXES = (
     *(".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
     *(".dcm", ".dicom", ".ima"),
 )
+
+# Two threads must not read one PIL image's file at once.
+LOADING = threading.Lock()
 
 
 class Images(Inputs):
@@ -49,7 +56,12 @@ class Images(Inputs):
         batch = np.empty((len(rows), *self.shape), dtype=np.float32)
 
         def fill(place: int, row: int) -> None:
-            batch[place] = self._read(row)
+            try:
+                batch[place] = self.preprocessing.apply(self._open(row, self.preprocessing))
+            except LeverError:
+                raise
+            except UNREADABLE as error:
+                raise self._unreadable(row, error) from error
 
         # Pillow releases the interpreter lock while it decodes and resizes. The threads must
         # spell arguments in messages as this one does.
@@ -68,13 +80,30 @@ class Images(Inputs):
     def aligned_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> Self:
         if not is_image_shape(shape):
             raise LeverError(f"The model takes {describe_shape(shape)}, but the data has images.")
-        return replace(cast(Any, self), preprocessing=Preprocessing.for_shape(shape))
+        return self.preprocessed_by(Preprocessing.for_shape(shape))
+
+    def for_model(self, schema: Schema) -> Self:
+        fitted = self.aligned_to(schema.input_shape, schema.input_columns)
+        steps = Preprocessing.of(schema)
+        # Equal steps may still know that the user stated their size.
+        return self if steps == self.preprocessing else fitted.preprocessed_by(steps)
+
+    def sample_images(self, count: int) -> list[Image.Image]:
+        samples, whole = [], Preprocessing(own_steps=(), upright=False)
+        for row in spread_rows(len(self), count):
+            with suppress(*UNREADABLE):  # it is reported if its row is ever used
+                samples.append(in_rgb(self._open(row, whole)))
+        return samples
 
     def name(self, row: int) -> str:
         return self.names[row]
 
     @abstractmethod
-    def _read(self, row: int) -> np.ndarray: ...
+    def _open(self, row: int, steps: Preprocessing) -> Image.Image:
+        """The image, decoded as these steps need it."""
+
+    def _unreadable(self, row: int, error: Exception) -> LeverError:
+        return LeverError(f"Cannot read the image {self.name(row)}: {error}.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,15 +131,27 @@ class ImageFiles(Images):
             digest.update(repr((str(path), status.st_size, status.st_mtime_ns)).encode())
         return digest.hexdigest()
 
-    def _read(self, row: int) -> np.ndarray:
-        path = self.paths[row]
-        try:
-            image = decode(
-                path, white_level=self.white_level, least_side=self.preprocessing.least_side
-            )
-            return self.preprocessing.apply(image)
-        except UNREADABLE as error:
-            raise LeverError(f"Cannot read the image {path}: {error}.") from error
+    def first_turned(self) -> str | None:
+        """The name of a file that has an EXIF rotation, among a few hundred that are looked at."""
+        for row in spread_rows(len(self), 200):
+            with (
+                suppress(*UNREADABLE),
+                Image.open(self.paths[row], formats=("JPEG", "WEBP")) as image,
+            ):
+                if image.getexif().get(ExifTags.Base.Orientation, 1) > 1:
+                    return self.names[row]
+        return None
+
+    def _open(self, row: int, steps: Preprocessing) -> Image.Image:
+        return decode(
+            self.paths[row],
+            white_level=self.white_level,
+            least_side=steps.least_side,
+            upright=steps.upright,
+        )
+
+    def _unreadable(self, row: int, error: Exception) -> LeverError:
+        return LeverError(f"Cannot read the image {self.paths[row]}: {error}.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,8 +165,50 @@ class ImageArray(Images):
         digest.update(np.ascontiguousarray(self.pixels).data)
         return digest.hexdigest()
 
-    def _read(self, row: int) -> np.ndarray:
-        return self.preprocessing.apply(Image.fromarray(self.pixels[row]))
+    def _open(self, row: int, steps: Preprocessing) -> Image.Image:
+        return Image.fromarray(self.pixels[row])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GivenImages(Images):
+    """Paths and PIL images, as `predict` takes them."""
+
+    images: tuple[Any, ...]
+    names: tuple[str, ...]
+    preprocessing: Preprocessing
+    white_level: float | None
+
+    @classmethod
+    def from_argument(cls, x: Any, schema: Schema) -> "GivenImages | None":
+        """None if `x` is neither such an image nor a list of them."""
+        kinds = (str, os.PathLike, Image.Image)
+        images = (x,) if isinstance(x, kinds) else x
+        if not isinstance(images, Collection) or getattr(images, "ndim", 1) != 1:
+            return None
+        if not any(isinstance(image, kinds) for image in images):
+            return None
+        if not all(isinstance(image, kinds) for image in images):
+            raise LeverError("Each input must be a path or a PIL image, if any is.")
+        names = (
+            f"at index {k}" if isinstance(i, Image.Image) else str(i) for k, i in enumerate(images)
+        )
+        return cls(
+            tuple(images), tuple(names), Preprocessing.of(schema), schema.options.get("white_level")
+        )
+
+    def _open(self, row: int, steps: Preprocessing) -> Image.Image:
+        image = self.images[row]
+        if not isinstance(image, Image.Image):
+            path = Path(image).expanduser()
+            return decode(
+                path,
+                white_level=self.white_level,
+                least_side=steps.least_side,
+                upright=steps.upright,
+            )
+        with LOADING:
+            ready = scaled(image, self.white_level).copy()
+        return ImageOps.exif_transpose(ready) if steps.upright else ready
 
 
 def images_in(folder: Path) -> list[Path]:

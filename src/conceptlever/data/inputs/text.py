@@ -14,6 +14,7 @@ from conceptlever.data.inputs.base import Inputs, check_shape
 class TextInputs(Inputs):
     """A string for each row, and its name where the source gives one."""
 
+    preprocessing = None
     kind = "text"
     texts: tuple[str, ...]
     names: tuple[str, ...] = ()

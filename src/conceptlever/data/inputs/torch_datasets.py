@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.utils.data import IterableDataset
 
 from conceptlever.core.errors import LeverError
-from conceptlever.data.inputs.base import Inputs, check_shape, kind_of_tensors
-from conceptlever.data.inputs.preprocessing import Preprocessing
+from conceptlever.core.schema import Schema
+from conceptlever.data.inputs.base import Inputs, check_shape, kind_of_tensors, spread_rows
+from conceptlever.data.inputs.preprocessing import Preprocessing, in_rgb
 from conceptlever.runtime.progress import track
 
 
@@ -22,6 +23,7 @@ class DatasetInputs(Inputs):
 
     items: Any
     known_bounds: tuple[float, float]
+    preprocessing: Preprocessing | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", kind_of_tensors(self))
@@ -32,11 +34,13 @@ class DatasetInputs(Inputs):
     def take(self, rows: Tensor) -> Tensor:
         if not len(rows):
             return torch.empty(0, *self.shape)
-        return torch.stack([_as_tensor(self.items[row][0]) for row in rows.tolist()])
+        return torch.stack(
+            [_as_tensor(self.items[row][0], self.preprocessing) for row in rows.tolist()]
+        )
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(_as_tensor(self.items[0][0]).shape)
+        return tuple(_as_tensor(self.items[0][0], self.preprocessing).shape)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -45,6 +49,15 @@ class DatasetInputs(Inputs):
     def aligned_to(self, shape: tuple[int, ...], columns: tuple[str, ...]) -> "DatasetInputs":
         check_shape(shape, self.shape)
         return self
+
+    def for_model(self, schema: Schema) -> Inputs:
+        if schema.preprocessing and isinstance(self.items[0][0], Image.Image):
+            return self.preprocessed_by(Preprocessing.of(schema))
+        return super().for_model(schema)
+
+    def sample_images(self, count: int) -> list[Image.Image]:
+        samples = (self.items[row][0] for row in spread_rows(len(self), count))
+        return [in_rgb(x) for x in samples if isinstance(x, Image.Image)]
 
 
 def indexable(dataset: Any) -> Any:
@@ -85,8 +98,8 @@ def scan_items(items: Any) -> tuple[list[str] | Tensor, Tensor, Tensor]:
     return kept, torch.stack(labels), torch.stack(values)
 
 
-def _as_tensor(x: Tensor | np.ndarray | Image.Image) -> Tensor:
+def _as_tensor(x: Tensor | np.ndarray | Image.Image, steps: Preprocessing | None = None) -> Tensor:
     if isinstance(x, Image.Image):
-        return torch.from_numpy(Preprocessing((x.height, x.width)).apply(x).copy())
+        return torch.from_numpy((steps or Preprocessing((x.height, x.width))).apply(x).copy())
     tensor = torch.atleast_1d(torch.as_tensor(x).detach().cpu())
     return tensor.float() if tensor.is_floating_point() else tensor

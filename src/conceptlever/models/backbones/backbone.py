@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, argument
+from conceptlever.data.inputs.transforms import Colours
 from conceptlever.models.backbones.architectures import OWN, PAIR, Blueprint
 from conceptlever.models.backbones.cutting import Cut, find_cut, run_graph, tail_graph
 from conceptlever.models.backbones.hooks import (
@@ -134,6 +135,7 @@ class Backbone(nn.Module):
         return {
             "width": self.width,
             "channels": None if self.normalise is None else len(self.normalise.mean),
+            "bgr": self.normalise is not None and self.normalise.bgr,
             "tokens": self.tokeniser and {"most": self.tokeniser.most, "pad": self.tokeniser.pad},
             "cut": self.cut and asdict(self.cut),
             "outputs": asdict(self.outputs),
@@ -160,7 +162,7 @@ class Backbone(nn.Module):
             if tokenizer is None:
                 raise LeverError("This is not a whole model folder: it lacks 'tokenizer.json'.")
             tokeniser = Tokeniser(tokenizer, **tokens)
-        normalise = saved["channels"] and Standardise(saved["channels"])
+        normalise = saved["channels"] and Standardise(saved["channels"], saved.get("bgr", False))
         backbone = cls(network, normalise, cut, blueprint, saved["width"], tokeniser)
         backbone.outputs = Outputs(**saved.get("outputs", {}))
         return backbone
@@ -176,7 +178,7 @@ def make_backbone(
     network: nn.Module,
     example: Batch,
     layer: str | Cut | None = None,
-    normalisation: tuple[Any, Any] | None = None,
+    normalisation: tuple[Any, ...] | None = None,
     blueprint: Blueprint | None = None,
     tokeniser: Tokeniser | None = None,
     find_outputs: Callable[[Backbone], Outputs] = lambda _: PLAIN,
@@ -185,7 +187,7 @@ def make_backbone(
 
     Args:
         layer: A name, `SUGGESTED`, or a cut that is known already.
-        normalisation: Means and deviations along the inputs' first axis.
+        normalisation: Means and deviations along the inputs' first axis; or `Colours`.
         find_outputs: Is given the uncut network, and says how its output becomes class logits.
     """
     text = not isinstance(example, Tensor)
@@ -216,10 +218,11 @@ def make_backbone(
     return backbone
 
 
-def _standardise(normalisation: tuple[Any, Any], example: Batch) -> Standardise:
+def _standardise(normalisation: tuple[Any, ...], example: Batch) -> Standardise:
     if not isinstance(example, Tensor):
         raise LeverError("The inputs are text, which has no mean or deviation to take off.")
-    mean, scale = (torch.as_tensor(part, dtype=torch.float32) for part in normalisation)
+    colours = Colours(*normalisation)
+    mean, scale = (torch.as_tensor(part, dtype=torch.float32) for part in colours[:2])
     channels = example.shape[1]
     if mean.numel() == 3 != channels and example.ndim == 4:  # colour statistics, other images
         mean, scale = mean.mean(), scale.mean()
@@ -230,7 +233,7 @@ def _standardise(normalisation: tuple[Any, Any], example: Batch) -> Standardise:
         )
     if (scale < 0).any() or not mean.isfinite().all():
         raise LeverError("The means must be finite, and no deviation may be negative.")
-    normalise = Standardise(channels)
+    normalise = Standardise(channels, colours.bgr)
     normalise.set(mean.flatten(), scale.flatten())
     return normalise
 

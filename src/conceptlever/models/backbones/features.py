@@ -172,6 +172,8 @@ def _key(backbone: Backbone, data: str) -> str:
     digest = hashlib.sha256(data.encode())
     for tensor in backbone.front_tensors():
         digest.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+    if backbone.normalise is not None and backbone.normalise.bgr:
+        digest.update(b"bgr")
     if tokeniser := backbone.tokeniser:
         digest.update(f"{tokeniser.most} {tokeniser.definition}".encode())
     return digest.hexdigest()[:32]

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, argument, listed
@@ -153,18 +151,6 @@ def tokeniser_of(tokenizer: Any, config: dict[str, Any]) -> Tokeniser:
     return Tokeniser(backend.to_str(), most, next(pad for pad in pads if pad is not None))
 
 
-def read_image_steps(name: str) -> tuple[tuple[int, ...], tuple[list[float], list[float]]]:
-    """The shape that a model's image processor gives, and the means and deviations that it applies.
-
-    They are measured on plain colours, as processors spell their settings in many ways.
-    """
-    colours = [(0, 0, 0), (255, 255, 255), (51, 102, 204)]
+def read_image_processor(name: str) -> Any:
     with _library(f"open the image processor of {name!r}") as transformers:
-        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        images = [Image.new("RGB", (256, 256), colour) for colour in colours]
-        pixels = processor(images, return_tensors="pt")["pixel_values"]
-    black, white, mixed = pixels[..., pixels.shape[2] // 2, pixels.shape[3] // 2].double()
-    deviation = 1 / (white - black)
-    if len(mixed) != 3 or ((mixed - black) * deviation * 255 - torch.tensor(colours[2])).norm() > 1:
-        raise LeverError(f"The image processor of {name} does more to colours than scale them.")
-    return tuple(pixels.shape[1:]), ((-black * deviation).tolist(), deviation.tolist())
+        return transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)

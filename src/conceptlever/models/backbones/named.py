@@ -1,5 +1,6 @@
 """Builds the backbone that `train` is given by name, or chooses one for the data."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -8,9 +9,11 @@ from torch import Tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
+from conceptlever.data.inputs.images import Images
 from conceptlever.models.backbones import huggingface
 from conceptlever.models.backbones.architectures import TIMM, Blueprint, timm_normalisation
 from conceptlever.models.backbones.backbone import Backbone, make_backbone
+from conceptlever.models.backbones.published import Published
 from conceptlever.runtime.blocks import rows_per_block
 from conceptlever.runtime.devices import work_device
 
@@ -23,15 +26,7 @@ def new_backbone(data: ConceptData, name: str | None, head: str | None = None) -
     inputs, rows = data.inputs, data.rows("train")
     if not len(rows):
         raise LeverError("The data has no training rows with a class.")
-    if not isinstance(name, str | Path | None):
-        raise LeverError(f"The backbone must be a name or an instance of nn.Module, not {name!r}.")
-    name = _default_backbone(inputs) if name is None else str(name).removeprefix(TIMM)
-    source = (
-        name.removeprefix(huggingface.HF)
-        if name.startswith(huggingface.HF) or Path(name).is_dir()
-        else ""
-    )
-    source = "" if name in ("small", "mlp") else source
+    name, source = _name_and_source(inputs, name)
     config = huggingface.read_config(source) if source else {}
     classes = len(data.classes) if head else 0
     blueprint = Blueprint(
@@ -42,10 +37,39 @@ def new_backbone(data: ConceptData, name: str | None, head: str | None = None) -
     if inputs.are_text:
         tokeniser = huggingface.tokeniser_of(huggingface.read_tokenizer(source), config)
         return make_backbone(network, example, layer, None, blueprint, tokeniser)
-    published = huggingface.read_image_steps(source)[1] if source else timm_normalisation(network)
+    published = (
+        Published.of_huggingface(source, False).colours if source else timm_normalisation(network)
+    )
     return make_backbone(
         network, example.float(), layer, published or _statistics(data, rows), blueprint
     )
+
+
+def published_for(inputs: Inputs, name: str | None) -> Published | None:
+    """The preprocessing of the backbone that `new_backbone` would build, if it has one."""
+    name, source = _name_and_source(inputs, name)
+    if not isinstance(inputs, Images) or name in ("small", "mlp"):
+        return None
+    if source:
+        return Published.of_huggingface(source, has_fixed_size=False)
+    import timm  # slow to import, and the built-in networks do without it
+
+    # `new_backbone` reports an unknown name or tag.
+    with suppress(RuntimeError):
+        if timm.is_model(name) and (config := timm.models.get_pretrained_cfg(name)):
+            return Published.of_timm(config.to_dict())
+    return None
+
+
+def _name_and_source(inputs: Inputs, name: str | None) -> tuple[str, str]:
+    """The name without "timm:", and the hub name or folder if it is Hugging Face's."""
+    if not isinstance(name, str | Path | None):
+        raise LeverError(f"The backbone must be a name or an instance of nn.Module, not {name!r}.")
+    name = _default_backbone(inputs) if name is None else str(name).removeprefix(TIMM)
+    is_hub = name.startswith(huggingface.HF) or (
+        name not in ("small", "mlp") and Path(name).is_dir()
+    )
+    return name, name.removeprefix(huggingface.HF) if is_hub else ""
 
 
 def _default_backbone(inputs: Inputs) -> str:

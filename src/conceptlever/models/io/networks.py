@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.concept_data import ConceptData
-from conceptlever.data.inputs.images import Images
+from conceptlever.data.inputs.transforms import Colours, Transform
 from conceptlever.models.backbones import huggingface, plain_layers
 from conceptlever.models.backbones.architectures import (
     LAYERS,
@@ -29,8 +29,15 @@ from conceptlever.models.backbones.backbone import Backbone, make_backbone
 from conceptlever.models.backbones.cutting import LIBRARIES, library_of
 from conceptlever.models.backbones.outputs import as_logits
 from conceptlever.models.backbones.own_module import PooledFeatures
+from conceptlever.models.backbones.published import Published
 from conceptlever.models.backbones.text import Tokeniser
 from conceptlever.models.io.checkpoint_files import read_checkpoint
+from conceptlever.models.io.network_images import (
+    channels_of,
+    in_channels,
+    with_published,
+    with_transform,
+)
 from conceptlever.models.io.weights import load_checkpoint, saved_outputs
 from conceptlever.runtime.devices import reference_tensor, work_device
 from conceptlever.runtime.isolation import working_copy
@@ -46,7 +53,7 @@ class Network:
 
     Attributes:
         like: A tensor with the device and type that the user's own has.
-        data: The data, with images at the size that the network expects.
+        data: The data, with images resized and cropped as the network expects.
         config: A Hugging Face model's configuration; else empty.
     """
 
@@ -55,7 +62,7 @@ class Network:
     data: ConceptData
     config: dict[str, Any]
     blueprint: Blueprint | None = None
-    normalise: Normalisation | None = None
+    normalise: Colours | None = None
     tokeniser: Tokeniser | None = None
 
     @property
@@ -70,11 +77,10 @@ def open_network(
     weights: str | Path | None = None,
     normalise: Normalisation | None = None,
     tokenizer: Any = None,
+    transform: Transform | None = None,
 ) -> Network:
     """The arguments are those of `attach`; `outputs` is the number of logits to build it with."""
-    if normalise is not None:
-        means, deviations = map(as_list, normalise)
-        normalise = means, deviations
+    colours = None if normalise is None else Colours(as_list(normalise[0]), as_list(normalise[1]))
     blueprint, source = None, str(getattr(network, "name_or_path", ""))
     checkpoint = None if weights is None else read_checkpoint(weights)
     if isinstance(network, str) and network.startswith((TIMM, TORCHVISION)):
@@ -87,7 +93,6 @@ def open_network(
         if (saved := saved_outputs(network, checkpoint, outputs)) != outputs:
             blueprint = replace(blueprint, classes=saved)  # such as one logit for two classes
             network = blueprint.build()
-        normalise = normalise or _published_normalisation(network, blueprint.name)
     elif isinstance(network, str | Path):
         source = _hub_source(network)
         network = built = huggingface.build(
@@ -102,13 +107,13 @@ def open_network(
     config = (
         huggingface.config_of(ours) if hasattr(getattr(ours, "config", None), "to_dict") else {}
     )
-    opened = Network(ours, reference_tensor(network), data, config, blueprint, normalise)
-    if data.inputs.are_text:
+    opened = Network(ours, reference_tensor(network), data, config, blueprint, colours)
+    if data.inputs.are_text and transform is None:
         opened = _with_tokeniser(opened, tokenizer or source)
-    elif tokenizer is not None:
+    elif tokenizer is not None and not data.inputs.are_text:
         raise LeverError("A tokenizer was given, but the data's inputs are not text.")
     else:
-        opened = _with_image_steps(opened, source)
+        opened = _with_image_steps(opened, source, transform)
     if blueprint is None:
         return replace(opened, blueprint=_recognised(opened, outputs))
     shape = opened.data.inputs.shape
@@ -121,14 +126,16 @@ def own_backbone(
     head: str | None,
     normalise: Normalisation | None,
     tokenizer: Any,
+    transform: Transform | None = None,
 ) -> tuple[Backbone, ConceptData]:
-    """A copy of a user's module as a backbone for `train`, and the data at its image size."""
-    if normalise is None and library_of(module) == "timm":
+    """A copy of a user's module as a backbone for `train`, and the data as it takes it."""
+    if normalise is None and transform is None and library_of(module) == "timm":
         normalise = timm_normalisation(module)
     if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
         module = copy.deepcopy(module).cpu().eval()
-        module(data.inputs.take(torch.arange(2)))  # a first pass gives lazy layers their sizes
-    opened = open_network(module, data, 0, None, normalise, tokenizer)
+        sized = data if transform is None else with_transform(data, transform, None, None)[0]
+        module(sized.inputs.take(torch.arange(2)))  # a first pass gives lazy layers their sizes
+    opened = open_network(module, data, 0, None, normalise, tokenizer, transform)
     features, example = PooledFeatures(opened.module.float()), opened.example
     body = make_backbone(features, example, None, opened.normalise, None, opened.tokeniser)
     if isinstance(example, Tensor):
@@ -168,15 +175,6 @@ def _hub_source(spec: str | Path) -> str:
     return str(spec).removeprefix(huggingface.HF)
 
 
-def _published_normalisation(network: nn.Module, name: str) -> Normalisation | None:
-    if not name.startswith(TORCHVISION):
-        return timm_normalisation(network)
-    from torchvision.models import get_model_weights
-
-    steps = get_model_weights(name.removeprefix(TORCHVISION)).DEFAULT.transforms()
-    return steps.mean, steps.std
-
-
 def _with_tokeniser(opened: Network, tokenizer: Any) -> Network:
     if isinstance(tokenizer, str | Path) and tokenizer:
         tokenizer = huggingface.read_tokenizer(str(tokenizer).removeprefix(huggingface.HF))
@@ -192,30 +190,45 @@ def _with_tokeniser(opened: Network, tokenizer: Any) -> Network:
     return replace(opened, tokeniser=tokeniser)
 
 
-def _with_image_steps(opened: Network, source: str) -> Network:
-    shape, normalise, data = None, opened.normalise, opened.data
-    if (timm := getattr(opened.module, "pretrained_cfg", {})).get("fixed_input_size"):
-        shape = timm["input_size"][1:] if opened.blueprint else None
+def _with_image_steps(opened: Network, source: str, transform: Transform | None) -> Network:
+    data, colours = opened.data, opened.normalise
+    channels = channels_of(opened.module, data.inputs)
+    if transform is not None:
+        data, colours = with_transform(data, transform, channels, colours)
+    elif published := _published(opened, source):
+        data, colours = (
+            with_published(data, published, channels, True),
+            colours or published.colours,
+        )
+    else:
+        data = in_channels(data, channels)
+        if colours is None and library_of(opened.module) in LIBRARIES and data.inputs.are_images:
+            log.warning(
+                "The network is given pixels in [0, 1]. If it was trained on normalised ones, give "
+                "your %s, or the means and deviations with %s.",
+                argument("transform"),
+                argument("normalise"),
+            )
+    return replace(opened, data=data, normalise=colours)
+
+
+def _published(opened: Network, source: str) -> Published | None:
+    """That of a network that was given by name, or came from Hugging Face's `from_pretrained`."""
     if source:
         try:
-            (_, *shape), stated = huggingface.read_image_steps(source)
+            return Published.of_huggingface(source, has_fixed_size=True)
         except LeverError as error:
-            if normalise is None:
-                raise LeverError(
-                    f"{error} Say how its inputs are normalised with {argument('normalise')}."
-                ) from error
-        else:
-            normalise = normalise or stated
-    if shape and isinstance(data.inputs, Images) and tuple(shape) != data.inputs.shape[1:]:
-        log.warning("Images are scaled to %d x %d pixels, as the network expects.", *shape)
-        data = replace(data, inputs=data.inputs.aligned_to((data.inputs.shape[0], *shape), ()))
-    if normalise is None and library_of(opened.module) in LIBRARIES and data.inputs.are_images:
-        log.warning(
-            "The network is given pixels in [0, 1]. If it was trained on normalised ones, give "
-            "the means and deviations with %s.",
-            argument("normalise"),
-        )
-    return replace(opened, data=data, normalise=normalise)
+            if opened.normalise is not None:
+                return None
+            raise LeverError(
+                f"{error} Give your {argument('transform')}, or say how its inputs are normalised "
+                f"with {argument('normalise')}."
+            ) from error
+    if opened.blueprint is None:
+        return None
+    if opened.blueprint.name.startswith(TORCHVISION):
+        return Published.of_torchvision(opened.blueprint.name.removeprefix(TORCHVISION))
+    return Published.of_timm(cast(Any, opened.module).pretrained_cfg)
 
 
 def _recognised(opened: Network, outputs: int) -> Blueprint | None:
