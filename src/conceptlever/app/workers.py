@@ -1,7 +1,6 @@
 """Worker threads with their own copies of the models, so that slow work never delays an edit."""
 
 import asyncio
-import copy
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +11,7 @@ import torch
 
 from conceptlever.core.errors import spelling
 from conceptlever.models.base import LeverModel
+from conceptlever.runtime.copying import copy_of
 from conceptlever.runtime.devices import using_device, work_device
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ class Worker:
 
 
 def _copy_sharing_weights(model: LeverModel) -> LeverModel:
-    return copy.deepcopy(model, {id(t): t for t in chain(model.parameters(), model.buffers())})
+    return copy_of(model, chain(model.parameters(), model.buffers()))
 
 
 def _use_threads(count: int) -> None:

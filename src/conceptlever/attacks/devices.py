@@ -1,6 +1,5 @@
 """Runs an attack on the device that the caller names, and brings its result back."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from conceptlever.runtime.copying import copy_of
 from conceptlever.runtime.devices import Device, reference_tensor, using_device, work_device
 from conceptlever.runtime.isolation import without_hub_kernels
 
@@ -24,7 +24,7 @@ def on_device(net: M, device: Device) -> Iterator[M]:
     """
     with using_device(device):
         if device is not None and reference_tensor(net).device != work_device():
-            net = without_hub_kernels(copy.deepcopy(net)).to(work_device())
+            net = without_hub_kernels(copy_of(net)).to(work_device())
         yield net
 
 

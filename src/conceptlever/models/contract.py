@@ -15,6 +15,7 @@ from conceptlever.models.backbones.backbone import Batch
 from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.models.registry import build_model
 from conceptlever.models.state import State
+from conceptlever.runtime.copying import copy_of
 from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated, without_cudnn_for_rnns, working_copy
 
@@ -227,7 +228,7 @@ def works_in_float64(case: _Case) -> None:
 def survives_saving(case: _Case) -> None:
     model, edits = case.model, case.some_edits
     settings = json.loads(json.dumps(model.settings))
-    loaded = build_model(model.kind, model.schema, copy.deepcopy(model.backbone), settings)
+    loaded = build_model(model.kind, model.schema, copy_of(model.backbone), settings)
     loaded.to(reference_tensor(model)).eval().load_state_dict(model.state_dict())
     twin = _Case(loaded, case.x, case.edits)
     _require(

@@ -80,6 +80,8 @@ class WrappedModel(LeverModel):
         # A subclass may compute anything.
         if self.settings["takes"] == "logits" or type(head) is not nn.Linear:
             return None
+        if head._forward_pre_hooks:  # a pruned or normed weight is computed when the layer runs
+            head(state["head_input"][:1])
         weight = head.weight
         bias = weight.new_zeros(len(weight)) if head.bias is None else head.bias
         if len(weight) == 1:

@@ -1,6 +1,5 @@
 """Leaves the caller's modules, gradient mode and random number generators as they were."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
@@ -8,6 +7,8 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from conceptlever.core.errors import LeverError
+from conceptlever.runtime.copying import copy_of
 from conceptlever.runtime.devices import reference_tensor, work_device
 from conceptlever.runtime.kernels import setting
 
@@ -17,8 +18,16 @@ M = TypeVar("M", bound=nn.Module)
 def working_copy(module: M) -> M:
     """A frozen copy in eval mode, on the work device, in single precision or better."""
     dtype = torch.promote_types(reference_tensor(module).dtype, torch.float32)
-    ours = without_hub_kernels(copy.deepcopy(module))
-    return ours.to(work_device(), dtype).eval().requires_grad_(False)
+    ours = without_hub_kernels(copy_of(module)).to(work_device(), dtype)
+    for parameter in ours.parameters():  # TorchScript has no `requires_grad_`
+        parameter.requires_grad_(False)
+    try:
+        return ours.eval()
+    except NotImplementedError as error:
+        raise LeverError(
+            "The network has no eval mode, as is so for a program from torch.export. Give the "
+            "module that it was made from."
+        ) from error
 
 
 def without_hub_kernels(module: M) -> M:

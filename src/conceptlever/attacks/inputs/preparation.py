@@ -1,6 +1,5 @@
 """Prepares a network and checks its inputs, for an attack or a certificate."""
 
-import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from conceptlever.attacks.devices import M, on_device
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.inputs.base import check_finite
+from conceptlever.runtime.copying import copy_of
 from conceptlever.runtime.devices import Device, reference_tensor
 from conceptlever.runtime.isolation import evaluating, isolated, without_cudnn_for_rnns
 from conceptlever.runtime.kernels import full_precision, setting
@@ -34,7 +34,7 @@ def ready_for_attack(net: M, seed: int = 0, device: Device = None) -> Iterator[M
     ):
         # Weights made in inference mode cannot take part in a backward pass, but their copies can.
         if any(t.is_inference() for t in chain(net.parameters(), net.buffers())):
-            net = copy.deepcopy(net)
+            net = copy_of(net)
         with evaluating(net):
             yield net
 

@@ -71,7 +71,7 @@ class Blueprint:
                     f"This model's backbone is your own {self.config['class']}. Give its "
                     f"architecture with {argument('network')}."
                 )
-            return self.with_head(PooledFeatures(module))
+            return self.with_head(PooledFeatures(module, self.config.get("pool", "mean")))
         return self.with_head(self._body(0 if self.head else self.classes, pretrained))
 
     def with_head(self, features: nn.Module) -> nn.Module:

@@ -1,6 +1,7 @@
 """The part of a model that takes raw inputs, and whose output is worth caching."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -20,10 +21,13 @@ from conceptlever.models.backbones.hooks import (
 )
 from conceptlever.models.backbones.outputs import PLAIN, Outputs
 from conceptlever.models.backbones.pooling import moved, pooled, spread
+from conceptlever.models.backbones.single_rows import needs_two_rows, with_two_rows
 from conceptlever.models.backbones.text import PADDING, Tokeniser, checked_texts, is_token_ids
 from conceptlever.models.layers import Standardise
 from conceptlever.models.state import State
+from conceptlever.runtime.copying import without_wrappers
 from conceptlever.runtime.devices import reference_tensor
+from conceptlever.runtime.isolation import without_cudnn_for_rnns
 
 Batch = Tensor | Sequence[str]
 
@@ -61,9 +65,14 @@ class Backbone(nn.Module):
         self.outputs = PLAIN
         # The parameters that a user's module came with frozen. It holds only during `train`.
         self.frozen_by_user: frozenset[str] = frozenset()
+        # Whether the network fails on a batch of one row, as after a bare `.squeeze()`.
+        self.squeezes = False
         self._tail = tail_graph(network.eval(), cut) if cut and cut.traced else None
 
     def forward(self, x: Batch) -> State:
+        return with_two_rows(self._features, x) if self.squeezes else self._features(x)
+
+    def _features(self, x: Batch) -> State:
         ready = self.prepare(x)
         if self.cut is None:
             return {"z": self.run(ready)}
@@ -99,6 +108,10 @@ class Backbone(nn.Module):
 
     def run_tail(self, state: State) -> Tensor:
         """Run the tail: the network's logits if the layer's activation were `state["z"]`."""
+        with without_cudnn_for_rnns(self.network) if torch.is_grad_enabled() else nullcontext():
+            return with_two_rows(self._logits, state) if self.squeezes else self._logits(state)
+
+    def _logits(self, state: State) -> Tensor:
         if self.cut is None:
             raise LeverError(
                 "This backbone only gives features. It was not cut from a classifier, so it has "
@@ -113,7 +126,7 @@ class Backbone(nn.Module):
         if "activation" in state:
             activation = moved(state["activation"], z, cut.pool)
         else:
-            activation = spread(z, cut.vector or 2).clone()
+            activation = spread(z, cut.vector or 2, cut.pool).clone()
         return self.outputs.logits(partial(run_graph, self.network, self._tail, activation))
 
     def tail_parameters(self) -> list[nn.Parameter]:
@@ -134,6 +147,7 @@ class Backbone(nn.Module):
         """All but the weights and the tokenizer's definition."""
         return {
             "width": self.width,
+            "squeezes": self.squeezes,
             "channels": None if self.normalise is None else len(self.normalise.mean),
             "bgr": self.normalise is not None and self.normalise.bgr,
             "tokens": self.tokeniser and {"most": self.tokeniser.most, "pad": self.tokeniser.pad},
@@ -165,6 +179,7 @@ class Backbone(nn.Module):
         normalise = saved["channels"] and Standardise(saved["channels"], saved.get("bgr", False))
         backbone = cls(network, normalise, cut, blueprint, saved["width"], tokeniser)
         backbone.outputs = Outputs(**saved.get("outputs", {}))
+        backbone.squeezes = saved.get("squeezes", False)
         return backbone
 
     @property
@@ -207,8 +222,11 @@ def make_backbone(
         outputs = find_outputs(whole)
         layer = suggest_layer(network, run) if layer == SUGGESTED else layer
         if isinstance(layer, str):
+            if module_name(layer) not in dict(network.named_modules()):
+                layer = without_wrappers(layer)
             layer = find_cut(network, layer, run, whole.mask(ready), text, outputs)
         backbone = Backbone(network, normalise, layer, blueprint, tokeniser=tokeniser).eval()
+        backbone.squeezes = needs_two_rows(partial(_whole_pass, backbone), example)
         if not isinstance(example, Tensor):
             _check_text(backbone, example[0])
         z = backbone(example)["z"]
@@ -216,6 +234,12 @@ def make_backbone(
         raise LeverError("The layer does not give a row for each input. Choose another layer.")
     backbone.width, backbone.outputs = z.shape[1], outputs
     return backbone
+
+
+def _whole_pass(backbone: Backbone, x: Batch) -> Tensor:
+    """The features and the logits side by side, so that a wrong shape of either shows."""
+    state = backbone(x)
+    return torch.cat([state["z"], backbone.run_tail(state)], 1) if backbone.cut else state["z"]
 
 
 def _standardise(normalisation: tuple[Any, ...], example: Batch) -> Standardise:

@@ -13,9 +13,24 @@ import torch
 from torch import Tensor, fx, nn
 
 from conceptlever.core.errors import LeverError, unknown_name
-from conceptlever.models.backbones.hooks import INPUT, Pass, module_name, record_calls, run_hooked
+from conceptlever.models.backbones.hooks import (
+    INPUT,
+    Pass,
+    activation_at,
+    module_name,
+    record_calls,
+    refuse_torchscript,
+    run_hooked,
+)
 from conceptlever.models.backbones.outputs import PLAIN, Outputs, as_logits
-from conceptlever.models.backbones.pooling import pool_for, pooled, spread
+from conceptlever.models.backbones.pooling import (
+    CHANNELS_LAST,
+    has_channels_last,
+    pool_for,
+    pooled,
+    spread,
+)
+from conceptlever.runtime.isolation import without_cudnn_for_rnns
 
 # These libraries' networks do not branch on their inputs, so a tail that is right on a few inputs
 # is right on all.
@@ -31,6 +46,7 @@ class Cut:
             hook that replaces the activation.
         tail: The modules that run only after the layer.
         pool: How a sequence of tokens becomes one vector: their "mean", the "first" or the "last".
+            Or `CHANNELS_LAST`, for such a feature map.
         vector: 0 if the tail needs the whole activation. If the pooled vector is enough, the
             number of dimensions in which the tail takes it: 2 for N x d, 4 for N x d x 1 x 1.
         chain: The tail as modules to call in turn, where it is not traced by `torch.fx`.
@@ -70,8 +86,12 @@ def find_cut(
     tail = _tail_modules(network, layer, run)
     activation, logits, gradient = _noisy_pass(network, layer, run, outputs)
     cut = Cut(layer, False, tail, pool_for(gradient, mask))
+    if activation.ndim == 4 and has_channels_last(
+        network, lambda: activation_at(network, layer, run)
+    ):
+        cut = replace(cut, pool=CHANNELS_LAST)
     z = pooled(activation, cut.pool, mask)
-    forms = {ndim: spread(z, ndim) for ndim in (activation.ndim, 2)}
+    forms = {ndim: spread(z, ndim, cut.pool) for ndim in (activation.ndim, 2)}
     forms |= {} if text else {0: activation}
     # A full pass needs the inputs in the state, which cannot hold strings. So a network that takes
     # strings gets the chain tried too.
@@ -85,6 +105,9 @@ def find_cut(
 
 def _tail_modules(network: nn.Module, layer: str, run: Pass) -> tuple[str, ...]:
     name, names = module_name(layer), [name for name, _ in network.named_modules() if name]
+    refuse_torchscript(
+        network, *(m for n, m in network.named_modules() if f"{name}.".startswith(f"{n}."))
+    )
     if name not in names:
         raise unknown_name("layer", layer, names)
     calls = record_calls(network, run)
@@ -118,7 +141,7 @@ def _noisy_pass(
         seen.append((activation.detach() * noise(activation)).requires_grad_())
         return seen[0].clone()
 
-    with torch.enable_grad():
+    with torch.enable_grad(), without_cudnn_for_rnns(network):
         logits = outputs.logits(partial(run_hooked, network, layer, run, add_noise))
     gradient = None
     if logits.requires_grad and seen[0].ndim == 3:
@@ -164,6 +187,17 @@ class _LayerTracer(fx.Tracer):
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return not self.layer.startswith(f"{module_qualified_name}.")
+
+    def trace(self, root: Any, concrete_args: Any = None) -> fx.Graph:
+        """A network that keeps tensors from its last pass must not be left with fx's proxies."""
+        before = [(vars(module), dict(vars(module))) for module in root.modules()]
+        try:
+            return super().trace(root, concrete_args)
+        finally:
+            for attributes, old in before:
+                for name in [n for n, value in attributes.items() if isinstance(value, fx.Proxy)]:
+                    del attributes[name]
+                attributes.update(old)
 
 
 def tail_graph(network: nn.Module, cut: Cut) -> fx.Graph:

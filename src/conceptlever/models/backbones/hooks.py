@@ -85,8 +85,9 @@ def record_calls(network: nn.Module, run: Pass) -> Calls:
     names: list[str] = []
     with ExitStack() as hooks:
         for name, module in network.named_modules():
-            note = partial(lambda name, *_: names.append(name), name)
-            hooks.enter_context(module.register_forward_pre_hook(note))
+            if not isinstance(module, torch.jit.ScriptModule):
+                note = partial(lambda name, *_: names.append(name), name)
+                hooks.enter_context(module.register_forward_pre_hook(note))
         return Calls(names, run())
 
 
@@ -99,6 +100,7 @@ def suggest_layer(network: nn.Module, run: Pass) -> str:
     once = [name for name in calls if name and calls.count(name) == 1]
     weighted = [name for name in once if _has_matrix(network.get_submodule(name))]
     if not weighted:
+        refuse_torchscript(*network.modules())
         raise LeverError(
             f"The network has no last linear layer to go by. Name one with {argument('layer')}."
         )
@@ -115,6 +117,15 @@ def suggest_layer(network: nn.Module, run: Pass) -> str:
                 if name in earlier and torch.equal(activation_at(network, name, run), wanted):
                     return name
     return head + INPUT
+
+
+def refuse_torchscript(*modules: nn.Module) -> None:
+    if any(isinstance(module, torch.jit.ScriptModule) for module in modules):
+        raise LeverError(
+            "The layer to probe lies in TorchScript, where it cannot be read or changed. Give the "
+            "network as it was before torch.jit.script or torch.jit.trace. It takes the same "
+            "weights: network.load_state_dict(scripted.state_dict())."
+        )
 
 
 def _has_matrix(module: nn.Module) -> bool:

@@ -12,16 +12,16 @@ from conceptlever.models.backbones.pooling import pooled
 class PooledFeatures(nn.Module):
     """The module's output, averaged over positions if it is a feature map or a token sequence."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, pool: str = "mean") -> None:
         super().__init__()
-        self.module = module
+        self.module, self.pool = module, pool
 
     def forward(self, x: Any = None, **tokens: Tensor) -> Tensor:
         mask = tokens["attention_mask"].bool() if tokens else None
         output = self.unpooled(x, **tokens)
         if output.ndim == 3 and mask is None and output.shape[1] == self._channels_of_last_conv1d():
             output = output.transpose(1, 2)  # channels come first here, unlike in tokens
-        return pooled(output, "mean", mask)
+        return pooled(output, self.pool, mask)
 
     def _channels_of_last_conv1d(self) -> int | None:
         layers = [layer for layer in self.module.modules() if isinstance(layer, nn.Conv1d)]

@@ -16,6 +16,7 @@ from conceptlever.data.tables.columns import folded
 from conceptlever.data.tables.files.reading import TABLE_SUFFIXES
 from conceptlever.data.tables.table_set import TableSet
 from conceptlever.models.io.checkpoint_files import read_checkpoint
+from conceptlever.runtime.copying import copy_of, innermost, unwrapped
 
 BIAS = "bias"
 
@@ -47,7 +48,7 @@ def open_head(head: Head) -> NamedHead:
     if isinstance(head, NamedHead):
         return head
     if isinstance(head, nn.Module):
-        return NamedHead(head)
+        return NamedHead(unwrapped(copy_of(innermost(head))))
     if not isinstance(head, str | Path):
         parts = head if isinstance(head, tuple) else (head,)
         return NamedHead(

@@ -1,6 +1,5 @@
 """`load`: opens a model folder."""
 
-import copy
 from pathlib import Path
 
 from torch import nn
@@ -20,6 +19,7 @@ from conceptlever.models.base import LeverModel
 from conceptlever.models.io.folder import read_folder
 from conceptlever.models.io.weights import set_weights
 from conceptlever.models.registry import build_model
+from conceptlever.runtime.copying import WRAPPERS, copy_of, innermost, unwrapped
 from conceptlever.runtime.devices import Device, checked_device
 from conceptlever.runtime.isolation import isolated
 
@@ -37,12 +37,12 @@ def load(
             It is not used if the folder describes the architecture itself.
         device: Where to put the model; by default the CPU.
     """
-    description, weights, tokenizer = read_folder(Path(folder))
-    with isolated():
+    folder = Path(folder)
+    description, weights, tokenizer = read_folder(folder)
+
+    def rebuilt(own: nn.Module | None) -> LeverModel:
         try:
-            backbone = Backbone.from_json(
-                description["backbone"], copy.deepcopy(network), tokenizer
-            )
+            backbone = Backbone.from_json(description["backbone"], own, tokenizer)
             schema = Schema.from_json(description["schema"])
             model = build_model(description["kind"], schema, backbone, description["settings"])
             dtype = next(t.dtype for t in weights.values() if t.is_floating_point())
@@ -50,7 +50,20 @@ def load(
             raise
         except Exception as error:  # a foreign description can be wrong in any way
             raise LeverError(f"Cannot rebuild the model in {folder}: {error!r}.") from error
-        model.to("cpu", dtype)
-        set_weights(model, weights, Path(folder))
+        set_weights(model.to("cpu", dtype), weights, folder)
+        return model
+
+    with isolated():
+        if not isinstance(network, nn.Module):
+            model = rebuilt(network)
+        else:
+            try:
+                model = rebuilt(unwrapped(copy_of(innermost(network))))
+            except LeverError:  # earlier releases saved a network together with its wrappers
+                if not any(
+                    name.rpartition(".")[2] in WRAPPERS for name, _ in network.named_modules()
+                ):
+                    raise
+                model = rebuilt(copy_of(network))
     model.method = description.get("method")
     return model.to(checked_device(device or "cpu")).eval()

@@ -1,6 +1,5 @@
 """Takes in a user's network, by name or as an instance, with its preprocessing."""
 
-import copy
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -29,6 +28,7 @@ from conceptlever.models.backbones.backbone import Backbone, make_backbone
 from conceptlever.models.backbones.cutting import LIBRARIES, library_of
 from conceptlever.models.backbones.outputs import as_logits
 from conceptlever.models.backbones.own_module import PooledFeatures
+from conceptlever.models.backbones.pooling import CHANNELS_LAST, has_channels_last
 from conceptlever.models.backbones.published import Published
 from conceptlever.models.backbones.text import Tokeniser
 from conceptlever.models.io.checkpoint_files import read_checkpoint
@@ -39,6 +39,7 @@ from conceptlever.models.io.network_images import (
     with_transform,
 )
 from conceptlever.models.io.weights import load_checkpoint, saved_outputs
+from conceptlever.runtime.copying import copy_of, innermost, unwrapped
 from conceptlever.runtime.devices import reference_tensor, work_device
 from conceptlever.runtime.isolation import working_copy
 
@@ -81,6 +82,7 @@ def open_network(
 ) -> Network:
     """The arguments are those of `attach`; `outputs` is the number of logits to build it with."""
     colours = None if normalise is None else Colours(as_list(normalise[0]), as_list(normalise[1]))
+    network = innermost(network) if isinstance(network, nn.Module) else network
     blueprint, source = None, str(getattr(network, "name_or_path", ""))
     checkpoint = None if weights is None else read_checkpoint(weights)
     if isinstance(network, str) and network.startswith((TIMM, TORCHVISION)):
@@ -101,7 +103,7 @@ def open_network(
         blueprint = Blueprint(huggingface.HF + built.config.model_type, (), built.config.num_labels)
     if not isinstance(network, nn.Module):
         raise LeverError(f"The network must be a module or a name, not a {type(network).__name__}.")
-    ours: Any = working_copy(network)
+    ours: Any = unwrapped(working_copy(network))
     if checkpoint is not None:
         load_checkpoint(ours, checkpoint)
     config = (
@@ -129,27 +131,35 @@ def own_backbone(
     transform: Transform | None = None,
 ) -> tuple[Backbone, ConceptData]:
     """A copy of a user's module as a backbone for `train`, and the data as it takes it."""
+    module = innermost(module)
     if normalise is None and transform is None and library_of(module) == "timm":
         normalise = timm_normalisation(module)
     if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
-        module = copy.deepcopy(module).cpu().eval()
+        module = copy_of(module).cpu().eval()
         sized = data if transform is None else with_transform(data, transform, None, None)[0]
         module(sized.inputs.take(torch.arange(2)))  # a first pass gives lazy layers their sizes
     opened = open_network(module, data, 0, None, normalise, tokenizer, transform)
     features, example = PooledFeatures(opened.module.float()), opened.example
     body = make_backbone(features, example, None, opened.normalise, None, opened.tokeniser)
     if isinstance(example, Tensor):
+        ready = body.prepare(example)
         with torch.no_grad():
-            shape = tuple(features.unpooled(body.prepare(example).clone()).shape[1:])
+            shape = tuple(features.unpooled(ready.clone()).shape[1:])
+        if len(shape) == 3 and has_channels_last(
+            features, lambda: features.unpooled(ready.clone())
+        ):
+            features.pool, body.width = CHANNELS_LAST, shape[-1]
         if math.prod(shape) != body.width:
             message = "The backbone's output of shape %s is averaged to %d features."
             log.warning(message, shape, body.width)
     part = opened.blueprint or plain_blueprint(opened.module)
     config = {"parts": [part and asdict(part)], "class": type(module).__name__, "width": body.width}
+    config["pool"] = features.pool
     blueprint = Blueprint(OWN, opened.data.inputs.shape, len(data.classes), head, config)
     network, layer = blueprint.with_head(features).to(work_device()), head and "features"
     body = make_backbone(network, example, layer, opened.normalise, blueprint, opened.tokeniser)
-    frozen = {name for name, p in module.named_parameters() if not p.requires_grad}
+    pairs = zip(opened.module.named_parameters(), module.parameters(), strict=True)
+    frozen = {name for (name, _), theirs in pairs if not theirs.requires_grad}
     prefix = "network.features.module." if head else "network.module."
     body.frozen_by_user = frozenset(prefix + name for name in frozen)
     return body, opened.data

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
 
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.models.io.checkpoint_files import Checkpoint
+from conceptlever.runtime.copying import without_wrappers
 
-# What DataParallel, DistributedDataParallel and torch.compile put into the weights' names.
-WRAPPERS = ("module", "_orig_mod")
 # Of several sets of weights that fit, one under these keys is taken first, and an average last.
 USUAL_KEYS = ("state_dict", "model_state_dict", "model")
 AVERAGE_WORDS = {"ema", "swa", "avg", "averaged", "shadow", "teacher"}
@@ -37,7 +37,7 @@ def load_checkpoint(module: nn.Module, checkpoint: Checkpoint) -> None:
     layers = {key.partition(".")[0] for key in _unwrapped(ours)}
     weights, beside = {key: tensors[name] for key, name in names.items()}, []
     for name in (name for name in tensors if name not in used):
-        key = _without_wrappers(name.removeprefix(prefix)) if name.startswith(prefix) else None
+        key = without_wrappers(name.removeprefix(prefix)) if name.startswith(prefix) else None
         if key is not None and (key.partition(".")[0] in layers or not _is_of_training(key)):
             weights.setdefault(key, tensors[name])  # as of a deeper network, which is refused
         elif not _is_of_training(name):
@@ -90,6 +90,11 @@ def set_weights(module: nn.Module, weights: Mapping[str, Tensor], source: Path) 
             f"Missing: {listed(outcome.missing_keys, 4) or 'none'}. "
             f"Left over: {listed(outcome.unexpected_keys, 4) or 'none'}."
         )
+    # A pruned weight is computed when its layer runs. But attention reads one without running it.
+    for layer in module.modules():
+        for hook in layer._forward_pre_hooks.values():
+            if isinstance(hook, BasePruningMethod):
+                hook(layer, ())
 
 
 def _weight_sets(
@@ -124,12 +129,8 @@ def _preference(prefix: str) -> tuple[bool, int]:
 def _unwrapped(names: Iterable[str]) -> dict[str, str]:
     """Each name by its form without wrappers; or by itself, if two would become the same."""
     names = list(names)
-    plain = {_without_wrappers(name): name for name in names}
+    plain = {without_wrappers(name): name for name in names}
     return plain if len(plain) == len(names) else {name: name for name in names}
-
-
-def _without_wrappers(name: str) -> str:
-    return ".".join(part for part in name.split(".") if part not in WRAPPERS)
 
 
 def _is_of_training(name: str) -> bool:
