@@ -26,6 +26,7 @@ class Net(nn.Module):
         super().__init__()
         self.body = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.AdaptiveAvgPool2d(1))
         self.fc = nn.Linear(4, 2)
+        nn.init.constant_(self.fc.bias, -1)  # so that no one takes its logits for probabilities
 
     def forward(self, x):
         return self.fc(self.body(x).flatten(1))

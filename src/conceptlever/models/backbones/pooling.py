@@ -63,8 +63,11 @@ def has_channels_last(network: nn.Module, run: Callable[[], Tensor]) -> bool:
     its channels first, and a linear layer's has them last.
     """
     known: list[tuple[Tensor, bool]] = []
+    after_linear = False  # also one on tokens, which timm's Swin reshapes to a map
 
     def note(layer: nn.Module, _: object, output: Tensor) -> Tensor:
+        nonlocal after_linear
+        after_linear = isinstance(layer, nn.Linear) if output.ndim > 2 else after_linear
         if output.ndim != 4:
             return output
         known[:] = [(output.detach().requires_grad_(), isinstance(layer, nn.Linear))]
@@ -82,7 +85,7 @@ def has_channels_last(network: nn.Module, run: Callable[[], Tensor]) -> bool:
         channels, size = source.shape[axis], source.select(axis, 0).shape[1:]
         first = shape[1] == channels or shape[2:] == size
         if shape[1:3] != size:  # the map was pooled or merged since
-            return not first and (linear or shape[3] == channels != shape[2])
+            return not first and (after_linear or shape[3] == channels != shape[2])
         if not first or not activation.requires_grad:
             return not first
 
