@@ -112,6 +112,18 @@ def test_a_live_network_is_a_predictor_a_head_or_a_backbone(kind, tmp_path):
     assert torch.allclose(backbone(X[:1])["z"], concepts[:1], atol=1e-6)
 
 
+def test_one_row_is_attacked_through_a_squeeze_as_without_it():
+    torch.manual_seed(0)
+    plain, squeezes = Net(), Squeezes()
+    squeezes.load_state_dict(plain.state_dict())
+    x, label = X[:1], plain(X[:1]).argmax(1)
+    ours, theirs = (
+        cl.smallest_input_change(net, x, label, bounds=None, effort=10) for net in (squeezes, plain)
+    )
+    assert list(ours.status) == ["solved"]
+    assert torch.allclose(ours.distance, theirs.distance, rtol=1e-3)
+
+
 def test_a_layer_may_be_named_with_its_wrapper_and_older_folders_still_load(tmp_path):
     net = nn.DataParallel(Net())
     assert probed(open_network(net, DATA, 2).module, "module.body").backbone.cut.layer == "body"

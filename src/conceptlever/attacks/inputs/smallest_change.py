@@ -17,6 +17,7 @@ from conceptlever.attacks.inputs.threat import Bounds, Threat
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.models.backbones.outputs import PLAIN, Outputs
+from conceptlever.models.backbones.single_rows import needs_two_rows, with_two_rows
 from conceptlever.models.backbones.squashing import SAMPLE_ROWS, find_outputs
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.blocks import rows_per_pass
@@ -70,14 +71,21 @@ def smallest_input_change(
         labels = checked_classes(labels, before, "labels")
         wanted = None if target is None else checked_classes(target, before, "target")
 
+        logits_of = partial(_logits, net, outputs)
+        squeezes = needs_two_rows(logits_of, threat.x[:1].to(threat.like))
+
         def goal(inputs: Tensor, rows: Tensor) -> Tensor:
-            logits = outputs.logits(partial(net, inputs))
+            logits = with_two_rows(logits_of, inputs) if squeezes else logits_of(inputs)
             if wanted is None:
                 return untargeted_margins(logits, labels[rows]) - tie
             return targeted_margin(logits, wanted[rows]) - tie
 
         already = before.argmax(1) != labels if wanted is None else before.argmax(1) == wanted
         return attack(goal, threat, already, effort, gradients)
+
+
+def _logits(net: nn.Module, outputs: Outputs, x: Tensor) -> Tensor:
+    return outputs.logits(partial(net, x))
 
 
 def outputs_of(net: nn.Module, x: Tensor, gives: str | None) -> Outputs:
@@ -118,7 +126,8 @@ def batched_logits(net: nn.Module, x: Tensor, outputs: Outputs = PLAIN) -> Tenso
     like = working_like(net, x)
     parts = x.split(rows_per_pass(x.shape[1:], like.device))
     with _naming_the_shape(x):
-        logits = torch.cat([outputs.logits(partial(net, p.to(like, copy=True))) for p in parts])
+        logits_of = partial(_logits, net, outputs)
+        logits = torch.cat([with_two_rows(logits_of, p.to(like, copy=True)) for p in parts])
     if len(logits) != len(x) or logits.isnan().any():
         raise LeverError("The network must give a row of logits for each input, without NaN.")
     return logits
