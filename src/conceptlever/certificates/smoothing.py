@@ -73,7 +73,7 @@ def certify_smoothed(
         )
     with ready_for_attack(net, seed, device) as net:
         x = checked_inputs(net, x)
-        outputs = outputs_of(net, x, gives)
+        outputs = outputs_of(net, x, batched_logits(net, x), gives)
         chosen = _votes(net, outputs, x, sigma, samples // 10).argmax(1, keepdim=True)
         hits = _votes(net, outputs, x, sigma, samples).gather(1, chosen)[:, 0].numpy()
     # The Clopper-Pearson lower bound, which SciPy leaves undefined for no hits.

@@ -16,9 +16,9 @@ from conceptlever.attacks.inputs.preparation import ready_for_attack, working_li
 from conceptlever.attacks.inputs.threat import Bounds, Threat
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
-from conceptlever.models.backbones.outputs import PLAIN, Outputs
+from conceptlever.models.backbones.outputs import LOGITS, PLAIN, Outputs
 from conceptlever.models.backbones.single_rows import needs_two_rows, with_two_rows
-from conceptlever.models.backbones.squashing import SAMPLE_ROWS, find_outputs
+from conceptlever.models.backbones.squashing import SAMPLE_ROWS, find_outputs, form_of
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.devices import Device
@@ -64,8 +64,9 @@ def smallest_input_change(
     """
     with ready_for_attack(net, device=device) as net:
         threat = Threat.of(net, x, norm, bounds, mask)
-        outputs = outputs_of(net, threat.x, gives)
-        before = batched_logits(net, threat.x, outputs)
+        before = batched_logits(net, threat.x)
+        if (outputs := outputs_of(net, threat.x, before, gives)) != PLAIN:
+            before = batched_logits(net, threat.x, outputs)
         # Logits that are closer than this can round to the same probability.
         tie = 8 * torch.finfo(before.dtype).eps if outputs != PLAIN else 0
         labels = checked_classes(labels, before, "labels")
@@ -88,9 +89,9 @@ def _logits(net: nn.Module, outputs: Outputs, x: Tensor) -> Tensor:
     return outputs.logits(partial(net, x))
 
 
-def outputs_of(net: nn.Module, x: Tensor, gives: str | None) -> Outputs:
-    """How to get this network's logits, found on a few of the inputs."""
-    if isinstance(net, LeverModel) and gives is None:
+def outputs_of(net: nn.Module, x: Tensor, values: Tensor, gives: str | None) -> Outputs:
+    """How to get the logits of a network that returns these `values` for `x`."""
+    if gives in (None, LOGITS) and (isinstance(net, LeverModel) or form_of(values) == LOGITS):
         return PLAIN
     like = working_like(net, x)
     count = max(2, min(len(x), SAMPLE_ROWS, rows_per_pass(x.shape[1:], like.device)))

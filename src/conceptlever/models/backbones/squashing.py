@@ -42,7 +42,7 @@ def find_outputs(run: Pass, gives: str | None = None, what: str = "network") -> 
         raise unknown_name("form of outputs", gives, (LOGITS, PROBABILITIES))
     with Recorder() as recorder:
         values = as_rows(run())
-    form = _form_of(values)
+    form = form_of(values)
     if gives == PROBABILITIES != form:
         raise LeverError(
             f"The {what}'s outputs run from {values.min():.3g} to {values.max():.3g}, so they are "
@@ -52,7 +52,7 @@ def find_outputs(run: Pass, gives: str | None = None, what: str = "network") -> 
     for call in range(-1, -len(recorder.last) - 1, -1) if form != LOGITS else ():
         if (tried := _with_known_numbers(run, recorder, call, len(values))) is None:
             continue
-        if _form_of(tried[1]) == LOGITS and not summing and gives != PROBABILITIES:
+        if form_of(tried[1]) == LOGITS and not summing and gives != PROBABILITIES:
             return PLAIN
         found = _matched(*tried)
         if found and _matched(recorder.last[call], values, found):
@@ -62,7 +62,7 @@ def find_outputs(run: Pass, gives: str | None = None, what: str = "network") -> 
     return _guessed(values, bool(summing), gives, what)
 
 
-def _form_of(values: Tensor) -> str:
+def form_of(values: Tensor) -> str:
     """What the values may be, by their range. Rounding can take a sum a little above 1."""
     if not values.is_floating_point() or values.isnan().any():
         return LOGITS
@@ -89,7 +89,7 @@ def _with_known_numbers(
 
 def _matched(logits: Tensor, values: Tensor, only: Outputs | None = None) -> Outputs | None:
     """The way in which the values are the logits' sigmoid or softmax, or one column of that."""
-    form = only.gives if only else _form_of(values)
+    form = only.gives if only else form_of(values)
     logits = logits.reshape(len(values), -1).float()
     p = (values if form == PROBABILITIES else values.exp()).float()
     tolerance = max(1e-4, torch.finfo(values.dtype).eps)
