@@ -9,6 +9,7 @@ import torch
 
 import conceptlever as cl
 from conceptlever.data.load import load_inputs, load_like
+from conceptlever.data.tables.coding.input_columns import frame_inputs
 
 # The median age is 30 in the training rows, and 70 in all.
 TABLE = """split,label,round,age,site,smoker,flat
@@ -104,3 +105,12 @@ def test_identifiers_are_no_categories(tmp_path):
     path = write(tmp_path, "label,x,id\n" + "".join(f"a,{k},p{k}\n" for k in range(100)))
     with pytest.raises(cl.LeverError, match="'id' has 100 different values"):
         cl.load_data(path, inputs="x,id")
+
+
+def test_words_for_unknown_and_a_lone_minus_are_read_as_in_training():
+    columns = {"x": ["1.5", "not done", "-999"], "test": ["+", "-", "-"]}
+    frame = pd.DataFrame(columns).assign(label="a")
+    frame = pd.concat([frame] * 4, ignore_index=True).assign(split=["train"] * 9 + ["val"] * 3)
+    data = cl.load_data(frame, inputs="x,test", unknown=["not done", "-999"])
+    assert any("'x', a number that unknown= names" in note for note in data.notes)
+    assert torch.equal(frame_inputs(frame[1:3], data.schema), data.inputs.values[1:3])

@@ -13,7 +13,11 @@ from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.tables.coding.class_labels import giveaway_notes, read_classes
 from conceptlever.data.tables.coding.concept_columns import read_concepts
 from conceptlever.data.tables.coding.image_columns import ImageFinder
-from conceptlever.data.tables.coding.input_columns import encode_cells, read_cells
+from conceptlever.data.tables.coding.input_columns import (
+    codes_among_inputs,
+    encode_cells,
+    read_cells,
+)
 from conceptlever.data.tables.coding.input_values import Cells
 from conceptlever.data.tables.column_roles import COLUMN_OPTIONS, Roles, are_text, assign_roles
 from conceptlever.data.tables.columns import Column
@@ -71,6 +75,7 @@ def load_tables(
             *roles.notes,
             *input_notes,
             *word_notes,
+            *codes_among_inputs(roles.inputs, options),
             *list_notes,
             *concept_notes,
             *giveaway_notes(concept_set, concepts, labels),

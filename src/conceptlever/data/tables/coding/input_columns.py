@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.core.column_coding import ColumnCoding
-from conceptlever.core.errors import LeverError, listed
+from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
 from conceptlever.data.inputs.base import Inputs, TensorInputs
 from conceptlever.data.limits import MOST_CELLS, check_limit
@@ -24,7 +25,8 @@ from conceptlever.data.tables.coding.input_values import (
     learn_coding,
 )
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.files.strings import Strings, cell_text
+from conceptlever.data.tables.files.data_frame import read_frame
+from conceptlever.data.tables.recoding import with_unknown, without_words
 from conceptlever.data.tables.table_set import TableSet
 
 log = logging.getLogger(__name__)
@@ -105,8 +107,11 @@ def read_cells(columns: Sequence[Column], schema: Schema | None) -> dict[str, Ce
     """Each column's numbers or words. A few words among numbers are taken for mistakes."""
     rules = {folded(rule.name): rule for rule in schema.input_coding} if schema else {}
     cells: dict[str, Cells] = {}
-    for column in columns:
-        rule = rules.get(folded(column.name))
+    for found in columns:
+        rule = rules.get(folded(found.name))
+        # A value of the model's is no blank, as "-" would be in a table without any "+".
+        known = rule.values if rule else ()
+        column = Column(found.name, found.cells, found.place, known) if known else found
         is_word = np.append(np.isnan(column.numbers), False)[column.codes]
         mostly_words = 2 * is_word.sum() > (column.codes >= 0).sum()
         if holds_truth_words(column.words) or (bool(rule.values) if rule else mostly_words):
@@ -115,6 +120,17 @@ def read_cells(columns: Sequence[Column], schema: Schema | None) -> dict[str, Ce
         else:
             cells[column.name] = column.as_numbers()
     return cells
+
+
+def codes_among_inputs(columns: Sequence[Column], options: dict[str, Any]) -> list[str]:
+    """A note on inputs that hold a number of `unknown`, which blanks no input: 99 may be an age."""
+    codes = options.get("unknown", [])
+    found = [c.name for c in columns if c.is_numeric and with_unknown(c, codes) is not c]
+    note = (
+        f"In the inputs {listed(found)}, a number that {argument('unknown')} names counts as "
+        "measured. If it is a code there too, empty those cells."
+    )
+    return [note] if found else []
 
 
 def content_keys(cells: dict[str, Cells]) -> np.ndarray:
@@ -144,8 +160,10 @@ def frame_inputs(frame: pd.DataFrame, schema: Schema) -> Tensor:
         if series.dtype.kind in "iuf":
             cells[rule.name] = series.to_numpy(np.float64, na_value=np.nan)
         else:
-            words = Strings.of([*map(cell_text, series.astype(object).where(series.notna(), None))])
-            cells |= read_cells([Column(rule.name, words.stripped(), "row {}".format)], schema)
+            words = read_frame(series.reset_index(drop=True).to_frame(rule.name))[0][1:]
+            column = Column(rule.name, words.stripped(), "row {}".format)
+            table = TableSet((), np.zeros(len(frame), int), {rule.name: column})
+            cells |= read_cells([*without_words(table, schema.options).columns.values()], schema)
     inputs = TableInputs.encoded(cells, coding)
     warn_of_guesses(inputs)
     return inputs.values
