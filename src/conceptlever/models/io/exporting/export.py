@@ -11,6 +11,7 @@ from torch import Tensor
 
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.inputs.base import is_image_shape
+from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.models.backbones.text import PADDING
 from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.models.io.exporting.formats import writer_for
@@ -83,11 +84,8 @@ def _attachments(model: LeverModel, x: Tensor) -> dict[str, str]:
         "concept_columns": model.concept_names,
         "input_dtype": str(x.dtype).removeprefix("torch."),
     }
-    if is_image_shape(model.schema.input_shape) and not description.get("preprocessing"):
-        channels, *size = model.schema.input_shape
-        steps = [{"step": "fit", "size": size, "filter": "bicubic"}]
-        default = {"size": size, "channels": channels, "upright": True, "on_white": True}
-        description["preprocessing"] = {**default, "steps": steps}
+    if is_image_shape(model.schema.input_shape):
+        description["preprocessing"] = Preprocessing.of(model.schema).to_json()
     if model.schema.white_level:
         description["white_level"] = model.schema.white_level
     texts = {}
