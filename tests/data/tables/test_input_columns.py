@@ -114,3 +114,8 @@ def test_words_for_unknown_and_a_lone_minus_are_read_as_in_training():
     data = cl.load_data(frame, inputs="x,test", unknown=["not done", "-999"])
     assert any("'x', a number that unknown= names" in note for note in data.notes)
     assert torch.equal(frame_inputs(frame[1:3], data.schema), data.inputs.values[1:3])
+
+
+def test_a_row_without_any_input_is_noted(data, tmp_path):
+    inputs = load_inputs(write(tmp_path, LATER + "-,-,-,-\n"), data.schema)
+    assert "every input is blank, and so only guessed: 1." in inputs.coding_notes[-1]

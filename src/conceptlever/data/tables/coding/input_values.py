@@ -140,8 +140,11 @@ def coding_notes(pairs: Sequence[tuple[ColumnCoding, Cells]]) -> tuple[str, ...]
         "Networks work in float32, whose 7 digits cannot tell some values apart. Subtract an "
         "offset from these inputs": merged,
     }
-    return tuple(
+    notes = tuple(
         f"{what}: {', '.join(columns[:8])}{f' and {len(columns) - 8} more' * (len(columns) > 8)}."
         for what, columns in found.items()
         if columns
     )
+    if bare := np.all([pd.isna(cells) for _, cells in pairs], axis=0).sum():
+        notes += (f"Rows in which every input is blank, and so only guessed: {bare}.",)
+    return notes
