@@ -27,6 +27,7 @@ from conceptlever.cli import (
     label,
     predict,
     reproduce,
+    run,
     serve,
     train,
     tune,
@@ -48,6 +49,7 @@ app = App(
 )
 COMMANDS: tuple[Callable[..., int | None], ...] = (
     demo.demo,
+    run.run,
     inspect.inspect,
     train.train,
     attach.attach,
