@@ -67,6 +67,7 @@ def run(
         network_digest,
         source_digest,
     )
+    from conceptlever.data.summary import describe_briefly
 
     # These calls only check the options, so that a mistake shows before any work is done.
     parse_gates(require or ())
@@ -74,6 +75,7 @@ def run(
     first = "attached" if network else "trained"
     folder = RunFolder(out, [first, "tuned", *["hardened"] * harden], network, overwrite)
     rows = options.load(data)
+    print(describe_briefly(rows), flush=True)
     if harden and not rows.inputs.are_continuous:
         raise LeverError("--harden changes inputs by small amounts, so it needs images or numbers.")
 

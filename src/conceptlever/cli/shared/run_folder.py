@@ -132,7 +132,7 @@ def source_digest(spec: str | Path | None) -> str | None:
     if (path := Path(str(spec).removeprefix(HF))).exists():
         return _digest(sorted(path.glob("[!.]*")) if path.is_dir() else [path])
     source, _, name = str(spec).rpartition(":")
-    file = source if source.endswith(".py") else getattr(sys.modules.get(source), "__file__", None)
+    file = source if Path(source).is_file() else getattr(sys.modules.get(source), "__file__", None)
     return f"{name} {_digest([Path(file)])}" if file else str(spec)
 
 
