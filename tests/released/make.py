@@ -3,32 +3,60 @@
 PYTHONPATH=tests python tests/released/make.py
 """
 
+import shutil
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import pandas as pd
 import torch
 from conftest import MAKERS
 from safetensors.torch import save_file
 from surface import surface
-from toys import blank_network, toy_data
+from torch import nn
+from torchvision.transforms import v2
+from toys import toy_data, toy_network, write_image_table
 
 import conceptlever as cl
 from conceptlever.app.store import Key, Store
 
 HERE = Path(__file__).parent
 SAVED = ("sequential", "attached", "tuned", "finetune-a", "posthoc", "cem", "wrapped-logits")
-MAKERS |= {"own-backbone": lambda data: cl.train(data, backbone=blank_network()[:2], epochs=10)}
 
 data = toy_data()
 x, edits = data.inputs.take(torch.arange(8)), data.concepts[:8].clone()
 edits[::2, :3] = torch.nan
-for name in (*SAVED, "own-backbone"):
+for name in SAVED:
     if not (folder := HERE / "format-1" / name).exists():
         model = MAKERS[name](data)
         model.save(folder)
         edited = model.predict(x, edits)
         outputs = {"plain": model(x), "logits": edited.logits, "concepts": edited.concepts}
         save_file({"x": x, "edits": edits, **outputs}, folder.with_suffix(".safetensors"))
+if not (second := HERE / "format-2").exists():
+    second.mkdir()
+    with TemporaryDirectory() as scratch:
+        squares = cl.load_data(write_image_table(Path(scratch)))
+        steps = [v2.Resize(10), v2.CenterCrop(8), v2.ToImage(), v2.ToDtype(torch.float32, True)]
+        transform = v2.Compose([*steps, v2.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.4])])
+        backbone = nn.Sequential(nn.Flatten(), nn.Linear(192, 4))
+        images = cl.train(squares, backbone=backbone, transform=transform, epochs=5)
+        shutil.copy(Path(scratch) / "1.png", second / "picture.png")
+    rows = pd.DataFrame({"age": [20, None, 60, 80] * 10, "site": list("abcab") * 8})
+    rows = rows.assign(label=["young", "young", "old", "old"] * 10, grey=[0, 0, 1, 1] * 10)
+    table = cl.load_data(rows, inputs=["age", "site"])
+    table = cl.train(table, backbone=nn.Linear(table.inputs.shape[0], 4), epochs=5)
+    rows[:4].to_csv(second / "rows.csv", index=False)
+    softmax = cl.attach(nn.Sequential(toy_network(), nn.Softmax(1)), data=data)
+    outputs = {"x": x}
+    for name, model, inputs in (
+        ("images", images, [second / "picture.png"]),
+        ("table", table, rows[:4]),
+        ("softmax", softmax, x),
+    ):
+        model.save(second / name)
+        outputs[name] = model.predict(inputs).logits
+    save_file(outputs, second / "outputs.safetensors")
 if not (path := HERE / "format-1" / "corrections.sqlite").exists():
     with closing(Store(path)) as store:
         store.record(Key("row 3", "digest"), "first", {"round": "yes", "colour": "red"})

@@ -4,6 +4,7 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -15,7 +16,7 @@ from conceptlever.app.store import Key, Store
 from conceptlever.models.registry import KINDS
 
 HERE = Path(__file__).parent
-FOLDERS = sorted(path.parent for path in HERE.glob("format-*/*/model.json"))
+FOLDERS = sorted(path.parent for path in HERE.glob("format-1/*/model.json"))
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -28,6 +29,20 @@ def test_a_saved_model_gives_what_it_gave(folder):
     frame = edited.to_frame()
     assert frame["prediction"].tolist() == [model.classes[k] for k in then["logits"].argmax(1)]
     assert frame["colour=red"].tolist() == edited.concepts[:, 3].tolist()
+
+
+@pytest.mark.parametrize("name", ["images", "table", "softmax"])
+def test_a_model_of_version_2_gives_what_it_gave(name):
+    """From a file through its own crop; from blank and categorical cells; before its softmax."""
+    folder = HERE / "format-2"
+    then, network = (
+        load_file(folder / "outputs.safetensors"),
+        [blank_network(), torch.nn.Softmax(1)],
+    )
+    inputs = {"images": [folder / "picture.png"], "table": pd.read_csv(folder / "rows.csv")}
+    model = cl.load(folder / name, network=torch.nn.Sequential(*network))
+    now = model.predict(inputs.get(name, then["x"])).logits
+    torch.testing.assert_close(now, then[name], atol=1e-4, rtol=1e-4)
 
 
 def test_every_kind_has_a_saved_model():

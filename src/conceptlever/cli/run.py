@@ -116,7 +116,7 @@ def _next_steps(out: Path, name: str, data: list[str], network: str | None) -> s
     commands = {
         "Let an expert correct it in a browser": ["serve", model, "--data", *data],
         "Classify cases": ["predict", model, *data, "--out", "predictions.csv"],
-        "Export it for deployment": ["export", model, "--out", f"{name}.pt2"],
+        "Export it for deployment": ["export", model, f"{name}.pt2"],
     }
     lines = [f"Open the report: {out / 'report.html'}", f"The {name} model is in {model}."]
     for purpose, words in commands.items():

@@ -12,7 +12,9 @@ from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.runtime.files import names_in, refuse_existing, staged
 
 FORMAT = "conceptlever model"
-VERSION = 1
+# Version 2 adds keys, such as the preprocessing, which an older reader would silently ignore. A
+# folder of version 1 needs no migration: each absent key has the default that it had then.
+VERSION = 2
 DESCRIPTION, WEIGHTS, TOKENIZER = "model.json", "weights.safetensors", "tokenizer.json"
 
 
@@ -60,9 +62,9 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str | 
         raise LeverError(f"The model in {folder} is damaged or cut off: {error}") from error
     if not isinstance(description, dict) or description.get("format") != FORMAT:
         raise LeverError(f"{folder} holds a model that conceptlever did not save.")
-    if description.get("version") != VERSION:
+    if description.get("version") not in range(1, VERSION + 1):
         raise LeverError(
             f"{folder} has format version {description.get('version')}, and this conceptlever "
-            f"reads version {VERSION}. Upgrade conceptlever."
+            f"reads versions 1 to {VERSION}. Upgrade conceptlever."
         )
     return description, weights, definition
