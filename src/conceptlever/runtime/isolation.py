@@ -54,7 +54,11 @@ def isolated(seed: int = 0) -> Iterator[None]:
         torch.enable_grad(),
         torch.autocast(work_device().type, enabled=False),
     ):
-        torch.manual_seed(seed)
+        if torch.cuda.is_available() or work_device().type != "cpu":
+            torch.manual_seed(seed)
+        else:
+            # `manual_seed` would also format a stack trace for each kind of device that is absent.
+            torch.default_generator.manual_seed(int(seed))
         yield
 
 
