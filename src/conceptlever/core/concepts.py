@@ -172,7 +172,7 @@ class ConceptSet:
     def to_value_probabilities(self, concepts: Tensor) -> Tensor:
         """Each answer's probability (N x A)."""
         layout = self.layout(concepts.device)
-        taken = concepts[:, layout.answer_column]
+        taken = concepts.index_select(1, layout.answer_column)
         return torch.where(layout.answer_negated, 1 - taken, taken)
 
     def answer_edits(self, like: Tensor) -> Tensor:
@@ -261,9 +261,9 @@ class ConceptSet:
             weights: One for each value of each concept, in order; a yes/no concept has two.
         """
         layout = self.layout(logits.device)
-        logs = self._log_columns(logits)[:, layout.answer_column]
+        logs = self._log_columns(logits).index_select(1, layout.answer_column)
         # log(1 - sigmoid(l)) = log(sigmoid(l)) - l
-        logs = logs - layout.answer_negated * logits[:, layout.answer_column]
+        logs = logs - layout.answer_negated * logits.index_select(1, layout.answer_column)
         targets = self.to_value_probabilities(labels).nan_to_num()
         weighted = targets if weights is None else targets * weights
         return -(weighted * logs).sum() / targets.sum().clamp(min=1)
