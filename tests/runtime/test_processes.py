@@ -1,34 +1,38 @@
+import gc
 import json
 import os
 import subprocess
 import sys
 from datetime import timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from toys import accuracy
+from toys import accuracy, toy_data
 
 import conceptlever as cl
-from conceptlever.runtime import processes
+from conceptlever.runtime import blocks, processes
 from conceptlever.runtime.devices import work_device
 
-# 180 test rows in batches of 7 make an odd number of batches, and a short last one.
-PROGRAM = """
-import os, sys, torch, conceptlever as cl
-from conceptlever.runtime import blocks
-from toys import toy_data
-blocks.PASS_ROWS = 7
-out, data, rank = sys.argv[1], toy_data(), os.environ.get("RANK", "alone")
-model, seen = cl.load(f"{out}/cbm"), []
-model.backbone.register_forward_hook(lambda module, x, z: seen.append(len(x[0])))
-cl.audit(model, data, attack_rows=23).save(f"{out}/{'one' if rank == 'alone' else 'two'}")
-passes, trained = sum(seen), None
-if rank != "alone":
-    trained = cl.train(data, epochs=30)
-    trained.save(f"{out}/trained")
-torch.save((passes, trained and trained.state_dict()), f"{out}/{rank}.pt")
-"""
+
+def audit_and_count_passes(data, folder, name):
+    model, seen = cl.load(folder / "cbm"), []
+    model.backbone.register_forward_hook(lambda module, x, z: seen.append(len(x[0])))
+    with pytest.MonkeyPatch.context() as patch:
+        # 180 test rows in batches of 7 make an odd number of batches, and a short last one.
+        patch.setattr(blocks, "PASS_ROWS", 7)
+        cl.audit(model, data, attack_rows=23).save(folder / name)
+    return sum(seen)
+
+
+@pytest.fixture
+def one_thread():
+    """As in the processes that are launched, so that sums are taken in the same order."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 def flat(value, path=""):
@@ -39,22 +43,20 @@ def flat(value, path=""):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="each process would need a GPU of its own")
-def test_two_processes_share_the_work_and_agree_with_one(made, held_out, tmp_path):
+@pytest.mark.usefixtures("one_thread")
+def test_two_processes_share_the_work_and_agree_with_one(made, data, held_out, tmp_path):
     made("cbm").save(tmp_path / "cbm")
-    (tmp_path / "program.py").write_text(PROGRAM)
+    alone = audit_and_count_passes(data, tmp_path, "one")
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
-    for launcher in ([], [*torchrun, "--local-addr=127.0.0.1"]):
-        command = [sys.executable, *launcher, tmp_path / "program.py", tmp_path]
-        subprocess.run(command, env=environment, check=True, timeout=600)
+    command = [sys.executable, *torchrun, "--local-addr=127.0.0.1", __file__, tmp_path]
+    subprocess.run(command, env=environment, check=True, timeout=600)
 
     one, two = (json.loads((tmp_path / n / "report.json").read_text()) for n in ("one", "two"))
     assert one["models"][0]["figures"]["robust_accuracy"]["n"] == 23
     close = {k: pytest.approx(v, rel=1e-5) if type(v) is float else v for k, v in flat(one).items()}
     assert flat(two) == close
-    (alone, _), (first, weights), (second, others) = (
-        torch.load(tmp_path / f"{rank}.pt") for rank in ("alone", 0, 1)
-    )
+    (first, weights), (second, others) = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     assert max(first, second) < 0.9 * alone
 
     trained = cl.load(tmp_path / "trained")
@@ -84,3 +86,13 @@ def test_each_rank_gets_its_own_gpu_or_does_without_nccl(monkeypatch, caplog, gp
         assert calls[:2] == [own, backend]
     assert calls[2] > timedelta(days=1)
     assert ("share a GPU" in caplog.text) == (gpus == 1)
+
+
+if __name__ == "__main__":
+    gc.disable()  # in a process this short, collecting takes seconds and frees little
+    folder, data = Path(sys.argv[1]), toy_data()
+    passes = audit_and_count_passes(data, folder, "two")
+    trained = cl.train(data, epochs=30)
+    trained.save(folder / "trained")
+    torch.save((passes, trained.state_dict()), folder / f"{os.environ['RANK']}.pt")
+    gc.freeze()

@@ -1,6 +1,7 @@
 """The main paths on a pretend GPU, against the CPU. It shows where tensors are, not CUDA's sums."""
 
 import copy
+import gc
 import os
 import subprocess
 import sys
@@ -97,6 +98,7 @@ def figures(device, folder):
 if __name__ == "__main__":
     from pretend_gpu import CPU, DEVICE
 
+    gc.disable()  # in a process this short, collecting takes seconds and frees little
     check_refusals(DEVICE)
     shorten_fits()
     with devices.using_device(DEVICE):
@@ -104,3 +106,4 @@ if __name__ == "__main__":
     with devices.using_device(CPU):
         expected = figures(CPU, Path(sys.argv[1]))
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3, check_device=False)
+    gc.freeze()
