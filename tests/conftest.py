@@ -1,8 +1,11 @@
+"""The toys are imported late: xdist's controller reads this file too, and needs no torch."""
+
+import copy
+import gc
 import os
+from functools import cache
 
 import pytest
-from toys import toy_data, toy_network
-from wrapped_toys import wrapped
 
 import conceptlever as cl
 
@@ -12,8 +15,34 @@ def pytest_xdist_setupnodes():
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
-def attached(data):
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # Imports make millions of objects that never die. The garbage collector need not visit them.
+    gc.set_threshold(100_000)
+    result = yield
+    gc.freeze()
+    return result
+
+
+def pytest_sessionfinish():
+    gc.freeze()
+
+
+@cache
+def _attached(data):
+    from toys import toy_network
+
     return cl.attach(toy_network(), "1", data)
+
+
+def attached(data):
+    return copy.deepcopy(_attached(data))
+
+
+def wrapped(data, takes="probabilities"):
+    import wrapped_toys
+
+    return wrapped_toys.wrapped(data, takes)
 
 
 # Every kind of model. The contract tests run over all of them.
@@ -42,6 +71,8 @@ def _own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def data():
+    from toys import toy_data
+
     return toy_data()
 
 

@@ -3,6 +3,7 @@ import html
 import json
 import re
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -12,14 +13,20 @@ from toys import CLASSES, NAMES, accuracy, toy_data
 import conceptlever as cl
 
 
-def findings(model, data):
-    return {f["id"]: f for f in cl.audit(model, data).models[0]["findings"]}
+@pytest.fixture(scope="session")
+def audited(data):
+    """Gives the full audit of a toy model, which is run once. Tests must not change it."""
+    return cache(lambda model: cl.audit(model, data))
 
 
-def test_the_figures_are_those_of_the_public_functions(made, data, held_out):
+def findings(report):
+    return {f["id"]: f for f in report.models[0]["findings"]}
+
+
+def test_the_figures_are_those_of_the_public_functions(made, audited, held_out):
     x, labels, truth = held_out
     model = made("cbm")
-    entry = cl.audit(model, data).models[0]
+    entry = audited(model).models[0]
     assert entry["accuracy"] == pytest.approx(accuracy(model(x), labels))
     corrected = accuracy(model.predict(x, truth).logits, labels)
     assert entry["corrected_accuracy"] == pytest.approx(corrected)
@@ -33,7 +40,7 @@ def test_the_figures_are_those_of_the_public_functions(made, data, held_out):
     assert entry["wrong_already"] == (~right).sum()
 
 
-def test_the_json_is_strict_and_a_black_box_has_no_concept_distance(made, data, tmp_path):
+def test_the_json_is_strict_and_a_black_box_has_no_concept_distance(made, data, audited, tmp_path):
     cl.audit([made("cbm"), made("attached")], data).save(tmp_path)
     report = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
     bottleneck, probed = report["models"]
@@ -42,11 +49,11 @@ def test_the_json_is_strict_and_a_black_box_has_no_concept_distance(made, data, 
     assert probed["flippable_share"] > 0.5
     assert probed["wrong_answers_median"] >= 1
     with pytest.raises(cl.LeverError, match="overwrite=True"):
-        cl.audit(made("cbm"), data).save(tmp_path)
+        audited(made("cbm")).save(tmp_path)
 
 
-def test_examples_can_be_replayed_by_name(model, data):
-    examples = cl.audit(model, data).models[0]["examples"]
+def test_examples_can_be_replayed_by_name(model, data, audited):
+    examples = audited(model).models[0]["examples"]
     assert examples
     for example in examples:
         edits = {answer["concept"]: answer["value"] for answer in example["answers"]}
@@ -54,24 +61,24 @@ def test_examples_can_be_replayed_by_name(model, data):
         assert model.classes[logits.argmax()] == example["becomes"] != example["class"]
 
 
-def test_column_order_changes_nothing(made, data):
+def test_column_order_changes_nothing(made, data, audited):
     other = toy_data(concepts=data.concepts.flip(1), concept_names=NAMES[::-1])
-    assert cl.audit(made("cbm"), other).models == cl.audit(made("cbm"), data).models
+    assert cl.audit(made("cbm"), other).models == audited(made("cbm")).models
 
 
-def test_a_working_a_dead_and_a_reversed_lever_are_told_apart(made, data):
-    assert "lever-works" in findings(made("attached"), data)
+def test_a_working_a_dead_and_a_reversed_lever_are_told_apart(made, data, audited):
+    assert "lever-works" in findings(audited(made("attached")))
     dead = copy.deepcopy(made("attached"))
     dead.settings["strength"] = 1e-6
-    assert "dead" in findings(dead, data)["lever-dead"]["text"]
+    assert "dead" in findings(cl.audit(dead, data))["lever-dead"]["text"]
     mislabelled = toy_data(concepts=data.concepts.flip(0))
-    assert findings(made("cbm"), mislabelled)["lever-reversed"]["severity"] == "serious"
+    assert findings(cl.audit(made("cbm"), mislabelled))["lever-reversed"]["severity"] == "serious"
 
 
-def test_shuffled_classes_are_noticed(made, data):
-    assert "no-better-than-guessing" not in findings(made("cbm"), data)
+def test_shuffled_classes_are_noticed(made, audited):
+    assert "no-better-than-guessing" not in findings(audited(made("cbm")))
     shuffled = toy_data(class_names=CLASSES[1:] + CLASSES[:1])
-    assert "no-better-than-guessing" in findings(made("cbm"), shuffled)
+    assert "no-better-than-guessing" in findings(cl.audit(made("cbm"), shuffled))
 
 
 def test_without_concept_labels_the_gain_is_null(made, tmp_path):
@@ -125,4 +132,4 @@ def test_a_split_that_was_dealt_afresh_is_warned_of(made, data, tmp_path):
 
     assert warned(None)
     assert not warned(data.split[1:])
-    assert "split-differs" not in findings(model, data)
+    assert "split-differs" not in findings(cl.audit(model, data))
