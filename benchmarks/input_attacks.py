@@ -113,6 +113,7 @@ def main() -> None:
     options = {"species": given.species, "image_size": given.image_size}
     data = cl.load_data(given.data, **{name: value for name, value in options.items() if value})
     model = cl.load(given.model) if given.model else cl.train(data)
+    data = data.aligned_to(model.schema)
     net = Counted(model).to(work_device()).eval().requires_grad_(False)
     # The input attack works in full precision, so its peers do too.
     torch.backends.cudnn.allow_tf32 = False

@@ -3,12 +3,13 @@
     python examples/hf_classifier.py MODEL DATA OUT
 
 It fits a new linear classifier on MODEL's frozen features of DATA's training rows, and saves a
-Hugging Face folder. No concept label is used.
+Hugging Face folder. DATA's inputs are image files. No concept label is used.
 """
 
 import sys
 
 import torch
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
@@ -25,10 +26,10 @@ def main(name: str, source: str, out: str) -> None:
     head = [m for m in network.classifier.modules() if isinstance(m, torch.nn.Linear)][-1]
     seen = []
     head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
-    mean, std = torch.tensor([processor.image_mean, processor.image_std])[..., None, None]
     rows = data.rows("train")
     for batch in rows.split(8):
-        network((data.inputs.take(batch) - mean) / std)
+        images = [Image.open(data.inputs.paths[row]).convert("RGB") for row in batch]
+        network(**processor(images, return_tensors="pt"))
     z = torch.cat(seen)
     centre, spread = z.mean(0), z.std(0).clamp(min=1e-3)
     fitted = LogisticRegression(C=0.1, max_iter=1000).fit((z - centre) / spread, data.labels[rows])

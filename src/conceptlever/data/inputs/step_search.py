@@ -128,7 +128,7 @@ def _variants(step: Step) -> Iterator[Step]:
 
 
 def _likely_steps(function: PixelFunction, size: Size) -> list[Steps]:
-    wide, tall = (_resized_size(function, shape) for shape in (WIDE, TALL))
+    wide, tall = (_resized_size(function, shape, max(size)) for shape in (WIDE, TALL))
     covered, contained = _size(wide[0], tall[1]), _size(tall[0], wide[1])
     # A flat image has padding at its top, if any image has.
     flat = [function(Image.new("RGB", (96, 32), colour)) for colour in ("black", "white")]
@@ -157,8 +157,12 @@ def _gives(step: Step, size: Size) -> bool:
     return all(step.locate((0, 0), before)[1] == size for before in (WIDE, TALL))
 
 
-def _resized_size(function: PixelFunction, size: Size) -> tuple[float, float]:
-    """The size to which an image is scaled, before any crop: from the slope of a ramp of grey."""
+def _resized_size(function: PixelFunction, size: Size, side: int) -> tuple[float, float]:
+    """The size to which an image is scaled, before any crop: from the slope of a ramp of grey.
+
+    Args:
+        side: The longer side of the function's results.
+    """
     sides = []
     for axis in (0, 1):
         slopes = []
@@ -170,7 +174,9 @@ def _resized_size(function: PixelFunction, size: Size) -> tuple[float, float]:
             line = pixels.take(pixels.shape[1 - axis] // 2, axis=1 - axis)
             middle = line[len(line) // 4 : len(line) - len(line) // 4]
             slopes.append(np.polyfit(range(len(middle)), middle, 1)[0] if len(middle) > 1 else 1)
-        sides.append(1 / max(float(np.mean(slopes)), 1 / LARGEST_SIDE))
+        # A flat or falling ramp comes from no resize, and a search at huge sizes would take long.
+        slope = float(np.mean(slopes))
+        sides.append(1 / slope if slope > 1 / max(4 * side, 600) else side)
     return sides[0], sides[1]
 
 

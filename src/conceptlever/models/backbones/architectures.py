@@ -2,11 +2,12 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, argument, unknown_name
 from conceptlever.models.backbones import huggingface, plain_layers
@@ -18,6 +19,7 @@ from conceptlever.models.layers import Standardise, make_head
 SMALL_WIDTH = 128
 MLP_WIDTH = 256
 TIMM, TORCHVISION = "timm:", "torchvision:"
+AUXILIARY_HEADS = {"inception_v3": ("AuxLogits.fc",), "googlenet": ("aux1.fc2", "aux2.fc2")}
 LAYERS, PAIR, OWN = "plain layers", "a predictor and a head", "a module of the user's"
 
 
@@ -32,8 +34,9 @@ class Blueprint:
         classes: The number of logits; with 0, the network ends at its features.
         head: "linear" or "mlp" puts a head of ours on the features, as the layers `features` and
             `head`. None keeps the network's own classifier.
-        config: A Hugging Face model's configuration; a description of plain layers; or, for a
-            pair or a user's module, the blueprints of its `parts` (None where there is none).
+        config: A Hugging Face model's configuration; a description of plain layers; an
+            `inception_config`; or, for a pair or a user's module, the blueprints of its `parts`
+            (None where there is none).
     """
 
     name: str
@@ -98,7 +101,7 @@ class Blueprint:
         if name == "small":
             return _small_cnn(shape) if len(shape) == 3 else _mlp(shape, SMALL_WIDTH, blocks=1)
         if name.startswith(TORCHVISION):
-            return _torchvision_model(name.removeprefix(TORCHVISION), classes)
+            return _torchvision_model(name.removeprefix(TORCHVISION), classes, self.config)
         return _timm_model(name, shape, classes, pretrained)
 
     def _width(self, features: Any) -> int:
@@ -149,7 +152,7 @@ def _timm_model(name: str, shape: tuple[int, ...], classes: int, pretrained: boo
         raise LeverError(f"Cannot get the timm model {name!r}: {error}") from error
 
 
-def _torchvision_model(name: str, classes: int) -> nn.Module:
+def _torchvision_model(name: str, classes: int, config: dict[str, Any]) -> nn.Module:
     from torchvision import models
 
     if name not in (names := models.list_models(models)):
@@ -159,7 +162,36 @@ def _torchvision_model(name: str, classes: int) -> nn.Module:
             "A torchvision model can be attached, but is no backbone for `train`. timm has its "
             "weights, under names such as resnet50.tv2_in1k."
         )
-    return models.get_model(name, weights=None, num_classes=classes)
+    if not config:
+        return models.get_model(name, weights=None, num_classes=classes)
+    widths = config["auxiliary_classes"]
+    network = models.get_model(
+        name,
+        num_classes=classes,
+        transform_input=bool(config["transform_input"]),
+        aux_logits=bool(widths),
+        init_weights=False,
+    )
+    for layer, width in zip(AUXILIARY_HEADS[name], widths, strict=False):
+        head: Any = network.get_submodule(layer)
+        network.set_submodule(layer, nn.Linear(head.in_features, width))
+    return network
+
+
+def inception_config(
+    name: str, weights: Mapping[str, Tensor], transform_input: bool
+) -> dict[str, Any]:
+    """What torchvision's Inception and GoogLeNet are built with; empty for any other network.
+
+    Their auxiliary heads may be gone, or may still have ImageNet's classes.
+    """
+    layers = AUXILIARY_HEADS.get(name.removeprefix(TORCHVISION))
+    if layers is None or not name.startswith(TORCHVISION):
+        return {}
+    found = (
+        [len(t) for k, t in weights.items() if k.endswith(f"{layer}.bias")] for layer in layers
+    )
+    return {"transform_input": transform_input, "auxiliary_classes": [w[0] for w in found if w]}
 
 
 def timm_normalisation(network: nn.Module) -> tuple[list[float], list[float]] | None:

@@ -22,6 +22,7 @@ from conceptlever.models.backbones.architectures import (
     TIMM,
     TORCHVISION,
     Blueprint,
+    inception_config,
     timm_normalisation,
 )
 from conceptlever.models.backbones.backbone import Backbone, make_backbone
@@ -32,13 +33,14 @@ from conceptlever.models.backbones.pooling import CHANNELS_LAST, has_channels_la
 from conceptlever.models.backbones.published import Published
 from conceptlever.models.backbones.text import Tokeniser
 from conceptlever.models.io.checkpoint_files import read_checkpoint
+from conceptlever.models.io.library_networks import built_to_fit, same_shapes
 from conceptlever.models.io.network_images import (
     channels_of,
     in_channels,
     with_published,
     with_transform,
 )
-from conceptlever.models.io.weights import load_checkpoint, saved_outputs
+from conceptlever.models.io.weights import load_checkpoint
 from conceptlever.runtime.copying import copy_of, innermost, unwrapped
 from conceptlever.runtime.devices import reference_tensor, work_device
 from conceptlever.runtime.isolation import working_copy
@@ -90,11 +92,7 @@ def open_network(
             raise LeverError(
                 f"{network} needs {argument('weights')}: a file with the network that you trained."
             )
-        blueprint = Blueprint(network.removeprefix(TIMM), data.inputs.shape, outputs)
-        network = blueprint.build()
-        if (saved := saved_outputs(network, checkpoint, outputs)) != outputs:
-            blueprint = replace(blueprint, classes=saved)  # such as one logit for two classes
-            network = blueprint.build()
+        blueprint, network = built_to_fit(network, checkpoint, data.inputs, outputs)
     elif isinstance(network, str | Path):
         source = _hub_source(network)
         network = built = huggingface.build(
@@ -119,7 +117,9 @@ def open_network(
     if blueprint is None:
         return replace(opened, blueprint=_recognised(opened, outputs))
     shape = opened.data.inputs.shape
-    return replace(opened, blueprint=replace(blueprint, input_shape=shape, config=opened.config))
+    return replace(
+        opened, blueprint=replace(blueprint, input_shape=shape, config=config or blueprint.config)
+    )
 
 
 def own_backbone(
@@ -271,17 +271,8 @@ def _candidates(opened: Network, outputs: int) -> Iterator[Blueprint]:
         outputs = len([*network.parameters()][-1])  # the head's bias
         for name in models.list_models(models):
             if models.get_model_builder(name).__module__ == type(network).__module__:
-                blueprint = Blueprint(TORCHVISION + name, shape, outputs)
-                if _same_shapes(blueprint, network):
+                rescales = getattr(network, "transform_input", False)
+                config = inception_config(TORCHVISION + name, network.state_dict(), rescales)
+                blueprint = Blueprint(TORCHVISION + name, shape, outputs, config=config)
+                if same_shapes(blueprint, network):
                     yield blueprint
-
-
-def _same_shapes(blueprint: Blueprint, network: nn.Module) -> bool:
-    """Whether the blueprint's weights have the network's shapes. None are allocated."""
-    try:
-        with torch.device("meta"):
-            twin = blueprint.build()
-    except (RuntimeError, NotImplementedError):  # it computes with tensors while it is built
-        return False
-    shapes = [{key: t.shape for key, t in m.state_dict().items()} for m in (twin, network)]
-    return shapes[0] == shapes[1]
