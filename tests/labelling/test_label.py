@@ -100,6 +100,11 @@ def test_the_negation_rule_agrees_with_the_models_own_logits(tiny, photos, tmp_p
     assert torch.equal(by_phrase(data), expected.float())
 
 
+def test_phrases_are_read_in_lower_case(tiny):
+    capitals, lower = VisionLanguageModel(tiny()).embed_phrases(["A Red Bird", "a red bird"])
+    assert torch.allclose(capitals, lower, atol=1e-6)
+
+
 def test_the_relative_rule_ignores_offsets_of_phrases_and_images_and_the_test_rows():
     truth = torch.eye(5).repeat(4, 1)
     similarity = truth + 10 * torch.arange(5) + 10 * torch.arange(20)[:, None]

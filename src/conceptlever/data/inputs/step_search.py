@@ -35,7 +35,7 @@ SAME = 2e-5
 ROUNDING = 1.5 / 255
 WIDE, TALL = (384, 576), (576, 384)
 # How many of the likely lists of steps the search starts from.
-STARTS = 3
+STARTS = 5
 MOST_MOVES = 6
 
 
@@ -140,6 +140,7 @@ def _likely_steps(function: PixelFunction, size: Size) -> list[Steps]:
     resizes: list[Steps] = [
         (),
         (Resize(covered),),
+        (Resize(covered), replace(crop, rounding="down")),
         (Resize(_size(*wide), "exact"),),
         (Resize(contained, "contain"),),
         (Resize(contained, "contain", rounding="nearest"), replace(crop, pad_rounding="nearest")),
@@ -150,7 +151,8 @@ def _likely_steps(function: PixelFunction, size: Size) -> list[Steps]:
     ]
     if flat[0].shape[:2] != size:  # the result's size depends on the image's
         return resizes
-    return [steps if steps and _gives(steps[-1], size) else (*steps, crop) for steps in resizes]
+    ended = (steps if steps and _gives(steps[-1], size) else (*steps, crop) for steps in resizes)
+    return list(dict.fromkeys(ended))
 
 
 def _gives(step: Step, size: Size) -> bool:
