@@ -13,6 +13,8 @@ import conceptlever as cl
 def pytest_xdist_setupnodes():
     # Workers that each took every core would spend their time waiting on each other.
     os.environ["OMP_NUM_THREADS"] = "1"
+    # glibc then reuses a freed tensor's memory, instead of returning it and faulting it in again.
+    os.environ.update(MALLOC_TOP_PAD_=str(2**26), MALLOC_MMAP_THRESHOLD_=str(2**25))
 
 
 @pytest.hookimpl(wrapper=True)
