@@ -14,7 +14,7 @@ from conceptlever.cli import app
 MEMBERS = {
     "Backbone": "forward width",
     "ConceptData": "from_tensors from_dataset corrected rows concept_names inputs labels concepts "
-    "classes notes",
+    "classes notes aligned_to",
     "ConceptSet": "activate confidence column_names groups known loss rounded width",
     "Estimate": "value low high n",
     "LeverModel": "forward encode read edit decide affine_head predict save concept_names classes "
@@ -22,7 +22,7 @@ MEMBERS = {
     "head_takes_concepts method history before_after",
     "Method": "build loss name",
     "RefitRows": "features concepts labels",
-    "Schema": "concepts classes input_shape",
+    "Schema": "concepts classes input_shape preprocessing",
     "Status": " ".join(status.name for status in cl.Status),
     "TrainingBatch": "inputs features labels concepts epoch",
 }

@@ -20,7 +20,7 @@ from conceptlever.methods.method import Method, MethodChoice, find_method
 from conceptlever.methods.recipes import spectra, standard  # noqa: F401  (they define the methods)
 from conceptlever.methods.refitting import refit
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.backbones.named import new_backbone, published_for
+from conceptlever.models.backbones.named import new_backbone, required_preprocessing
 from conceptlever.models.base import LeverModel
 from conceptlever.models.io.network_images import with_published
 from conceptlever.models.io.networks import Normalisation, own_backbone
@@ -77,7 +77,7 @@ def train(
             inputs to features, which is copied. By default ResNet-18 for images of 64 pixels or
             more, the sentence encoder MiniLM for text, and else "small".
         normalise: For a module as the backbone, as in `attach`; `transform` and `tokenizer`
-            likewise. A named backbone gets its published resize, crop and normalisation.
+            likewise. A named backbone gets the data's crop, and its published normalisation.
         train_backbone: By default a named pretrained backbone is frozen, and its features are
             cached. Of a module, the parameters that require gradients are trained.
         head: "linear" or "mlp".
@@ -131,14 +131,14 @@ def train(
             pretrained = body.is_large
             frozen = not any(parameter.requires_grad for parameter in backbone.parameters())
         elif normalise is None and transform is None and tokenizer is None:
-            if published := published_for(data.inputs, backbone):
+            if published := required_preprocessing(data.inputs, backbone):
                 data = with_published(data, published, data.inputs.shape[0], trained=False)
             body = new_backbone(data, backbone, chosen.network_head)
             pretrained = frozen = body.blueprint is not None and not body.blueprint.is_built_in
         else:
             raise LeverError(
-                f"A named backbone brings its own normalisation and tokenizer, and its own resize "
-                f"and crop. For your own, give a module as the {argument('backbone')}."
+                "A named backbone brings its own normalisation and tokenizer, and takes the data's "
+                f"crop. For your own, give a module as the {argument('backbone')}."
             )
         if train_backbone is not None:
             frozen, body.frozen_by_user = not train_backbone, frozenset()

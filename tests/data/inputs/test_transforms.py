@@ -9,10 +9,12 @@ from PIL import ExifTags, Image, ImageOps
 from torch import nn
 from torchvision import transforms as T
 from torchvision.transforms import v2
+from toys import write_image_table
 
 import conceptlever as cl
 from conceptlever.data.inputs.transforms import measure
 from conceptlever.models.backbones.architectures import Blueprint, inception_config
+from conceptlever.models.backbones.named import required_preprocessing
 from conceptlever.models.io.networks import open_network
 
 NORMALISE = T.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.25])
@@ -120,3 +122,13 @@ def test_googlenet_is_rebuilt_with_its_input_step_and_its_auxiliary_heads():
         7,
         2,
     )
+
+
+@pytest.mark.parametrize(
+    ("backbone", "size"),
+    [(None, None), ("efficientnet_b1", None), ("vit_tiny_patch16_384", (384, 384))],
+)
+def test_a_backbone_by_name_keeps_the_datas_pixels_unless_it_cannot(backbone, size, tmp_path):
+    inputs = cl.load_data(write_image_table(tmp_path, rows=10)).inputs
+    published = required_preprocessing(inputs, backbone)
+    assert (published and published.preprocessing(None, 3).size) == size

@@ -45,18 +45,20 @@ def new_backbone(data: ConceptData, name: str | None, head: str | None = None) -
     )
 
 
-def published_for(inputs: Inputs, name: str | None) -> Published | None:
-    """The preprocessing of the backbone that `new_backbone` would build, if it has one."""
+def required_preprocessing(inputs: Inputs, name: str | None) -> Published | None:
+    """The published steps of a timm backbone that takes only one size, if the data has another.
+
+    Any other backbone learns from the data's own pixels, so `data.inputs.take` suits the model.
+    """
     name, source = _name_and_source(inputs, name)
-    if not isinstance(inputs, Images) or name in ("small", "mlp"):
+    if not isinstance(inputs, Images) or source or name in ("small", "mlp"):
         return None
-    if source:
-        return Published.of_huggingface(source, has_fixed_size=False)
     import timm  # slow to import, and the built-in networks do without it
 
     # `new_backbone` reports an unknown name or tag.
     with suppress(RuntimeError):
-        if timm.is_model(name) and (config := timm.models.get_pretrained_cfg(name)):
+        config = timm.is_model(name) and timm.models.get_pretrained_cfg(name)
+        if config and config.fixed_input_size and tuple(config.input_size[1:]) != inputs.shape[1:]:
             return Published.of_timm(config.to_dict())
     return None
 
