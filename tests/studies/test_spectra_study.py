@@ -46,7 +46,7 @@ def cub(tmp_path):
         "images": ["bird.jpg"] * 100,
         "image_class_labels": [1 + k // 5 for k in range(100)],
         "train_test_split": [int(k % 5 > 0) for k in range(100)],
-        "attributes/image_attribute_labels": [f"1 {k // 5 % 2} 4 9.5" for k in range(100)],
+        "attributes/image_attribute_labels": [f"1 {k // 5 % 2}" for k in range(100)],
     }.items():
         lines = (f"{k} {value}\n" for k, value in enumerate(values, 1))
         (tmp_path / f"{name}.txt").write_text("".join(lines))

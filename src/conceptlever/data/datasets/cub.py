@@ -126,7 +126,11 @@ def _attributes(root: Path, images: pd.Index) -> tuple[np.ndarray, np.ndarray]:
     places = [folder / "attributes.txt" for folder in (root.parent, root, root / "attributes")]
     names = _by_id(next((path for path in places if path.is_file()), places[0]))
     # Taking only four columns passes over the stray sixth that some official lines have.
-    image, attribute, present, certainty = _read(root / ATTRIBUTE_LABELS, 4, np.int64).to_numpy().T
+    # Some copies lack the fourth column, the certainty.
+    table = _read(root / ATTRIBUTE_LABELS, 3, np.int64, optional=1)
+    image, attribute, present, certainty = (
+        table.reindex(columns=range(4), fill_value=0).to_numpy().T
+    )
     row, column = images.get_indexer(image), names.index.get_indexer(attribute)
     if (column < 0).any() or not np.isin(present, (0, 1)).all():
         raise LeverError(
@@ -164,8 +168,11 @@ def _by_id(path: Path) -> pd.Series:
     return values
 
 
-def _read(path: Path, columns: int, dtype: type | None = None) -> pd.DataFrame:
+def _read(path: Path, columns: int, dtype: type | None = None, optional: int = 0) -> pd.DataFrame:
+    """The first `columns`, and as many of the next `optional` ones as the first line has."""
     try:
+        present = pd.read_csv(path, sep=r"\s+", header=None, nrows=1).shape[1]
+        columns = max(columns, min(present, columns + optional))
         return pd.read_csv(path, sep=r"\s+", header=None, usecols=list(range(columns)), dtype=dtype)
     except OSError as error:
         raise LeverError(f"CUB needs {path}, but cannot read it: {error.strerror}.") from error
