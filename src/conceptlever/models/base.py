@@ -235,9 +235,15 @@ class LeverModel(nn.Module, ABC):
             return images.take(torch.arange(len(images)))
         x = as_tensor(x, "inputs")
         if x.shape[1:] != self.schema.input_shape:
+            advice = ""
+            if is_image_shape(self.schema.input_shape) and x.ndim == 4:
+                advice = (
+                    " For the model's own resize and crop, give paths or PIL images, or take the "
+                    "tensor from `data.aligned_to(model.schema).inputs`."
+                )
             raise LeverError(
                 f"The model takes a batch of inputs, each of shape {self.schema.input_shape}, "
-                f"but got a tensor of shape {tuple(x.shape)}."
+                f"but got a tensor of shape {tuple(x.shape)}.{advice}"
             )
         check_finite(x)
         return x

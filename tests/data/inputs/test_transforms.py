@@ -132,3 +132,12 @@ def test_a_backbone_by_name_keeps_the_datas_pixels_unless_it_cannot(backbone, si
     inputs = cl.load_data(write_image_table(tmp_path, rows=10)).inputs
     published = required_preprocessing(inputs, backbone)
     assert (published and published.preprocessing(None, 3).size) == size
+
+
+def test_images_of_another_size_are_refused_with_the_way_to_get_the_right_one():
+    x, labels = torch.rand(20, 3, 8, 8), torch.arange(20) % 2
+    data = cl.ConceptData.from_tensors(x, labels, labels[:, None].float())
+    predictor = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 1))
+    model = cl.wrap(predictor, torch.nn.Linear(1, 2), data)
+    with pytest.raises(cl.LeverError, match=r"data\.aligned_to\(model\.schema\)"):
+        model.predict(torch.rand(1, 3, 12, 12))
