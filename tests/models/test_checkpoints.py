@@ -154,3 +154,19 @@ def test_a_head_comes_from_bare_tensors_or_from_a_checkpoint(tmp_path, caplog):
     for source in (weight, (weight, bias), f"{weight},{bias}", f"{whole}:net.1"):
         assert torch.equal(open_head(source).module(torch.eye(4)), head(torch.eye(4)))
     assert str(bias) in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("class,wing,beak\ncrow,1,2\njay,3,-4\nTotal,4,-2", "'Total', is the sum of the others"),
+        ("wing,beak,class\n1,2,crow\n3,-4,jay", "'crow' in row 2 .* first column of classes"),
+    ],
+)
+def test_a_head_table_with_totals_or_misplaced_classes_is_refused(tmp_path, table, message):
+    path = tmp_path / "head.csv"
+    path.write_text(table)
+    with pytest.raises(cl.LeverError, match=message):
+        open_head(path)
+    path.write_text("class,wing,beak\nnone,1,2\npartial,3,-4\ntotal,5,1")
+    assert open_head(path).classes == ("none", "partial", "total")

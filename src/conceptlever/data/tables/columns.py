@@ -149,12 +149,12 @@ class Column:
         codes = self.as_categories()[1] if len(self.words) <= MOST_VALUES else self.codes
         return pd.Index(files[filled] * len(self.words) + codes[filled]).is_unique
 
-    def require_numbers(self) -> None:
+    def require_numbers(self, advice: str = "") -> None:
         if np.isnan(self.numbers).any():
+            usual = f"Correct the cell, or leave the column out with {argument('ignore')}."
             raise LeverError(
                 f"Column {self.name!r} should hold plain numbers, but has "
-                f"{self.cell(np.isnan(self.numbers))}. Correct the cell, or leave the column out "
-                f"with {argument('ignore')}."
+                f"{self.cell(np.isnan(self.numbers))}. {advice or usual}"
             )
 
     def as_numbers(self) -> np.ndarray:

@@ -112,10 +112,19 @@ def _from_table(path: Path) -> NamedHead:
     first, *columns = sheet.columns.values()
     for column in (first, *columns):
         column.require_filled("a head's weights")
+    for column in columns:
+        column.require_numbers("After a first column of classes, a head has only weights and bias.")
     classes = tuple(first.as_words("classes"))
     concepts = [column for column in columns if folded(column.name) != BIAS]
     if not concepts or len(set(classes)) < max(2, len(classes)):
         raise LeverError(f"{path} needs a row for each class: its name, then its weights.")
     weight = np.stack([column.as_numbers() for column in concepts], axis=1)
+    if re.search(r"\b(total|sum)s?\b", folded(classes[-1])) and np.allclose(
+        weight[:-1].sum(0), weight[-1], rtol=0.01, atol=0.01
+    ):
+        raise LeverError(
+            f"The last row of {path}, {classes[-1]!r}, is the sum of the others. Delete it, or it "
+            "would count as a class."
+        )
     bias = sheet[BIAS].as_numbers() if BIAS in sheet else None
     return NamedHead(_linear(weight, bias), tuple(column.name for column in concepts), classes)
