@@ -112,6 +112,13 @@ def test_the_check_notices_a_program_that_ignores_edits(data):
         trial.difference(lambda x, edits: program(x, edits * nan))
 
 
+def test_a_column_that_was_constant_gets_finite_trial_inputs(data):
+    scaling = torch.zeros(8), torch.tensor([torch.inf, *[2.0] * 7])
+    network = nn.Sequential(nn.Linear(8, 4), nn.Linear(4, 3))
+    model = tuned(ProbedModel(data.schema, make_backbone(network, torch.randn(2, 8), "0", scaling)))
+    assert all(trial.x.isfinite().all() for trial in trials(model))
+
+
 def test_a_failure_names_its_cause_and_keeps_the_old_file(data, tmp_path):
     model, path = tuned(probed(data)), tmp_path / "m.pt2"
     model.backbone.network.register_forward_pre_hook(lambda _, x: x if x[0].any() else None)

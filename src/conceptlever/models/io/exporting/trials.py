@@ -59,7 +59,8 @@ def _inputs(model: LeverModel, rows: int) -> Batch:
         return [" ".join(words[row : 3 * row + rows]) for row in range(rows)]
     x = torch.rand(rows, *shape).to(reference_tensor(model))
     if normalise is not None and len(shape) == 1:
-        x = normalise.mean + normalise.scale * (4 * x - 2)
+        # A column that was constant in training has an infinite scale, so that it is ignored.
+        x = normalise.mean + normalise.scale.nan_to_num(posinf=1) * (4 * x - 2)
     try:
         model.predict(x)
     except RuntimeError:  # a network that looks its inputs up in an embedding
