@@ -22,5 +22,11 @@ def export(
         out: The file to write: NAME.pt2 for torch.export, or NAME.onnx.
         device: Where a .pt2 program is to run, such as cuda. By default the CPU.
     """
-    difference = cl.export(load_model(model, network), out, overwrite=overwrite, device=device)
+    from conceptlever.models.io.exporting.export import IMAGE_INPUT
+
+    loaded = load_model(model, network)
+    difference = cl.export(loaded, out, overwrite=overwrite, device=device)
     print(f"Exported to {out}. Largest difference from predict on made-up inputs: {difference:.1g}")
+    print("It maps (x, edits) to (logits, concepts). NaN in edits leaves a concept alone.")
+    if loaded.schema.preprocessing:
+        print(f"x holds {IMAGE_INPUT}.")

@@ -115,10 +115,11 @@ def _next_steps(out: Path, name: str, data: list[str], network: str | None) -> s
     model = str(out / name)
     commands = {
         "Let an expert correct it in a browser": ["serve", model, "--data", *data],
-        "Classify cases": ["predict", model, *data, "--out", "predictions.csv"],
+        "Classify cases": ["predict", model, *data, "--out", f"{name}-predictions.csv"],
         "Export it for deployment": ["export", model, f"{name}.pt2"],
     }
     lines = [f"Open the report: {out / 'report.html'}", f"The {name} model is in {model}."]
+    lines.append("Tuning keeps every class, but calibrates the probabilities with a temperature.")
     for purpose, words in commands.items():
         lines += [f"{purpose}:", f"  {shlex.join(['conceptlever', *words, *own])}"]
     return "\n".join(lines)

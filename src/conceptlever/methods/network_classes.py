@@ -209,7 +209,7 @@ def report_accuracy(training: TrainingSet) -> None:
     if order and order.significant:
         log.warning(
             "%s If it is the network's, load the data with %s (or number the labels of tensors in "
-            "that order), and attach again.",
+            "that order), and start again.",
             order.text,
             order.as_argument,
         )

@@ -118,7 +118,8 @@ def _findings(attacked: Attacked, median: Estimate, robust: Estimate, norm: str)
     text = (
         f"A change of {median.value:.3g} in the input ({norm}) flips half of {median.n} "
         f"correct predictions. Within a budget of {attacked.epsilon:.3g}, accuracy on the "
-        f"{len(attacked)} rows attacked falls from {clean:.1%} to {robust.value:.1%} or less."
+        f"{len(attacked)} rows attacked falls from {clean:.1%} to {robust.value:.1%}"
+        f"{' or less' if robust.value else ''}."
     )
     if median.value > attacked.epsilon:
         return [Finding("input-distance", "note", text)]

@@ -30,6 +30,8 @@ CAUSES = {
     "No ONNX function": "It uses an operation that ONNX lacks. Export to .pt2 instead.",
 }
 
+IMAGE_INPUT = "resized and cropped images in [0, 1], not normalised: the program does that itself"
+
 
 def export(
     model: LeverModel, path: str | Path, *, overwrite: bool = False, device: Device = None
@@ -86,6 +88,8 @@ def _attachments(model: LeverModel, x: Tensor) -> dict[str, str]:
     }
     if is_image_shape(model.schema.input_shape):
         description["preprocessing"] = Preprocessing.of(model.schema).to_json()
+    if model.schema.preprocessing:
+        description["x"] = IMAGE_INPUT
     if model.schema.white_level:
         description["white_level"] = model.schema.white_level
     texts = {}
