@@ -29,7 +29,8 @@ ANOTHER_FAILURE = """async () => {
     const { showError } = await import(new URL("shared/dom.js", main));
     showError(new Error("No suggestions"));
 }"""
-expect.set_options(timeout=20_000)
+# The first search after an install also compiles the flip solver, in the server.
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
