@@ -1,6 +1,8 @@
 """The arguments of `audit` that control its attack on the inputs."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from conceptlever.attacks.inputs.preparation import check_budget
 from conceptlever.core.errors import LeverError, argument
@@ -13,6 +15,8 @@ class AttackOptions:
     rows: int | None = None
     epsilon: float | None = None
     norm: float = 2
+    locked_columns: Sequence[str] = ()
+    column_scales: Literal["std"] | Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         if self.rows is not None and (not isinstance(self.rows, int) or self.rows < 0):
