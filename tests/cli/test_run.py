@@ -40,7 +40,7 @@ def calls(monkeypatch, made):
     for name, result in (results | {"audit": report}).items():
         step = lambda *_, name=name, result=result, **__: seen.append(name) or result  # noqa: E731
         monkeypatch.setitem(vars(cl), name, step)
-    monkeypatch.setattr("conceptlever.auditing.report.render", lambda _: "")
+    monkeypatch.setattr("conceptlever.auditing.report_files.render", lambda _: "")
     monkeypatch.setattr(cl.Report, "__repr__", lambda _: "")
 
     def taken():

@@ -1,7 +1,6 @@
 """The report: one dict of plain values, written as JSON and drawn as HTML."""
 
 import html
-import json
 import math
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
@@ -13,13 +12,12 @@ from conceptlever.auditing.contents import GLOSSARY
 from conceptlever.auditing.glossary import format_value
 from conceptlever.auditing.render.html import HEADLINE, render
 from conceptlever.auditing.render.verdict import verdict
+from conceptlever.auditing.report_files import write_report_files
 from conceptlever.runtime import invocation
-from conceptlever.runtime.files import refuse_existing, staged
 from conceptlever.runtime.processes import on_rank_zero
 
 FORMAT = "conceptlever report"
 VERSION = 1
-FILES = ("report.json", "report.html")
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,15 +51,7 @@ class Report:
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write report.html and report.json into `folder`."""
-        on_rank_zero(lambda: self._write(Path(folder), overwrite))
-
-    def _write(self, folder: Path, overwrite: bool) -> None:
-        check_report_writable(folder, overwrite)
-        texts = (json.dumps(self.content, indent=1, allow_nan=False), render(self.content))
-        # Neither file replaces an old one until both are fully written.
-        with staged(folder / FILES[0]) as first, staged(folder / FILES[1]) as second:
-            for path, text in zip((first, second), texts, strict=True):
-                path.write_text(text, encoding="utf-8", newline="")
+        on_rank_zero(lambda: write_report_files(self.content, Path(folder), overwrite))
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each figure of each model: its value, 95% interval, n, unit and bound."""
@@ -87,11 +77,6 @@ class Report:
             findings = (f for f in model["findings"] if f["severity"] != "note")
             lines += [f"  {finding['severity']}: {finding['text']}" for finding in findings]
         return "\n".join(lines)
-
-
-def check_report_writable(folder: Path, overwrite: bool) -> None:
-    for name in FILES:
-        refuse_existing(folder / name, overwrite)
 
 
 def plain(value: Any) -> Any:

@@ -43,7 +43,7 @@ def audit(
     """
     from conceptlever.auditing.gates import parse_gates
     from conceptlever.auditing.options import AttackOptions
-    from conceptlever.auditing.report import check_report_writable
+    from conceptlever.auditing.report_files import check_report_writable
 
     # These calls only check the options, so that a mistake shows before the data is read.
     parse_gates(require or ())

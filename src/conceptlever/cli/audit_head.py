@@ -45,7 +45,7 @@ def audit_head(
     """
     from dataclasses import replace
 
-    from conceptlever.auditing.report import check_report_writable
+    from conceptlever.auditing.report_files import check_report_writable
     from conceptlever.data.tables.activations import read_activations
     from conceptlever.data.tables.edit_table import read_edits
     from conceptlever.models.io.heads import open_head

@@ -21,7 +21,7 @@ def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = Fals
     Args:
         out: The folder for the report and the models.
     """
-    from conceptlever.auditing.report import check_report_writable
+    from conceptlever.auditing.report_files import check_report_writable
     from conceptlever.models.io.folder import check_writable
 
     check_report_writable(out, overwrite)

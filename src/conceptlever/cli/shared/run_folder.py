@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from conceptlever.auditing.report import FILES, Report, check_report_writable
+from conceptlever.auditing.report import Report
+from conceptlever.auditing.report_files import FILES, check_report_writable
 from conceptlever.cli.shared.networks import load_model, named_network
 from conceptlever.core.errors import LeverError
 from conceptlever.data.concept_data import ConceptData
