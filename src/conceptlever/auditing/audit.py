@@ -3,20 +3,30 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, get_args
+from itertools import combinations
+from typing import Literal, get_args
 
 from torch import nn
 
 from conceptlever.auditing import self_checks
-from conceptlever.auditing.contents import GLOSSARY, SECTIONS
+from conceptlever.auditing.comparisons import Audited, changed_rows, differences
+from conceptlever.auditing.contents import GLOSSARY, SECTIONS, Summary
+from conceptlever.auditing.distrust import distrusted
 from conceptlever.auditing.gates import Gate, parse_gates
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.options import AttackOptions
 from conceptlever.auditing.report import Report
-from conceptlever.auditing.results import Figure, QualifiedEstimate, Result, Severity
+from conceptlever.auditing.results import (
+    ByRow,
+    Details,
+    Figure,
+    QualifiedEstimate,
+    Result,
+    Severity,
+)
 from conceptlever.core.arguments import as_list
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument, unknown_name
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.splits import SPLITS
 from conceptlever.metrics.ceiling import CeilingCache
@@ -25,6 +35,7 @@ from conceptlever.metrics.intervals import Estimate
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.devices import Device, using_device
 from conceptlever.runtime.isolation import isolated
+from conceptlever.runtime.kernels import full_precision
 from conceptlever.runtime.processes import on_all_ranks
 
 Models = LeverModel | Sequence[LeverModel] | Mapping[str, LeverModel]
@@ -41,6 +52,10 @@ def audit(
     norm: float = 2,
     seed: int = 0,
     device: Device = None,
+    baseline: LeverModel | str | None = None,
+    spurious: str | Sequence[str] = (),
+    locked_columns: str | Sequence[str] = (),
+    column_scales: Literal["std"] | Mapping[str, float] | None = None,
 ) -> Report:
     """Measure on the test rows what interventions gain, and how little an attacker needs.
 
@@ -48,29 +63,42 @@ def audit(
         models: One model; or several to compare, in a list or in a dict by name.
         require: Thresholds such as "accuracy>=0.9", which every model must meet. The report's
             `passed` says whether they did.
-        attack_rows: How many test rows get an attack on their input; 0 for none. By default as
-            many as can be attacked in a few seconds, and none if that is fewer than 32.
+        attack_rows: How many test rows get an attack on their input; 0 for none. By default at
+            least 32, and more if the model is cheap.
         epsilon: The input attack's budget, in the inputs' units. The default for images is 0.5 in
-            L2 and 4/255 in L∞. For other inputs it is a tenth of the rows' median distance from
-            their mean.
+            L2 and 4/255 in L∞. A table's default is in standard deviations of each column.
         norm: The input attack's norm: 2 or `math.inf`.
         device: Where to run, such as "cpu" or "cuda:1". By default CUDA if there is one. The
             models that you pass stay where they are.
+        baseline: The model to beat, or its name in `models`. It need not meet the requirements,
+            and they can name the difference to it, as in "accuracy.change>=-0.01".
+        spurious: Concepts that should not matter to the class, such as a ruler in the picture.
+            The audit gives the accuracy for each class with and without them.
+        locked_columns: A table's input columns that an attacker cannot change.
+        column_scales: What counts as a change of 1 in each input column: "std" for its standard
+            deviation, or amounts by name. `epsilon` is then in these units.
     """
-    gates, options = parse_gates(require), AttackOptions(attack_rows, epsilon, norm)
-    entries, ceilings, notes = [], CeilingCache(), list[str]()
-    with using_device(device):
-        for name, model in _named(models).items():
+    gates = parse_gates(require, has_baseline=baseline is not None)
+    options = AttackOptions(
+        attack_rows, epsilon, norm, tuple(as_list(locked_columns)), column_scales
+    )
+    named, baseline = _with_baseline(_named(models), baseline)
+    spurious = _checked_concepts(spurious, named)
+    entries, audited = {}, {}
+    ceilings, shared = CeilingCache(), {"models": list(named.values())}
+    # In TF32, a GPU's default for convolutions, a change that just flips a class would not.
+    with using_device(device), full_precision():
+        for name, model in named.items():
             with isolated(seed):
                 evaluation = Evaluation.of(model, data)
-                measurements = Measurements(evaluation, options, ceilings)
-            notes += evaluation.data.notes  # each model encodes a table in its own way
-            results: list[Result] = []
-            for section in SECTIONS:
-                # Each section is seeded afresh, so its figures do not depend on those before it.
-                with isolated(seed):
-                    results += section(measurements).with_parts()
-            entries.append(_entry(name, model, results, gates))
+                measurements = Measurements(evaluation, options, ceilings, spurious, shared)
+            entries[name], audited[name] = _audit_one(name, measurements, seed)
+    for name, entry in entries.items():
+        changes = differences(audited[name], audited[baseline]) if baseline else {}
+        entry["baseline"] = name == baseline
+        _add_requirements(entry, [] if name == baseline else gates, changes)
+    # Each model encodes a table in its own way, and so may have notes of its own.
+    notes = [note for one in audited.values() for note in one.data.notes]
     about = {
         "name": data.name,
         "rows": {split: len(data.rows(split)) for split in SPLITS},
@@ -79,9 +107,15 @@ def audit(
         "notes": tuple(dict.fromkeys(notes)),
     }
     versions = {package: version(package) for package in ("conceptlever", "torch")}
-    passed = all(outcome.met for entry in entries for outcome in entry["requirements"])
     return Report.of(
-        {"data": about, "seed": seed, "versions": versions, "passed": passed, "models": entries}
+        {
+            "data": about,
+            "seed": seed,
+            "versions": versions,
+            "passed": all(gate.met for entry in entries.values() for gate in entry["requirements"]),
+            "models": list(entries.values()),
+            "comparisons": _comparisons(audited, baseline),
+        }
     )
 
 
@@ -100,18 +134,63 @@ def _named(models: Models) -> Mapping[str, LeverModel]:
     return named
 
 
-def _entry(
-    name: str, model: LeverModel, results: list[Result], gates: list[Gate]
-) -> dict[str, Any]:
-    """One model's entry in report.json. It has every figure of the glossary, measured or not."""
-    values = {key: value for result in results for key, value in result.values().items()}
-    figures = {key: _qualified(values.pop(key, None), term) for key, term in GLOSSARY.items()}
+def _with_baseline(
+    named: Mapping[str, LeverModel], baseline: LeverModel | str | None
+) -> tuple[Mapping[str, LeverModel], str | None]:
+    """All models with the baseline last, and its name."""
+    if baseline is None:
+        return named, None
+    if isinstance(baseline, str):
+        if baseline not in named:
+            raise unknown_name("baseline model", baseline, named)
+        name, baseline = baseline, named[baseline]
+    else:
+        name = next((name for name, model in named.items() if model is baseline), "")
+        if not name or len(named) == 1:
+            name = "baseline" if "baseline" not in named else "baseline (given)"
+    if not (others := {other: model for other, model in named.items() if other != name}):
+        raise LeverError(f"{argument('baseline')} names the only model, so none is left to judge.")
+    return _named(others | {name: baseline}), name
+
+
+def _checked_concepts(names: str | Sequence[str], models: Mapping[str, LeverModel]) -> list[str]:
+    names = list(dict.fromkeys(as_list(names)))
+    for model in models.values():
+        for name in names:
+            if name not in model.concept_set.by_name:
+                raise unknown_name("concept", name, model.concept_set.by_name)
+    return names
+
+
+def _audit_one(name: str, measurements: Measurements, seed: int) -> tuple[Details, Audited]:
+    """The model's entry in report.json, and what comparisons with it need."""
+    results: list[Result] = []
+    for section in SECTIONS:
+        # Each section is seeded afresh, so its figures do not depend on those before it.
+        with isolated(seed):
+            results += section(measurements).with_parts()
+    evaluation = measurements.evaluation
+    entry = _entry(name, evaluation, results)
+    by_row = {key: rows for result in results for key, rows in result.by_row.items()}
+    predicted = ByRow(evaluation.rows, evaluation.logits.argmax(1))
+    return entry, Audited(evaluation.data, entry["figures"], by_row, predicted)
+
+
+def _entry(name: str, evaluation: Evaluation, results: list[Result]) -> Details:
+    """It has every figure of the glossary, measured or not."""
+    model = evaluation.model
     checks = [check for result in results for check in result.checks]
-    outcomes = [gate.judge(figures[gate.figure]) for gate in gates]
-    findings = [outcome.as_finding() for outcome in outcomes if not outcome.met]
-    findings += self_checks.failures(checks)
+    findings = self_checks.failures(checks)
     findings += [finding for result in results for finding in result.findings]
     findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
+    serious = sum(finding.severity == "serious" for finding in findings)
+    results = [*results, Summary(serious_findings=Estimate(serious, n=len(evaluation.rows)))]
+    values = {key: value for result in results for key, value in result.values().items()}
+    doubts = distrusted(findings)
+    figures = {
+        key: _qualified(values.pop(key, None), term, doubts.get(key))
+        for key, term in GLOSSARY.items()
+    }
     return {
         "name": name,
         "kind": model.kind,
@@ -120,13 +199,29 @@ def _entry(
         **{key: figure.value for key, figure in figures.items()},
         "figures": figures,
         "findings": findings,
-        "requirements": outcomes,
-        "checks": self_checks.table(checks),
+        "checks": self_checks.table(checks, findings),
         "input_attack": None,  # the one detail that is null, not absent, where it is not measured
         **values,
     }
 
 
-def _qualified(figure: Figure, term: Term) -> QualifiedEstimate:
+def _qualified(figure: Figure, term: Term, doubt: str | None) -> QualifiedEstimate:
     own = QualifiedEstimate(**vars(figure or Estimate(None)))
-    return replace(own, unit=own.unit or term.unit, bound=own.bound or term.bound)
+    doubt = None if own.value is None else own.distrusted or doubt
+    return replace(own, unit=own.unit or term.unit, bound=own.bound or term.bound, distrusted=doubt)
+
+
+def _add_requirements(
+    entry: Details, gates: list[Gate], changes: Mapping[str, QualifiedEstimate]
+) -> None:
+    entry["requirements"] = outcomes = [gate.judge(entry["figures"], changes) for gate in gates]
+    entry["findings"][:0] = [outcome.as_finding() for outcome in outcomes if not outcome.met]
+
+
+def _comparisons(audited: Mapping[str, Audited], baseline: str | None) -> list[Details]:
+    """One for each pair of models. The baseline comes last, so it is always `against`."""
+    return [
+        {"model": name, "against": other, "differences": differences(audited[name], audited[other])}
+        | (changed_rows(audited[name], audited[other]) if other == baseline else {})
+        for name, other in combinations(audited, 2)
+    ]

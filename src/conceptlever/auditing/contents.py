@@ -5,11 +5,13 @@ in `CHAPTERS`. Its figures then appear in report.json and in the chapter's table
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import get_type_hints
 
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.measurements import Measurements
-from conceptlever.auditing.results import Result, terms_of
+from conceptlever.auditing.results import Figure, Result, figure, terms_of
+from conceptlever.auditing.sections.class_recall import audit_class_recall
 from conceptlever.auditing.sections.concept_attacks import audit_concept_attacks
 from conceptlever.auditing.sections.head_collapse import audit_head_collapse
 from conceptlever.auditing.sections.input_attacks.section import audit_input_attacks
@@ -20,7 +22,7 @@ Section = Callable[[Measurements], Result]
 
 # The chapters of report.html, each with its sections. Findings are listed in this order.
 CHAPTERS: dict[str, tuple[Section, ...]] = {
-    "interventions": (audit_interventions,),
+    "interventions": (audit_interventions, audit_class_recall),
     "concept_attacks": (audit_head_collapse, audit_concept_attacks),
     "input_attacks": (audit_input_attacks,),
     "checks": (check_model_and_split,),
@@ -34,4 +36,16 @@ def glossary_of(sections: Iterable[Section]) -> dict[str, Term]:
     return {key: term for kind in result_types for key, term in terms_of(kind).items()}
 
 
-GLOSSARY = glossary_of(SECTIONS)
+@dataclass(frozen=True, kw_only=True)
+class Summary(Result):
+    """The figures about the audit as a whole."""
+
+    serious_findings: Figure = figure(
+        "Serious findings",
+        "count",
+        "exact",
+        "The number of serious findings, apart from missed requirements.",
+    )
+
+
+GLOSSARY = glossary_of(SECTIONS) | terms_of(Summary)

@@ -1,6 +1,8 @@
 """The measurements of one model that several parts of an audit need. Each is made only once."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 from conceptlever.attacks.concepts.distance import concept_flip
 from conceptlever.auditing.options import AttackOptions
 from conceptlever.data.concept_data import ConceptData
+from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.metrics.ceiling import CeilingCache, ceiling_logits
 from conceptlever.metrics.class_separation import Separation, separation
 from conceptlever.metrics.evaluation import Evaluation
@@ -23,6 +26,8 @@ class Measurements:
     Attributes:
         evaluation: The model's states and logits on all rows of the split.
         options: How the model's inputs are to be attacked.
+        spurious: The names of the concepts that should not matter to the class.
+        shared: Results that another model of the same audit can use again.
     """
 
     def __init__(
@@ -30,9 +35,12 @@ class Measurements:
         evaluation: Evaluation,
         options: AttackOptions | None = None,
         ceilings: CeilingCache | None = None,
+        spurious: Sequence[str] = (),
+        shared: dict[Any, Any] | None = None,
     ) -> None:
         self.evaluation, self.model = evaluation, evaluation.model
         self.options, self._ceilings = options or AttackOptions(), ceilings
+        self.spurious, self.shared = tuple(spurious), {} if shared is None else shared
         # The concept distances so far, and each data row's position among them (-1 if absent).
         self._flips: Flip | None = None
         self._positions = torch.full((len(evaluation.data),), -1)
@@ -46,6 +54,14 @@ class Measurements:
     def correct_rows(self) -> Evaluation:
         """The rows that the model classifies correctly. Only these need an attacker."""
         return self.evaluation.subset(self.evaluation.correct)
+
+    @cached_property
+    def corrected_classes(self) -> Tensor:
+        """The predicted classes after an intervention on every labelled concept."""
+        with torch.no_grad():
+            return self.evaluation.map_blocks(
+                lambda block: corrected_logits(self.model, block.state, block.truth).argmax(1)
+            )
 
     @cached_property
     def affine_head(self) -> tuple[Tensor, Tensor] | None:

@@ -1,8 +1,10 @@
 """What a section of an audit returns: a frozen dataclass of figures, findings and checks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
+
+from torch import Tensor
 
 from conceptlever.auditing.glossary import Bound, Term
 from conceptlever.metrics.intervals import Estimate
@@ -40,19 +42,42 @@ class Finding:
 
 @dataclass(frozen=True)
 class Check:
-    """The outcome of a sanity check. `id` names the fault that it looks for."""
+    """The outcome of a sanity check. `id` names the fault that it looks for.
+
+    If the check could not be run, `passed` is None, and `evidence` says why.
+    """
 
     id: CheckId
-    passed: bool
+    passed: bool | None
     evidence: str
+
+    def __post_init__(self) -> None:
+        if self.passed is not None:  # a comparison of tensors gives a tensor
+            object.__setattr__(self, "passed", bool(self.passed))
 
 
 @dataclass(frozen=True)
 class QualifiedEstimate(Estimate):
-    """An estimate with its unit and bound. Where one of them is None, that of its `Term` holds."""
+    """An estimate with its unit and bound. Where one of them is None, that of its `Term` holds.
+
+    Attributes:
+        distrusted: Why the audit's own checks doubt it, if they do.
+    """
 
     unit: str | None = None
     bound: Bound | None = None
+    distrusted: str | None = None
+
+
+@dataclass(frozen=True)
+class ByRow:
+    """The values behind a figure, for these rows of the data.
+
+    The figure is the share of true `values`; or their median, if they are numbers.
+    """
+
+    rows: Tensor
+    values: Tensor
 
 
 def figure(label: str, unit: str, bound: Bound, meaning: str) -> Any:
@@ -68,10 +93,14 @@ class Result:
       tables and `to_frame`, and a requirement can name it.
     - A field that holds another `Result` is a part. Its fields count as this result's own.
     - Any other field is a detail. It is written to report.json under its name, unless it is None.
+
+    Attributes:
+        by_row: For some figures, each row's value. Their differences between models are paired.
     """
 
     findings: Sequence[Finding] = ()
     checks: Sequence[Check] = ()
+    by_row: Mapping[str, ByRow] = field(default_factory=dict)
 
     def with_parts(self) -> Iterator["Result"]:
         """This result, followed by all results inside it."""
@@ -85,7 +114,7 @@ class Result:
         return {
             name: value
             for name, value in vars(self).items()
-            if name not in ("findings", "checks") and not isinstance(value, Result | None)
+            if name not in ("findings", "checks", "by_row") and not isinstance(value, Result | None)
         }
 
 

@@ -4,18 +4,30 @@ from collections.abc import Sequence
 
 from conceptlever.auditing.results import Check, CheckId, Details, Finding, Severity
 
-# Each check's title, and the faults that make it fail.
-CHECKS: tuple[tuple[str, tuple[CheckId, ...]], ...] = (
-    ("Passes agree, and give logits", ("outputs-vary", "outputs-are-probabilities")),
-    ("No gradient is zero", ("zero-gradient",)),
-    ("The attack beats a blind search, and always succeeds", ("attack-weak",)),
-    ("Every example is verified", ("example-unverified",)),
-    ("Certificate ≤ exact distance ≤ attack", ("bounds-out-of-order",)),
-    ("Scaling the logits changes no distance", ("scale-dependent",)),
-    ("Rows wrong already or never flipped are counted apart", ("rows-set-aside",)),
-    ("The head has not collapsed", ("head-collapsed",)),
-    ("True concepts help, and false ones hurt", ("lever-dead", "lever-reversed", "lever-bypassed")),
+_NONE_CORRECT = "None of the attacked rows was classified correctly."
+# Each check's title, the faults that make it fail, and the usual reason for skipping it.
+CHECKS: tuple[tuple[str, tuple[CheckId, ...], str], ...] = (
+    ("Passes agree, and give logits", ("outputs-vary", "outputs-are-probabilities"), ""),
+    ("No gradient is zero", ("zero-gradient",), _NONE_CORRECT),
+    ("The attack beats a blind search, and always succeeds", ("attack-weak",), _NONE_CORRECT),
+    ("Every example is verified", ("example-unverified",), "The attack flipped no row."),
+    (
+        "Certificate ≤ exact distance ≤ attack",
+        ("bounds-out-of-order",),
+        "It needs a model whose class depends on the concepts alone.",
+    ),
+    ("Scaling the logits changes no distance", ("scale-dependent",), _NONE_CORRECT),
+    ("Rows wrong already or never flipped are counted apart", ("rows-set-aside",), ""),
+    ("The head has not collapsed", ("head-collapsed",), "It needs a linear head on the concepts."),
+    (
+        "True concepts help, and false ones hurt",
+        ("lever-dead", "lever-reversed", "lever-bypassed"),
+        "The test rows with concept labels are too few, or too easy, to tell.",
+    ),
 )
+# The checks that look at the input attack, and the findings that say why there was none.
+ON_THE_INPUT_ATTACK = range(2, 8)
+NO_INPUT_ATTACK = ("input-attack-skipped", "input-attack-not-applicable")
 
 _TOO_LARGE = "The true input distance may be far smaller than the one reported."
 # The severity and advice of each fault. For the other three, the section writes the finding.
@@ -37,18 +49,21 @@ def failures(checks: Sequence[Check]) -> list[Finding]:
     return [
         Finding(check.id, FAILURES[check.id][0], check.evidence, FAILURES[check.id][1])
         for check in checks
-        if not check.passed and check.id in FAILURES
+        if check.passed is False and check.id in FAILURES
     ]
 
 
-def table(checks: Sequence[Check]) -> list[Details]:
+def table(checks: Sequence[Check], findings: Sequence[Finding]) -> list[Details]:
     """All nine, each "passed", "failed", or "skipped" if a part of it could not be run."""
     by_id, rows = {check.id: check for check in checks}, []
-    for number, (title, ids) in enumerate(CHECKS, 1):
-        run = [by_id[name] for name in ids if name in by_id]
-        failed = [check.id for check in run if not check.passed]
-        status = "failed" if failed else "passed" if len(run) == len(ids) else "skipped"
-        text = " ".join(dict.fromkeys(check.evidence for check in run))
+    no_attack = next((f.text for f in findings if f.id in NO_INPUT_ATTACK), None)
+    for number, (title, ids, reason) in enumerate(CHECKS, 1):
+        reason = no_attack if no_attack and number in ON_THE_INPUT_ATTACK else reason
+        parts = [by_id.get(name, Check(name, None, reason)) for name in ids]
+        failed = [check.id for check in parts if check.passed is False]
+        status = "failed" if failed else "passed" if all(c.passed for c in parts) else "skipped"
+        told = (check for check in parts if check.passed is not None or status == "skipped")
+        text = " ".join(dict.fromkeys(check.evidence for check in told))
         rows.append(
             {"number": number, "title": title, "status": status, "text": text, "findings": failed}
         )

@@ -8,7 +8,19 @@ from pathlib import Path
 import conceptlever as cl
 from conceptlever.cli.attach import DEFAULT_ATTACH_OPTIONS, AttachOptions
 from conceptlever.cli.shared.device import with_device_flag
-from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Require, Seed
+from conceptlever.cli.shared.networks import load_model
+from conceptlever.cli.shared.options import (
+    DEFAULT_COLUMN_OPTIONS,
+    DEFAULT_DATA_OPTIONS,
+    Baseline,
+    ColumnOptions,
+    Data,
+    DataOptions,
+    Require,
+    Seed,
+    Spurious,
+    comma_separated,
+)
 from conceptlever.core.errors import LeverError
 
 # The options of `attach` that may name a file, whose content then counts, and not its name.
@@ -30,8 +42,11 @@ def run(
     norm: float = 2,
     attack_rows: int | None = None,
     require: Require = None,
+    baseline: Baseline = None,
+    spurious: Spurious = None,
     seed: Seed = 0,
     overwrite: bool = False,
+    columns: ColumnOptions = DEFAULT_COLUMN_OPTIONS,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> int:
     """Do the whole job: attach or train, tune, harden if asked, and audit the models side by side.
@@ -70,8 +85,9 @@ def run(
     from conceptlever.data.summary import describe_briefly
 
     # These calls only check the options, so that a mistake shows before any work is done.
-    parse_gates(require or ())
-    AttackOptions(attack_rows, epsilon, norm)
+    parse_gates(require or (), has_baseline=baseline is not None)
+    AttackOptions(attack_rows, epsilon, norm, **columns.given)
+    to_beat = load_model(baseline, network) if baseline else None
     first = "attached" if network else "trained"
     folder = RunFolder(out, [first, "tuned", *["hardened"] * harden], network, overwrite)
     rows = options.load(data)
@@ -92,7 +108,7 @@ def run(
     models = {first: folder.model(first, make, common | setup)}
     make = partial(cl.tune, models[first], rows, seed=seed)
     models["tuned"] = folder.model("tuned", make, common | folder.digests(first))
-    attack = {"--epsilon": epsilon, "--norm": str(norm)}
+    attack = {"--epsilon": epsilon, "--norm": str(norm)} | columns.given
     if harden:
         make = partial(cl.harden, models["tuned"], rows, epsilon, norm=norm, seed=seed, show=False)
         models["hardened"] = folder.model(
@@ -100,9 +116,23 @@ def run(
         )
 
     settings = {"require": require or [], "attack_rows": attack_rows}
+    settings |= {"spurious": comma_separated(spurious)} | columns.given
     report = folder.report(
-        partial(cl.audit, models, rows, epsilon=epsilon, norm=norm, seed=seed, **settings),  # type: ignore[arg-type]
-        common | attack | settings | folder.digests(*models),
+        partial(
+            cl.audit,
+            models,
+            rows,
+            epsilon=epsilon,
+            norm=norm,
+            seed=seed,
+            baseline=to_beat,
+            **settings,
+        ),  # type: ignore[arg-type]
+        common
+        | attack
+        | settings
+        | {"--baseline": source_digest(baseline)}
+        | folder.digests(*models),
     )
     print(f"\n{report}\n\n{_next_steps(out, list(models)[-1], data, network)}")
     return 0 if report.passed else 3

@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from cyclopts import Parameter
 
 import conceptlever as cl
+from conceptlever.core.errors import LeverError
 
 Made = TypeVar("Made")
 
@@ -24,6 +26,54 @@ Require = Annotated[
         "May be given several times."
     ),
 ]
+Baseline = Annotated[
+    Path | None,
+    Parameter(
+        help="The folder of the model to beat. It need not meet the thresholds, and they can name "
+        'the difference to it, as in "accuracy.change>=-0.01".'
+    ),
+]
+Spurious = Annotated[
+    str | None,
+    Parameter(help="Concepts that should not matter to the class, such as a ruler, as a,b."),
+]
+
+
+@Parameter(name="*", group="Attacks on a table's columns")
+@dataclass(frozen=True, kw_only=True)
+class ColumnOptions:
+    """What an attacker can do to a table's input columns.
+
+    Args:
+        locked_columns: The columns that an attacker cannot change, as a,b.
+        column_scales: What counts as a change of 1 in each column: std for its standard
+            deviation, or amounts, as age=5,income=1000. --epsilon is then in these units.
+    """
+
+    locked_columns: str | None = None
+    column_scales: str | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that were given, as keyword arguments of `audit` and `harden`."""
+        given: dict[str, Any] = {}
+        if self.locked_columns:
+            given["locked_columns"] = comma_separated(self.locked_columns)
+        if self.column_scales:
+            given["column_scales"] = _scales(self.column_scales)
+        return given
+
+
+def _scales(text: str) -> str | dict[str, float]:
+    if text == "std":
+        return text
+    try:
+        pairs = (pair.rsplit("=", 1) for pair in comma_separated(text))
+        return {name.strip(): float(amount) for name, amount in pairs}
+    except ValueError as error:
+        raise LeverError(
+            f"--column-scales takes std, or amounts as age=5,income=1000, but got {text!r}."
+        ) from error
 
 
 @Parameter(name="*", group="Data options")
@@ -113,7 +163,7 @@ class DataOptions:
         return made
 
 
-DEFAULT_DATA_OPTIONS = DataOptions()
+DEFAULT_DATA_OPTIONS, DEFAULT_COLUMN_OPTIONS = DataOptions(), ColumnOptions()
 
 
 def comma_separated(text: str | None) -> list[str]:

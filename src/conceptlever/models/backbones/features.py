@@ -22,6 +22,7 @@ from conceptlever.runtime.cache import cache_folder
 from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.files import staged
 from conceptlever.runtime.isolation import evaluating
+from conceptlever.runtime.kernels import full_precision
 from conceptlever.runtime.progress import track
 
 
@@ -131,7 +132,8 @@ def _read_ahead(inputs: Inputs, batches: Sequence[Tensor]) -> Iterator[Batch]:
 
 
 def _run(backbone: Backbone, inputs: Inputs, rows: Tensor, x: Batch) -> State:
-    features = backbone(x)
+    with full_precision():  # an audit may find these features in the cache
+        features = backbone(x)
     bad = ~features["z"].isfinite().all(1)
     if bad.any():
         name = inputs.name(int(rows[bad.cpu()][0]))
