@@ -1,6 +1,6 @@
 """Runs the attacks on any number of rows, a batch at a time, and verifies what they find."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from conceptlever.attacks.inputs.ensemble import gradient_ensemble, momentum_search
 from conceptlever.attacks.inputs.goals import Goal
+from conceptlever.attacks.inputs.grid.grid_search import grid_search
 from conceptlever.attacks.inputs.random_search import random_search
 from conceptlever.attacks.inputs.search import Search
 from conceptlever.attacks.inputs.threat import Threat
@@ -23,6 +24,9 @@ from conceptlever.runtime.processes import map_across_ranks
 EFFORT = 500
 LEAST_EFFORT = 10
 
+# Takes a batch's search, and the passes that it may spend.
+Attack = Callable[[Search, int], None]
+
 
 @dataclass(frozen=True)
 class InputChange(Tabular):
@@ -31,8 +35,8 @@ class InputChange(Tabular):
     Attributes:
         original: The inputs as given.
         changed: The adversarial inputs; the originals for rows that are not "solved".
-        distance: N. The norm of the change, in the inputs' units; 0 if the row needed none, inf
-            if none was found.
+        distance: N. The norm of the change, in the inputs' units or those of `scale`; 0 if the row
+            needed none, inf if none was found.
         status: N `Status` strings: "solved", "already" or "not_found".
     """
 
@@ -58,12 +62,19 @@ def attack(
         raise LeverError(
             f"{argument('effort')} must be at least {LEAST_EFFORT} passes, not {effort}."
         )
+    first = gradient_ensemble if threat.levels is None else grid_search
+    gradient_free = partial(random_search, other_inputs=threat.x)
+    attacks = [first, momentum_search, gradient_free] if gradients else [gradient_free]
+    return attack_with(attacks, goal, threat, already, effort)
+
+
+def attack_with(
+    attacks: Sequence[Attack], goal: Goal, threat: Threat, already: Tensor, effort: int
+) -> InputChange:
+    """Run these attacks in turn. Each gets the rows on which those before it found nothing."""
     x, already = threat.x, already.to(threat.x.device)
     changed = x.to(threat.like.dtype, copy=True)
     distance = changed.new_zeros(len(x)).where(already, torch.inf)
-    gradient_free = partial(random_search, other_inputs=x)
-    attacks = (gradient_ensemble, momentum_search, gradient_free) if gradients else (gradient_free,)
-    # Each attack gets the rows on which those before it found nothing.
     for run in attacks:
         batches = threat.batches(distance.isinf().nonzero()[:, 0])
         search = partial(_attack_batch, run, goal, threat, effort)
@@ -75,14 +86,15 @@ def attack(
 
 
 def _attack_batch(
-    run: Callable[[Search, int], None], goal: Goal, threat: Threat, effort: int, rows: Tensor
+    run: Attack, goal: Goal, threat: Threat, effort: int, rows: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The changed inputs and their distances, for the successes that a fresh pass confirms."""
     # The seed depends on the batch, so the result is the same in whichever process it runs.
     with isolated(torch.initial_seed() + int(rows[0])):
         search = threat.search(goal, rows)
         run(search, effort)
-        delta = search.best.where(search.found & (search.margin(search.best) > 0), 0)
-    points = search.inputs(delta)
-    length = search.length(points.flatten(1) - search.origin)[:, 0]
-    return points.cpu(), length.where(length > 0, torch.inf).cpu()
+        delta = search.best
+        confirmed = search.found & (search.margin(delta) > 0)
+    points = search.inputs(delta).flatten(1).where(confirmed, search.origin)
+    length = search.distance_to(points).where(confirmed, 0)[:, 0]
+    return points.view(search.shape).cpu(), length.where(length > 0, torch.inf).cpu()

@@ -54,7 +54,7 @@ def rank_candidates(search: Search, count: int) -> tuple[Tensor, Tensor]:
     candidates, lengths = [], []
     nearest, shortest = torch.zeros_like(search.origin), torch.full_like(search.distance, torch.inf)
     for candidate, here in search.top_candidates(count):
-        delta = _to_plane(search, torch.zeros_like(nearest), here.gradient, here.gap, rounds=8)
+        delta = to_plane(search, torch.zeros_like(nearest), here.gradient, here.gap, rounds=8)
         # If the box stops the step short of the boundary, extrapolate its length.
         length = search.length(delta) * here.gap / dot(delta, here.gradient)
         length = length.nan_to_num(torch.inf, torch.inf)
@@ -65,7 +65,7 @@ def rank_candidates(search: Search, count: int) -> tuple[Tensor, Tensor]:
     return torch.cat(candidates, 1).gather(1, order), nearest
 
 
-def _to_plane(search: Search, start: Tensor, gradient: Tensor, gain: Tensor, rounds: int) -> Tensor:
+def to_plane(search: Search, start: Tensor, gradient: Tensor, gain: Tensor, rounds: int) -> Tensor:
     """The δ in the box that is nearest to `start` and has (δ − start) · gradient = gain.
 
     It is clip(start + t·d) for the steepest direction d. The gain is concave in t, so Newton's
@@ -97,7 +97,7 @@ def _step(
         # If δ lowers this margin, it is a constraint that holds at δ = 0, such as "keep the
         # class". Then step to its boundary only if it is violated.
         gain = gain.where(dot(delta, here.gradient) > 0, gain.clamp(min=0))
-        moved = _to_plane(search, pulled, here.gradient, gain, rounds=3)
+        moved = to_plane(search, pulled, here.gradient, gain, rounds=3)
         return search.project(moved, (2 * radius).maximum(first).minimum(1.5 * search.distance))
     # Sign steps make the fastest progress. But they cannot balance several conditions against
     # each other, so the last steps follow the gradient itself.

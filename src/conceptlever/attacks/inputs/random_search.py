@@ -39,7 +39,7 @@ def _start(search: Search, other_inputs: Tensor, number: int) -> Tensor:
         # A random corner of the box. Without bounds, these points lie further out each time.
         return torch.randn_like(search.origin).sign() * search.width * 2.0 ** (number // 2)
     chosen = torch.randint(len(other_inputs), (len(search.origin),)).to(other_inputs.device)
-    return other_inputs[chosen].flatten(1).to(search.origin) - search.origin
+    return search.delta_to(other_inputs[chosen].to(search.origin))
 
 
 def _redraw_patch(search: Search, delta: Tensor, radius: Tensor, share: float) -> Tensor:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.attacks.inputs.goals import Goal
+from conceptlever.attacks.inputs.grid.levels import Grid
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,12 @@ class Search:
     """Evaluates perturbations of one batch, and records each row's smallest adversarial one.
 
     Every attack evaluates through `margin` or `linearise`, so no success is lost. Perturbations
-    (`delta`) are flat, N x D, and a number for each row is a column, N x 1. No method makes the
-    CPU wait for a GPU.
+    (`delta`) are flat, N x D, and in units of the scale. A number for each row is a column, N x 1.
+    No method makes the CPU wait for a GPU.
 
     Attributes:
         origin: The unperturbed inputs.
+        grid: The levels, if any entry has some. A perturbation is evaluated at the nearest ones.
         delta_min, delta_max: The *box*: the range of each entry of a perturbation.
         best: Each row's smallest adversarial perturbation so far, or zeros.
         distance: The norm of `best`; inf while there is none.
@@ -49,17 +51,37 @@ class Search:
     """
 
     def __init__(
-        self, goal: Goal, rows: Tensor, x: Tensor, low: Tensor, high: Tensor, norm: float
+        self,
+        goal: Goal,
+        rows: Tensor,
+        x: Tensor,
+        low: Tensor,
+        high: Tensor,
+        scale: Tensor,
+        levels: Tensor | None,
+        norm: float,
     ) -> None:
         self.goal, self.rows, self.shape, self.norm = goal, rows, x.shape, norm
         self.origin, self.low, self.high = (t.reshape(len(x), -1) for t in (x, low, high))
-        self.delta_min, self.delta_max = self.low - self.origin, self.high - self.origin
+        self.levels, self.exact_scale = levels, scale.reshape_as(self.origin)
+        self.scale, self.grid = self.exact_scale.to(x.dtype), None
+        if levels is not None:
+            limits = self.low, self.high, levels.reshape_as(self.origin), self.exact_scale
+            self.grid = Grid.of(self.origin, *limits)
+        self.delta_min, self.delta_max = self.delta_to(self.low), self.delta_to(self.high)
         self.best = torch.zeros_like(self.origin)
         self.distance = torch.full_like(self.origin[:, :1], torch.inf)
-        width = self.high - self.low
-        self.width = width.where(width.isfinite(), self.origin.abs().amax(1, True).clamp(min=1))
+        width = (self.high - self.low) / self.scale
         self.movable = width > 0
+        size = (self.origin * self.movable / self.scale).abs().amax(1, True).clamp(min=1)
+        self.width = width.where(width.isfinite(), size)
         self.diameter = self.length(self.width)
+
+    def of_rows(self, at: Tensor) -> "Search":
+        """A new search for the rows at these positions in the batch."""
+        x, levels = self.origin.view(self.shape), None if self.levels is None else self.levels[at]
+        limits = self.low[at], self.high[at], self.exact_scale[at], levels
+        return type(self)(self.goal, self.rows[at], x[at], *limits, self.norm)
 
     @property
     def found(self) -> Tensor:
@@ -89,8 +111,25 @@ class Search:
             return delta * (radius / self.length(delta)).nan_to_num(1).clamp(max=1)
         return delta.clamp(-radius, radius)
 
+    def snap(self, delta: Tensor) -> Tensor:
+        """The perturbation that is evaluated in place of `delta`."""
+        return delta if self.grid is None else self.grid.snap(self.clip(delta))
+
+    def delta_to(self, inputs: Tensor) -> Tensor:
+        return (inputs.flatten(1) - self.origin) / self.scale
+
     def inputs(self, delta: Tensor) -> Tensor:
-        return (self.origin + delta).clamp(self.low, self.high).view(self.shape)
+        inputs = torch.addcmul(self.origin, delta, self.scale)
+        if self.grid is not None:
+            inputs = self.grid.values(delta).where(self.grid.discrete, inputs)
+        return inputs.clamp(self.low, self.high).view(self.shape)
+
+    def distance_to(self, inputs: Tensor) -> Tensor:
+        """The norm of the change, so exact that one level is within a budget of one level."""
+        change = inputs.flatten(1).double() - self.origin
+        if self.grid is not None:
+            change = self.grid.without_rounding_error(change)
+        return self.length(change / self.exact_scale).to(self.origin.dtype)
 
     @torch.no_grad()
     def margin(self, delta: Tensor) -> Tensor:
@@ -140,7 +179,8 @@ class Search:
             (gradient,) = torch.autograd.grad(
                 margin.sum(), point, retain_graph=retain_graph, materialize_grads=True
             )
-        gradient = gradient.reshape_as(self.origin).nan_to_num(0, 0, 0) * self.movable
+        gradient = (gradient.reshape_as(self.origin) * self.scale).nan_to_num(0, 0, 0)
+        gradient = gradient * self.movable
         # Dividing by the largest entry first keeps the squares of a tiny gradient from underflow.
         largest = gradient.abs().amax(1, keepdim=True)
         gradient = gradient / largest.where(largest > 0, 1)
@@ -150,6 +190,7 @@ class Search:
         return Linearisation(gradient / dual, gap, margin, adversarial)
 
     def _record(self, delta: Tensor, adversarial: Tensor) -> None:
+        delta = self.snap(delta)
         length = self.length(delta)
         better = adversarial & (length < self.distance)
         self.best = delta.where(better, self.best)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.attack import EFFORT, InputChange, attack
-from conceptlever.attacks.inputs.goals import targeted_margin, untargeted_margins
+from conceptlever.attacks.inputs.goals import Goal, targeted_margin, untargeted_margins
 from conceptlever.attacks.inputs.preparation import ready_for_attack, working_like
-from conceptlever.attacks.inputs.threat import Bounds, Threat
+from conceptlever.attacks.inputs.threat import Bounds, PerEntry, Threat
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.models.backbones.outputs import LOGITS, PLAIN, Outputs
@@ -33,6 +33,8 @@ def smallest_input_change(
     *,
     target: Tensor | np.ndarray | int | None = None,
     mask: Tensor | np.ndarray | None = None,
+    levels: PerEntry = None,
+    scale: PerEntry = None,
     effort: int = EFFORT,
     gradients: bool = True,
     device: Device = None,
@@ -51,6 +53,12 @@ def smallest_input_change(
             None means unbounded.
         target: The class to reach instead, for all rows or for each.
         mask: True where the input may change. It must broadcast to `x`.
+        levels: How many evenly spaced values an entry can take, from one bound to the other: 256
+            for an 8-bit image, 2 for a yes or no, inf for any number. One number, or a tensor that
+            broadcasts to `x`. A changed input lies on this grid, and is verified there. If `x` is
+            off the grid, rounding it is part of the change.
+        scale: The unit in which an entry's change is measured, such as its column's standard
+            deviation. Distances are norms of change / scale. An entry with scale 0 cannot change.
         effort: Forward and backward passes for each row. A row on which they find nothing gets as
             many again in an attack with momentum, and then in a random search.
         gradients: False runs the random search alone, as a check for gradient masking.
@@ -63,26 +71,34 @@ def smallest_input_change(
         LeverError: For inputs outside the bounds, half precision, or a wrong shape or class.
     """
     with ready_for_attack(net, device=device) as net:
-        threat = Threat.of(net, x, norm, bounds, mask)
-        before = batched_logits(net, threat.x)
-        if (outputs := outputs_of(net, threat.x, before, gives)) != PLAIN:
-            before = batched_logits(net, threat.x, outputs)
-        # Logits that are closer than this can round to the same probability.
-        tie = 8 * torch.finfo(before.dtype).eps if outputs != PLAIN else 0
-        labels = checked_classes(labels, before, "labels")
-        wanted = None if target is None else checked_classes(target, before, "target")
-
-        logits_of = partial(_logits, net, outputs)
-        squeezes = needs_two_rows(logits_of, threat.x[:1].to(threat.like))
-
-        def goal(inputs: Tensor, rows: Tensor) -> Tensor:
-            logits = with_two_rows(logits_of, inputs) if squeezes else logits_of(inputs)
-            if wanted is None:
-                return untargeted_margins(logits, labels[rows]) - tie
-            return targeted_margin(logits, wanted[rows]) - tie
-
-        already = before.argmax(1) != labels if wanted is None else before.argmax(1) == wanted
+        threat = Threat.of(net, x, norm, bounds, mask, levels, scale)
+        goal, already = class_goal(net, threat, labels, target, gives)
         return attack(goal, threat, already, effort, gradients)
+
+
+def class_goal(
+    net: nn.Module, threat: Threat, labels: Any, target: Any = None, gives: str | None = None
+) -> tuple[Goal, Tensor]:
+    """The goal of leaving the label, or of reaching the target; and which rows meet it already."""
+    before = batched_logits(net, threat.x)
+    if (outputs := outputs_of(net, threat.x, before, gives)) != PLAIN:
+        before = batched_logits(net, threat.x, outputs)
+    # Logits that are closer than this can round to the same probability.
+    tie = 8 * torch.finfo(before.dtype).eps if outputs != PLAIN else 0
+    labels = checked_classes(labels, before, "labels")
+    wanted = None if target is None else checked_classes(target, before, "target")
+
+    logits_of = partial(_logits, net, outputs)
+    squeezes = needs_two_rows(logits_of, threat.x[:1].to(threat.like))
+
+    def goal(inputs: Tensor, rows: Tensor) -> Tensor:
+        logits = with_two_rows(logits_of, inputs) if squeezes else logits_of(inputs)
+        if wanted is None:
+            return untargeted_margins(logits, labels[rows]) - tie
+        return targeted_margin(logits, wanted[rows]) - tie
+
+    already = before.argmax(1) != labels if wanted is None else before.argmax(1) == wanted
+    return goal, already
 
 
 def _logits(net: nn.Module, outputs: Outputs, x: Tensor) -> Tensor:

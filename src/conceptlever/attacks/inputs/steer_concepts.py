@@ -14,7 +14,7 @@ from conceptlever.attacks.inputs.goals import (
     untargeted_margins,
 )
 from conceptlever.attacks.inputs.preparation import ready_for_attack
-from conceptlever.attacks.inputs.threat import Bounds, Threat
+from conceptlever.attacks.inputs.threat import Bounds, PerEntry, Threat
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor
 from conceptlever.core.errors import LeverError, argument, unknown_name
@@ -39,6 +39,8 @@ def steer_concepts(
     norm: float = 2,
     bounds: Bounds = (0.0, 1.0),
     mask: Tensor | np.ndarray | None = None,
+    levels: PerEntry = None,
+    scale: PerEntry = None,
     effort: int = EFFORT,
     device: Device = None,
 ) -> InputChange:
@@ -54,7 +56,7 @@ def steer_concepts(
         prediction: Whether the class must "keep" or "change", or may be "any".
         tolerance: How near each probability must come to the value given. By default that value
             need only become the likeliest.
-        norm, bounds, mask, effort, device: As for `smallest_input_change`.
+        norm, bounds, mask, levels, scale, effort, device: As for `smallest_input_change`.
     """
     if not isinstance(model, LeverModel) or not model.reads_concepts:
         raise LeverError("This needs a model that reads concepts, as `train` and `attach` give.")
@@ -63,7 +65,7 @@ def steer_concepts(
     if tolerance is not None and not 0 < tolerance < 1:
         raise LeverError(f"{argument('tolerance')} must be between 0 and 1, not {tolerance}.")
     with ready_for_attack(model, device=device) as model:
-        threat = Threat.of(model, x, norm, bounds, mask)
+        threat = Threat.of(model, x, norm, bounds, mask, levels, scale)
         batches = threat.x.split(threat.batch_rows)
         before = [model.predict(batch) for batch in batches]
         readings = torch.cat([predicted.concepts for predicted in before])

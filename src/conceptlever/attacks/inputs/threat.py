@@ -1,9 +1,11 @@
-"""The threat model of an input attack: the norm, the bounds, and which entries may change."""
+"""The threat model of an input attack: which inputs are possible, and how a change is measured."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.goals import Goal
@@ -14,10 +16,12 @@ from conceptlever.attacks.inputs.preparation import (
 )
 from conceptlever.attacks.inputs.search import Search
 from conceptlever.core.arguments import as_tensor
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.runtime.blocks import rows_per_pass
 
 Bounds = tuple[float | Tensor, float | Tensor] | None
+# One number for all entries of the inputs, or an array that broadcasts to them.
+PerEntry = float | Tensor | np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Threat:
 
     Attributes:
         low, high, mask: The bounds, and which entries may change, broadcast to the shape of `x`.
+        levels: How many values each entry can take; inf if any. None if that holds for all.
+        scale: The unit in which each entry's change is measured.
         like: A tensor with the network's device and dtype, for use in `.to()`.
     """
 
@@ -34,10 +40,21 @@ class Threat:
     low: Tensor
     high: Tensor
     mask: Tensor
+    levels: Tensor | None
+    scale: Tensor
     like: Tensor
 
     @classmethod
-    def of(cls, net: nn.Module, x: Any, norm: float, bounds: Bounds, mask: Any = None) -> "Threat":
+    def of(
+        cls,
+        net: nn.Module,
+        x: Any,
+        norm: float,
+        bounds: Bounds,
+        mask: Any = None,
+        levels: PerEntry = None,
+        scale: PerEntry = None,
+    ) -> "Threat":
         x = checked_inputs(net, x)
         check_budget(norm)
         ends = (-math.inf, math.inf) if bounds is None else bounds
@@ -49,7 +66,10 @@ class Threat:
                 "For images, give raw pixels, and normalise them inside the model."
             )
         mask = _broadcast(as_tensor(True if mask is None else mask, "mask") != 0, x, "mask")
-        return cls(x, norm, low, high, mask, working_like(net, x))
+        counts, units = _checked_levels(levels, x, low, high), _checked_scale(scale, x)
+        if scale is not None:
+            mask, units = mask & (units > 0), units.where(units > 0, 1)
+        return cls(x, norm, low, high, mask, counts, units, working_like(net, x))
 
     @property
     def batch_rows(self) -> int:
@@ -61,9 +81,36 @@ class Threat:
     def search(self, goal: Goal, rows: Tensor) -> Search:
         x, low, high = (t[rows].to(self.like) for t in (self.x, self.low, self.high))
         mask = self.mask[rows].to(x.device)
-        return Search(
-            goal, rows.to(x.device), x, low.where(mask, x), high.where(mask, x), self.norm
+        levels = None if self.levels is None else self.levels[rows].to(x.device)
+        limits = low.where(mask, x), high.where(mask, x), self.scale[rows].to(x.device), levels
+        return Search(goal, rows.to(x.device), x, *limits, self.norm)
+
+
+def _checked_levels(levels: PerEntry, x: Tensor, low: Tensor, high: Tensor) -> Tensor | None:
+    if levels is None:
+        return None
+    given = as_tensor(levels, "levels", torch.float64).detach()
+    counts = _broadcast(given, x, "levels")
+    if (given != given.round()).any() or (given < 1).any() or ((counts < 2) & (low < high)).any():
+        raise LeverError(
+            f"{argument('levels')} counts the values that an entry can take, such as 256 for an "
+            "8-bit image. It must be a whole number of at least 2, or inf for a continuous entry."
         )
+    if (counts.isfinite() & (high - low).isinf()).any():
+        raise LeverError(
+            f"{argument('levels')} are spaced evenly between the bounds, so an entry with levels "
+            "needs finite bounds."
+        )
+    return counts if given.isfinite().any() else None
+
+
+def _checked_scale(scale: PerEntry, x: Tensor) -> Tensor:
+    given = as_tensor(1.0 if scale is None else scale, "scale", torch.float64).detach()
+    if not (given.isfinite() & (given >= 0)).all():
+        raise LeverError(
+            f"{argument('scale')} must be finite and above 0, or 0 for an entry that cannot change."
+        )
+    return _broadcast(given, x, "scale")
 
 
 def _broadcast(values: Tensor, x: Tensor, name: str) -> Tensor:

@@ -1,0 +1,62 @@
+"""The values that the entries of an input can take: evenly spaced levels between their bounds."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# An input this near to a level, as a share of the spacing, is on it but for rounding error.
+ON_LEVEL = 1e-3
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The levels of a batch of flat inputs. All tensors are N x D.
+
+    Attributes:
+        discrete: Which entries may change, and only to a level.
+        step: The change from one level to the next, in units of the scale.
+        offset: The change to the nearest level, in those units. It is 0 for an input on the grid.
+        low, spacing: The lowest level and the gap between levels, in the inputs' units. They are
+            in double precision, so that a level rounds to the very number that a file gives.
+        nearest: The number of each entry's nearest level, from 0.
+    """
+
+    discrete: Tensor
+    step: Tensor
+    offset: Tensor
+    low: Tensor
+    spacing: Tensor
+    nearest: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, low: Tensor, high: Tensor, levels: Tensor, scale: Tensor) -> "Grid":
+        discrete = levels.isfinite() & (high > low)
+        low = low.double().where(discrete, 0)
+        spacing = ((high - low) / (levels - 1)).where(discrete, 1)
+        position = (x - low) / spacing
+        nearest, step = position.round(), spacing / scale
+        offset = (nearest - position).where((nearest - position).abs() > ON_LEVEL, 0) * step
+        return cls(discrete, step.to(x.dtype), offset.to(x.dtype), low, spacing, nearest)
+
+    def moves(self, delta: Tensor) -> Tensor:
+        """How many levels from the nearest one this perturbation leads, to a whole number."""
+        return ((delta - self.offset) / self.step).round()
+
+    def snap(self, delta: Tensor) -> Tensor:
+        """The nearest perturbation that ends on the grid."""
+        return torch.addcmul(self.offset, self.moves(delta), self.step).where(self.discrete, delta)
+
+    def snap_within(self, delta: Tensor) -> Tensor:
+        """As `snap`, but no entry goes further than in `delta`, unless its nearest level is."""
+        moves = ((delta - self.offset) / self.step + ON_LEVEL * delta.sign()).trunc()
+        return torch.addcmul(self.offset, moves, self.step).where(self.discrete, delta)
+
+    def values(self, delta: Tensor) -> Tensor:
+        """The levels to which a perturbation leads, in the inputs' units."""
+        return (self.low + (self.nearest + self.moves(delta)) * self.spacing).to(delta.dtype)
+
+    def without_rounding_error(self, change: Tensor) -> Tensor:
+        """A change in the inputs' units, made a whole number of levels where it should be one."""
+        whole = (change / self.spacing).round() * self.spacing
+        return whole.where(self.discrete & (self.offset == 0), change)
