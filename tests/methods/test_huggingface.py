@@ -254,6 +254,7 @@ def test_code_that_a_folder_names_is_never_run(text_model, tmp_path):
         cl.attach(folder, data=reviews())
     description = json.loads((text_model / "model.json").read_text())
     description["backbone"]["blueprint"]["config"] |= named
+    del description["checksums"]
     (text_model / "model.json").write_text(json.dumps(description))
     assert torch.equal(cl.load(text_model)(TEXTS), expected)
     description["backbone"]["blueprint"]["config"]["model_type"] = "timm_wrapper"

@@ -37,10 +37,10 @@ def test_other_files_are_never_replaced(made, folder):
 
 
 def test_a_failed_save_keeps_the_old_model(made, folder, monkeypatch):
-    def full_disk(tensors):
+    def full_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("conceptlever.models.io.folder.save", full_disk)
+    monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(cl.LeverError, match="No space left"):
         made("blackbox").save(folder, overwrite=True)
     assert cl.load(folder).kind == "bottleneck"
@@ -60,9 +60,9 @@ def test_a_cut_off_file_is_named_as_such(folder, name):
         (lambda d: d.update(version=99), "Upgrade"),
         (lambda d: d.pop("format"), "did not save"),
         (lambda d: d.update(kind="os.system"), "not built in"),
-        (lambda d: d.update(backbone=[]), "Cannot rebuild"),
-        (lambda d: d.pop("schema"), "Cannot rebuild"),
-        (lambda d: d["backbone"].update(width=-1), "Cannot rebuild"),
+        (lambda d: d.update(backbone=[]), "damaged: backbone"),
+        (lambda d: d.pop("schema"), "damaged: schema"),
+        (lambda d: d["backbone"].update(width=-1), "backbone.width is -1"),
         (lambda d: d["backbone"].update(width=5), "do not fit"),
         (lambda d: d["backbone"]["blueprint"].update(name="torchvision:os"), "Unknown torchvision"),
         (

@@ -24,9 +24,10 @@ from conceptlever.data.inputs.images import GivenImages
 from conceptlever.data.tables.coding.input_columns import frame_inputs
 from conceptlever.models.backbones.backbone import Backbone, Batch
 from conceptlever.models.backbones.text import checked_texts
+from conceptlever.models.io.checks.finite import check_finite_weights
 from conceptlever.models.io.folder import check_writable, write_folder
 from conceptlever.models.layers import inverse_activation
-from conceptlever.models.prediction import Prediction
+from conceptlever.models.prediction import Prediction, check_logits
 from conceptlever.models.registry import KINDS, register
 from conceptlever.models.state import State
 from conceptlever.runtime.devices import reference_tensor
@@ -219,9 +220,9 @@ class LeverModel(nn.Module, ABC):
         with evaluating(self):
             state = self.encode(batch)
             state = state if values is None else self.edit(state, values)
-            return Prediction(
-                self.decide(state), self.read(state), self.classes, self.concept_names
-            )
+            logits, concepts = self.decide(state), self.read(state)
+        check_logits(logits, lambda row: f"row {row}")
+        return Prediction(logits, concepts, self.classes, self.concept_names)
 
     def checked_inputs(self, x: Any) -> Batch:
         """Raw inputs as a batch for `encode`, or an error that says what is wrong with them."""
@@ -254,6 +255,7 @@ class LeverModel(nn.Module, ABC):
 
     def _write(self, folder: Path, overwrite: bool) -> None:
         check_writable(folder, overwrite)
+        check_finite_weights(self, "The model is not saved")
         try:
             json.dumps(self.settings)
         except TypeError as error:
@@ -274,7 +276,7 @@ class LeverModel(nn.Module, ABC):
         }
         tokeniser = self.backbone.tokeniser
         definition = None if tokeniser is None else tokeniser.definition
-        write_folder(folder, description, self.state_dict(), definition)
+        write_folder(folder, description, self.state_dict(), definition, overwrite)
 
 
 def _unedited(state: State) -> State:

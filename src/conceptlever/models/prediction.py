@@ -1,11 +1,13 @@
 """What `LeverModel.predict` returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from conceptlever.core.errors import LeverError
 from conceptlever.core.tabular import Tabular
 
 
@@ -26,3 +28,15 @@ class Prediction(Tabular):
         best = [self.classes[k] for k in self.logits.argmax(1).tolist()]
         frame.insert(0, "prediction", best, allow_duplicates=True)
         return frame
+
+
+def check_logits(logits: Tensor, name_of: Callable[[int], str]) -> None:
+    """Refuse rows whose class probabilities would be NaN, as `argmax` would still name a class.
+
+    A logit of -inf beside finite ones is no fault: it is how a network rules a class out.
+    """
+    if rows := (~logits.amax(1).isfinite()).nonzero()[:, 0].tolist():
+        raise LeverError(
+            f"The model gives no class for {name_of(rows[0])}: its logits are NaN or infinite. "
+            "Check that input for extreme values, and the model's weights."
+        )

@@ -1,12 +1,15 @@
 """Writes what a command makes: a model folder, or a report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 import conceptlever as cl
+from conceptlever.core.errors import LeverError
+from conceptlever.runtime.files import spare_path
 
 if TYPE_CHECKING:
     from conceptlever.auditing.report import Report
@@ -20,13 +23,35 @@ def write_model(make: Callable[[], "cl.LeverModel"], out: Path, overwrite: bool)
 
     check_writable(out, overwrite)
     model = make()
-    model.save(out, overwrite=overwrite)
+    with keeping(model, beside=out):
+        model.save(out, overwrite=overwrite)
     print(f"Saved a {model.kind} model on {model.backbone.description} to {out}")
     return model
 
 
 def write_report(report: "Report", out: Path, overwrite: bool) -> int:
     """Save a report and print its summary. Returns the exit status: 3 if it missed a threshold."""
-    report.save(out, overwrite=overwrite)
+    with keeping(report, beside=out / "report"):
+        report.save(out, overwrite=overwrite)
     print(f"{report}\n\nReport: {out / 'report.html'}")
     return 0 if report.passed else 3
+
+
+@contextmanager
+def keeping(output: "cl.LeverModel | Report", beside: Path) -> Iterator[None]:
+    """If saving fails, as when another command has taken the place, save under another name."""
+    try:
+        yield
+    except LeverError as error:
+        from conceptlever.auditing.report_files import write_report_files
+
+        spare = spare_path(beside)
+        try:
+            # Not with `save`, which would wait for the other ranks. Only rank 0 gets here.
+            if isinstance(output, cl.LeverModel):
+                output._write(spare, overwrite=False)
+            else:
+                write_report_files(output.content, spare, overwrite=False)
+        except LeverError:
+            raise error from None
+        raise LeverError(f"{error} This command's result is in {spare} instead.") from error

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,16 @@ from torch import Tensor
 from conceptlever.auditing.report import Report
 from conceptlever.auditing.report_files import FILES, check_report_writable
 from conceptlever.cli.shared.networks import load_model, named_network
+from conceptlever.cli.shared.output import keeping
 from conceptlever.core.errors import LeverError
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.models.backbones.huggingface import HF
 from conceptlever.models.base import LeverModel
 from conceptlever.models.io.folder import DESCRIPTION, WEIGHTS, check_writable
 from conceptlever.runtime.blocks import BLOCK_ROWS
-from conceptlever.runtime.files import write_text
+from conceptlever.runtime.files import locked, write_text
 from conceptlever.runtime.isolation import isolated
-from conceptlever.runtime.processes import on_rank_zero
+from conceptlever.runtime.processes import is_first, on_rank_zero
 
 RECORD, REPORT = "run.json", "report"
 
@@ -42,9 +44,8 @@ class RunFolder:
     def __init__(self, path: Path, names: Sequence[str], network: str | None, overwrite: bool):
         self.path, self.network, self.overwrite = path, network, overwrite
         self.record = _read_record(path / RECORD)
-        for name in names:
-            check_writable(path / name, overwrite or name in self.record)
-        check_report_writable(path, overwrite or REPORT in self.record)
+        for name in (*names, REPORT):
+            self._check_writable(name)
 
     def model(self, name: str, make: Callable[[], LeverModel], setup: Setup) -> LeverModel:
         folder, earlier = self.path / name, self.record.get(name)
@@ -59,9 +60,9 @@ class RunFolder:
                     "--out, or replace what is out of date with --overwrite."
                 )
         model = make()
-        self._note(name, None)
-        model.save(folder, overwrite=True)
-        self._note(name, setup)
+        with keeping(model, beside=folder), self._replacing(name) as overwrite:
+            model.save(folder, overwrite=overwrite)
+            self._note(name, setup)
         print(f"Saved the {name} model to {folder}")
         return model
 
@@ -71,9 +72,9 @@ class RunFolder:
         if self.record.get(REPORT) == setup | {"files": _digest(files)}:
             return Report(json.loads(files[0].read_bytes()))
         report = make()
-        self._note(REPORT, None)
-        report.save(self.path, overwrite=True)
-        self._note(REPORT, setup | {"files": _digest(files)})
+        with keeping(report, beside=self.path / REPORT), self._replacing(REPORT) as overwrite:
+            report.save(self.path, overwrite=overwrite)
+            self._note(REPORT, setup | {"files": _digest(files)})
         return report
 
     def digests(self, *names: str) -> Setup:
@@ -85,8 +86,26 @@ class RunFolder:
             for name in names
         }
 
+    def _check_writable(self, name: str) -> None:
+        overwrite = self.overwrite or name in self.record
+        if name == REPORT:
+            check_report_writable(self.path, overwrite)
+        else:
+            check_writable(self.path / name, overwrite)
+
+    @contextmanager
+    def _replacing(self, name: str) -> Iterator[bool]:
+        """Keeps other runs out while an output is saved. Gives whether it may replace one."""
+        with locked(self.path / RECORD) if is_first() else nullcontext():
+            if is_first() and _read_record(self.path / RECORD) != self.record:
+                raise LeverError(f"Another run has written to {self.path} meanwhile.")
+            overwrite = self.overwrite or name in self.record
+            self._check_writable(name)  # before the record claims another command's output
+            self._note(name, None)
+            yield overwrite
+
     def _note(self, name: str, setup: Setup | None) -> None:
-        self.record[name] = setup
+        self.record[name] = json.loads(json.dumps(setup))  # as it will be read
         on_rank_zero(lambda: write_text(self.path / RECORD, json.dumps(self.record, indent=1)))
 
 

@@ -16,6 +16,9 @@ from conceptlever.models import (  # noqa: F401  (they define the kinds of model
 )
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
+from conceptlever.models.io.checks.checksums import verify_checksums
+from conceptlever.models.io.checks.size_limit import SizeLimit
+from conceptlever.models.io.checks.trial import check_runs
 from conceptlever.models.io.folder import read_folder
 from conceptlever.models.io.weights import set_weights
 from conceptlever.models.registry import build_model
@@ -42,9 +45,12 @@ def load(
 
     def rebuilt(own: nn.Module | None) -> LeverModel:
         try:
-            backbone = Backbone.from_json(description["backbone"], own, tokenizer)
-            schema = Schema.from_json(description["schema"])
-            model = build_model(description["kind"], schema, backbone, description["settings"])
+            with SizeLimit(weights, folder):
+                backbone = Backbone.from_json(description["backbone"], own, tokenizer)
+                schema = Schema.from_json(description["schema"])
+                model = build_model(description["kind"], schema, backbone, description["settings"])
+            for name in backbone.cut.tail if backbone.cut else ():
+                backbone.network.get_submodule(name)  # raises if there is no such layer
             dtype = next(t.dtype for t in weights.values() if t.is_floating_point())
         except LeverError:
             raise
@@ -65,5 +71,10 @@ def load(
                 ):
                     raise
                 model = rebuilt(copy_of(network))
+        # Last, as the checks above can say more exactly what is wrong.
+        if description.get("checksums") is None:
+            check_runs(model.eval(), folder)
+        else:
+            verify_checksums(description, weights, tokenizer, folder)
     model.method = description.get("method")
     return model.to(checked_device(device or "cpu")).eval()

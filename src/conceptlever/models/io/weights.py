@@ -12,6 +12,7 @@ from torch.nn.utils.prune import BasePruningMethod
 
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.models.io.checkpoint_files import Checkpoint
+from conceptlever.models.io.checks.finite import check_finite_weights
 from conceptlever.runtime.copying import without_wrappers
 
 # Of several sets of weights that fit, one under these keys is taken first, and an average last.
@@ -90,6 +91,7 @@ def set_weights(module: nn.Module, weights: Mapping[str, Tensor], source: Path) 
             f"Missing: {listed(outcome.missing_keys, 4) or 'none'}. "
             f"Left over: {listed(outcome.unexpected_keys, 4) or 'none'}."
         )
+    check_finite_weights(module, f"The weights in {source} are damaged")
     # A pruned weight is computed when its layer runs. But attention reads one without running it.
     for layer in module.modules():
         for hook in layer._forward_pre_hooks.values():

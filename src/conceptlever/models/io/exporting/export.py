@@ -14,6 +14,7 @@ from conceptlever.data.inputs.base import is_image_shape
 from conceptlever.data.inputs.preprocessing import Preprocessing
 from conceptlever.models.backbones.text import PADDING
 from conceptlever.models.base import LeverModel, require_lever
+from conceptlever.models.io.checks.finite import check_finite_weights
 from conceptlever.models.io.exporting.formats import writer_for
 from conceptlever.models.io.exporting.program import traced
 from conceptlever.models.io.exporting.trials import trials
@@ -55,7 +56,7 @@ def export(
     refuse_existing(path, overwrite)
     if path.is_dir():
         raise LeverError(f"{path} is a folder. Name a file to write.")
-    with using_device(device or "cpu"), isolated(), staged(path) as new:
+    with using_device(device or "cpu"), isolated(), staged(path, overwrite) as new:
         ours = working_copy(model)
         first, *_ = cases = list(trials(ours))
         with _explaining_failure(path):
@@ -65,6 +66,7 @@ def export(
 
 def _require_exportable(model: LeverModel) -> None:
     require_lever(model)
+    check_finite_weights(model, "The model is not exported")
     if model.edits_activation:
         raise LeverError(
             "This model's lever runs a solver for each edit, which cannot be exported. Run `tune` "

@@ -1,0 +1,1 @@
+"""What is checked before a saved model is trusted."""
