@@ -97,7 +97,7 @@ def test_no_altered_value_changes_the_outputs_or_crashes(tmp_path, monkeypatch):
         folder, description = resaved(sample, tmp_path)
         expected = outputs(folder)
         for path, value in leaves(description):
-            # Each sort of leaf gets every mutation once. The backbone's depend on the model's kind.
+            # Each sort of leaf gets every mutation once. Some get the first in every sample.
             sort = (*(key for key in path if not str(key).isdecimal()), type(value))
             changes = mutations(value)[: 1 if sort in seen else None]
             if (

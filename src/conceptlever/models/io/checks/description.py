@@ -178,6 +178,8 @@ class Schema(Part):
     input_columns: list[str]
     options: dict[str, Any]
     split: str = ""
+    split_rule: Literal["content", "given", "position"] = "position"
+    test_inputs: str = ""
     input_coding: list[ColumnCoding] = []
     preprocessing: Preprocessing | None = None
     given_columns: list[str] = []
