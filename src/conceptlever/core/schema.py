@@ -1,7 +1,7 @@
 """The names and shapes that travel from data to model to report."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from conceptlever.core.column_coding import ColumnCoding
 from conceptlever.core.concepts import Concept, ConceptSet
@@ -21,6 +21,9 @@ class Schema:
         preprocessing: What is done to an image file, in plain values: its `steps`, each with its
             settings. None if the model was made from tensors or saved by an early release; files
             then get the default resize and crop.
+        split_rule: How that data was split: by a hash of its "content"; as "given"; or, for a
+            model of an earlier release, as given or else by each row's "position".
+        test_inputs: A hash of that data's test inputs, in any order; empty if that is not known.
     """
 
     concepts: ConceptSet
@@ -31,6 +34,8 @@ class Schema:
     split: str = field(default="", compare=False)
     input_coding: tuple[ColumnCoding, ...] = field(default=(), compare=False)
     preprocessing: dict[str, Any] | None = field(default=None, compare=False)
+    split_rule: Literal["content", "given", "position"] = field(default="given", compare=False)
+    test_inputs: str = field(default="", compare=False)
 
     @property
     def takes_text(self) -> bool:
@@ -64,4 +69,6 @@ class Schema:
             saved.get("split", ""),
             input_coding=tuple(map(ColumnCoding.from_json, saved.get("input_coding", ()))),
             preprocessing=saved.get("preprocessing"),
+            split_rule=saved.get("split_rule", "position"),
+            test_inputs=saved.get("test_inputs", ""),
         )

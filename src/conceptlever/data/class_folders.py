@@ -1,6 +1,6 @@
 """Reads a folder of images for each class, as ImageFolder does, and a table of class concepts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,20 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
+from conceptlever.data.drawn_splits import EarlierSplit, draw_splits
+from conceptlever.data.input_keys import input_keys
 from conceptlever.data.inputs.images import (
     ImageFiles,
     images_in,
     is_image,
     paths_in,
 )
-from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, SPLIT_SPELLINGS, assign_splits
+from conceptlever.data.splits import (
+    DEFAULT_SPLIT_NOTE,
+    SPLIT_SPELLINGS,
+    assign_splits,
+    split_digest,
+)
 from conceptlever.data.tables.coding.concept_columns import read_concepts
 from conceptlever.data.tables.column_roles import LABELLED_BY, labeller_notes
 from conceptlever.data.tables.columns import Column, folded
@@ -85,7 +92,11 @@ def load_class_folders(root: Path, schema: Schema | None, **options: Any) -> Con
         notes.append(f"Left out {len(strays)} images in no class's folder, such as {strays[0]}.")
     if "class_table" not in options and (tables := tables_in(root)):
         options["class_table"] = tables[0]
-    return data_from_images(root, images, options, schema, root.resolve().name, notes)
+    data = data_from_images(root, images, options, schema, root.resolve().name, notes)
+    given = [image.split for image in images if image.split] or None
+    split = draw_splits(given, data.labels.numpy(), input_keys(data.inputs))
+    earlier = EarlierSplit(data.split, split_digest(split))
+    return replace(data, split=split, earlier_split=earlier)
 
 
 def data_from_images(

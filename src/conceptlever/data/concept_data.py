@@ -13,7 +13,9 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor, checked_probabilities, from_given_columns
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
+from conceptlever.data.drawn_splits import EarlierSplit, draw_splits, inputs_digest
 from conceptlever.data.image_levels import at_level_of, level_option
+from conceptlever.data.input_keys import input_keys, repeats_by_chance
 from conceptlever.data.inputs.base import Inputs, TensorInputs
 from conceptlever.data.inputs.text import TextInputs
 from conceptlever.data.inputs.torch_datasets import DatasetInputs, indexable, scan_items
@@ -44,6 +46,7 @@ class ConceptData:
         name: What reports call the data.
         notes: Sentences on how the data was understood, and who labelled it.
         options: The arguments of `load_data` that would read more such data.
+        earlier_split: Where `split` was drawn, the one that `aligned_to` gives to older models.
     """
 
     inputs: Inputs
@@ -55,6 +58,7 @@ class ConceptData:
     name: str = "tensors"
     notes: tuple[str, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)
+    earlier_split: EarlierSplit | None = None
 
     @classmethod
     def from_tensors(
@@ -78,7 +82,8 @@ class ConceptData:
             concept_names: One for each column. Columns named `colour=red`, `colour=blue`, ...
                 form one categorical concept. One with two values needs only one column,
                 `size=small`, and is kept as one.
-            split: "train", "val" or "test" for each row. By default 60/20/20 within each class.
+            split: "train", "val" or "test" for each row. By default 60/20/20 within each class,
+                with equal inputs in one split.
             bounds: The range that inputs can take. By default [0, 1] for images, else the range
                 seen.
         """
@@ -107,11 +112,10 @@ class ConceptData:
             inputs,
             classes,
             concept_set.complete(values, values.new_ones(1, values.shape[1])),
-            assign_splits(split, classes.numpy()),
+            np.full(len(classes), "train"),
             concept_set,
             names,
-            notes=(DEFAULT_SPLIT_NOTE,) if split is None else (),
-        )
+        )._with_splits(split)
 
     @classmethod
     def from_dataset(
@@ -126,10 +130,22 @@ class ConceptData:
             arguments: The keyword arguments of `from_tensors`.
         """
         items = indexable(dataset)
-        x, labels, own = scan_items(items)
+        x, labels, own, keys = scan_items(items)
         data = cls.from_tensors(x, labels, own if concepts is None else concepts, **arguments)
-        inputs = data.inputs if data.inputs.are_text else DatasetInputs(items, data.inputs.bounds)
-        return replace(data, inputs=inputs, name=type(dataset).__name__)
+        if not data.inputs.are_text:
+            inputs = DatasetInputs(items, data.inputs.bounds, item_keys=keys)
+            data = replace(data, inputs=inputs)._with_splits(arguments.get("split"))
+        return replace(data, name=type(dataset).__name__)
+
+    def _with_splits(self, given: Sequence[str] | np.ndarray | None) -> "ConceptData":
+        labels, keys = self.labels.numpy(), input_keys(self.inputs)
+        split = draw_splits(given, labels, keys, discrete=repeats_by_chance(self.inputs))
+        return replace(
+            self,
+            split=split,
+            notes=(DEFAULT_SPLIT_NOTE,) if given is None else (),
+            earlier_split=EarlierSplit(assign_splits(given, labels), split_digest(split)),
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -149,6 +165,7 @@ class ConceptData:
     def schema(self) -> Schema:
         inputs, split = self.inputs, split_digest(self.split)
         steps = inputs.preprocessing.to_json() if inputs.preprocessing else None
+        drawn = self.earlier_split is not None and self.earlier_split.replaces == split
         return Schema(
             self.concept_set,
             self.classes,
@@ -158,6 +175,8 @@ class ConceptData:
             split,
             input_coding=inputs.coding,
             preprocessing=steps,
+            split_rule="content" if drawn and DEFAULT_SPLIT_NOTE in self.notes else "given",
+            test_inputs=inputs_digest(input_keys(inputs)[self.split == "test"]),
         )
 
     def rows(self, *splits: str) -> Tensor:
@@ -184,15 +203,22 @@ class ConceptData:
         return replace(self, concepts=concepts, notes=(*self.notes, note))
 
     def aligned_to(self, schema: Schema) -> "ConceptData":
-        """The same rows in a model's order of concepts and classes, with its resize and crop."""
+        """The same rows in a model's order of concepts and classes, with its resize and crop.
+
+        A model of an earlier release also gets the split that it was trained on.
+        """
         concepts = matched_concepts(self.concepts, self.concept_set, schema.concepts)
         order = positions_in(self.classes, schema.classes, "classes")
         inputs, all_notes = at_level_of(schema, self.inputs, self.notes)
         inputs = inputs.for_model(schema)
         notes = (note for note in all_notes if note not in self.inputs.coding_notes)
+        split, earlier = self.split, self.earlier_split
+        if earlier and earlier.is_wanted(schema, split):
+            split = earlier.split
         return replace(
             self,
             inputs=inputs,
+            split=split,
             notes=(*notes, *inputs.coding_notes),
             labels=torch.tensor([*order, UNLABELLED])[self.labels],
             concepts=concepts,

@@ -1,4 +1,4 @@
-"""Assigns rows to the training, validation and test splits, and finds leaks between them."""
+"""The names of the splits, the fixed split of published data sets, and leaks between splits."""
 
 import hashlib
 from collections.abc import Sequence
@@ -23,6 +23,9 @@ def assign_splits(
     """Each row's split: as given, or else 60/20/20, stratified by class.
 
     If the given split has no validation rows, a fifth of the training rows become those.
+
+    The result depends on the rows' positions, and must never change: published figures and saved
+    models rest on it. Users' data is split by `draw_splits`.
 
     Args:
         subjects: A key for each row, such as its patient. Rows with one key stay in one split,

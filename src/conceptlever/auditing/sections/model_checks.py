@@ -5,9 +5,9 @@ from torch import Tensor
 
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.results import Check, Finding, Result
+from conceptlever.auditing.sections.split_checks import split_findings
 from conceptlever.core.errors import argument
 from conceptlever.data.image_levels import DOUBT
-from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, split_digest
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.metrics.class_order import better_order
 from conceptlever.metrics.evaluation import Evaluation
@@ -29,26 +29,8 @@ def check_model_and_split(measurements: Measurements) -> Result:
     evaluation = measurements.evaluation
     checks = [_check_repeatable(evaluation), _check_logits(evaluation.logits)]
     checks += _check_false_concepts(measurements)
-    findings = _split_findings(evaluation) + _white_level_findings(evaluation)
+    findings = split_findings(evaluation) + _white_level_findings(evaluation)
     return Result(findings=findings + _class_order_findings(evaluation), checks=checks)
-
-
-def _split_findings(evaluation: Evaluation) -> list[Finding]:
-    """Warn if the test rows may be ones that the model was trained on.
-
-    Data without a split column is split at random. That split changes completely if a single row
-    is added or relabelled, so it is compared with the one that the model recorded in training.
-    """
-    data, recorded = evaluation.data, evaluation.model.schema.split
-    if DEFAULT_SPLIT_NOTE not in data.notes or recorded in ("", split_digest(data.split)):
-        return []
-    text = (
-        "The data gives no split, and its test rows are not those that were kept from the "
-        "model. If it is the model's own data after a change, most test rows were learnt "
-        "from, and every figure flatters."
-    )
-    advice = "Give the data a split column, or make the model again on the data as it is now."
-    return [Finding("split-differs", "warning", text, advice)]
 
 
 def _white_level_findings(evaluation: Evaluation) -> list[Finding]:

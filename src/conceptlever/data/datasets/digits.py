@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 
 from conceptlever.data.concept_data import ConceptData
+from conceptlever.data.splits import assign_splits
 
 # The digits that have each stroke. No two digits have the same set.
 STROKES = {
@@ -38,5 +39,11 @@ def load_digits() -> ConceptData:
     labels = torch.tensor(digits.target)
     by_class = torch.tensor([[str(d) in have for have in STROKES.values()] for d in range(10)])
     images = torch.tensor(digits.images / 16, dtype=torch.float32)[:, None]
-    data = ConceptData.from_tensors(images, labels, by_class[labels], concept_names=list(STROKES))
+    data = ConceptData.from_tensors(
+        images,
+        labels,
+        by_class[labels],
+        concept_names=list(STROKES),
+        split=assign_splits(None, digits.target),
+    )
     return replace(data, name="digits", notes=NOTES)

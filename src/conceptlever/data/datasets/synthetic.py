@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.datasets import make_low_rank_matrix, make_spd_matrix
 
 from conceptlever.data.concept_data import ConceptData
+from conceptlever.data.splits import assign_splits
 
 # For each: the ratio of all concepts to the observed ones, and the concept network's rank.
 GENERATORS = {"bottleneck": (1, 100), "incomplete": (4, 1000)}
@@ -28,7 +29,9 @@ def synthetic_data(
     x /= x.std(0)
     hidden = _above_median(x, multiple * concepts, rank, random)
     labels = _above_median(hidden, 1, 100, random)[:, 0]
-    data = ConceptData.from_tensors(x, labels, hidden[:, :concepts])
+    data = ConceptData.from_tensors(
+        x, labels, hidden[:, :concepts], split=assign_splits(None, labels)
+    )
     note = f"Generated with seed {seed}, as Laguna et al. (2024) describe."
     return replace(data, name=f"synthetic {name}", notes=(note,))
 

@@ -24,4 +24,7 @@ def wbcatt_root(folder: Path) -> Path | None:
 def load_wbcatt(root: Path, schema: Schema | None, **options: Any) -> ConceptData:
     paths = [path for split in SPLITS if (path := root / f"pbc_attr_v1_{split}.csv").is_file()]
     data = load_tables(paths, options, schema, partial=True)
+    assert data.earlier_split is not None
+    # A published data set keeps one split for good, also where its validation file is missing.
+    data = replace(data, split=data.earlier_split.split, earlier_split=None)
     return without_missing_images(replace(data, name="WBCAtt", notes=(CREDIT, *data.notes)))

@@ -12,6 +12,7 @@ from torch.utils.data import IterableDataset
 
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
+from conceptlever.data.input_keys import key_of
 from conceptlever.data.inputs.base import Inputs, check_shape, kind_of_tensors, spread_rows
 from conceptlever.data.inputs.preprocessing import Preprocessing, in_rgb
 from conceptlever.runtime.progress import track
@@ -24,6 +25,7 @@ class DatasetInputs(Inputs):
     items: Any
     known_bounds: tuple[float, float]
     preprocessing: Preprocessing | None = None
+    item_keys: np.ndarray | None = None  # see `input_keys`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", kind_of_tensors(self))
@@ -64,13 +66,13 @@ def indexable(dataset: Any) -> Any:
     return list(dataset) if isinstance(dataset, IterableDataset) else dataset
 
 
-def scan_items(items: Any) -> tuple[list[str] | Tensor, Tensor, Tensor]:
-    """One pass over the items, for their inputs, classes and concept labels.
+def scan_items(items: Any) -> tuple[list[str] | Tensor, Tensor, Tensor, np.ndarray]:
+    """One pass over the items, for their inputs, classes, concept labels and `input_keys`.
 
     To save memory, each numeric input is reduced to its least and greatest value. They keep the
     input's number of dimensions, so that `TensorInputs` finds the same bounds for them.
     """
-    rows, first = [], None
+    rows, keys, first = [], [], None
     for row in track(range(len(items)), "Reading the data set"):
         item = items[row]
         if not isinstance(item, tuple | list) or len(item) not in (2, 3):
@@ -88,6 +90,7 @@ def scan_items(items: Any) -> tuple[list[str] | Tensor, Tensor, Tensor]:
         form += f" and {len(concepts)} concept labels"
         if form != (first := first or form):
             raise LeverError(f"Item {row} has {form}, but item 0 has {first}.")
+        keys.append(key_of(x))
         if not isinstance(x, str):
             x = torch.stack(x.aminmax()).reshape(2, *[1] * (x.ndim - 1))
         rows.append((x, label, concepts))
@@ -95,7 +98,7 @@ def scan_items(items: Any) -> tuple[list[str] | Tensor, Tensor, Tensor]:
         raise LeverError("The data set is empty.")
     inputs, labels, values = map(list, zip(*rows, strict=True))
     kept = inputs if isinstance(inputs[0], str) else torch.stack(inputs)
-    return kept, torch.stack(labels), torch.stack(values)
+    return kept, torch.stack(labels), torch.stack(values), np.array(keys, np.uint64)
 
 
 def _as_tensor(x: Tensor | np.ndarray | Image.Image, steps: Preprocessing | None = None) -> Tensor:

@@ -59,7 +59,7 @@ def load_tables(
     concept_set, concepts, concept_notes = read_concepts(
         roles.concepts, len(labels), options, schema
     )
-    split, split_notes = split_rows(table, roles, inputs, labels, schema)
+    split, earlier, split_notes = split_rows(table, roles, inputs, labels, schema)
     if isinstance(inputs, dict):
         inputs = encode_cells(inputs, schema, split == "train")
     return ConceptData(
@@ -82,6 +82,7 @@ def load_tables(
             *split_notes,
             *inputs.coding_notes,
         ),
+        earlier_split=earlier,
     )
 
 

@@ -1,13 +1,16 @@
 """Gives each row of a table its split, and refuses splits that leak."""
 
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from conceptlever.core.errors import LeverError, argument, listed
 from conceptlever.core.schema import Schema
+from conceptlever.data.drawn_splits import EarlierSplit, draw_splits
+from conceptlever.data.input_keys import cell_matrix, has_few_combinations, input_keys, keys_of
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import ImageFiles
 from conceptlever.data.inputs.text import TextInputs
@@ -38,15 +41,18 @@ def split_rows(
     inputs: Inputs | dict[str, Cells],
     labels: np.ndarray,
     schema: Schema | None,
-) -> tuple[np.ndarray, list[str]]:
-    """Each row's split, and notes. A column states it, or the tables' names, or the folders'."""
+) -> tuple[np.ndarray, EarlierSplit, list[str]]:
+    """Each row's split, that of earlier releases, and notes.
+
+    A column states the split, or the tables' names, or the folders'. Otherwise it is drawn.
+    """
     given, note = _given_split(table, roles.split)
     if given is None and (by_folder := _folders_split(table, inputs)):
         # A model that was trained on a random split of these rows has to keep its test rows.
         if schema is not None:
-            drawn, notes = _checked_split(table, roles, inputs, labels, None, note)
+            drawn = _earlier_split(roles, inputs, labels, None)
             if schema.split == split_digest(drawn):
-                return drawn, notes
+                return drawn, EarlierSplit(drawn, schema.split), [note]
         given, note = by_folder
     return _checked_split(table, roles, inputs, labels, given, note)
 
@@ -58,7 +64,7 @@ def _checked_split(
     labels: np.ndarray,
     given: np.ndarray | None,
     note: str,
-) -> tuple[np.ndarray, list[str]]:
+) -> tuple[np.ndarray, EarlierSplit, list[str]]:
     notes = [note]
     if len(table.paths) == 1 and (siblings := siblings_of(table.paths[0])):
         beside = siblings[0].parent == table.paths[0].parent
@@ -82,31 +88,50 @@ def _checked_split(
     # Rows with the same key must be in one split. Each entry has the column that the keys come
     # from, and a key for each row.
     keys: list[tuple[Column, np.ndarray]] = []
+    subjects = files = None
     if roles.subject is not None:
-        roles.subject.require_filled("the keys to split by")
-        keys.append((roles.subject, _subject_keys(roles.subject)))
+        subjects = keys_of(_subject_names(roles.subject))[roles.subject.codes]
+        keys.append((roles.subject, subjects))
         notes.append(f"Rows with the same {roles.subject.name!r} are in the same split.")
     if isinstance(inputs, ImageFiles):
-        files = np.array([os.path.normpath(path) for path in inputs.paths], dtype=object)
-        keys.append((roles.inputs[0], pd.factorize(files, sort=True)[0]))
-        split = assign_splits(given, labels, keys[0][1])
+        paths = _normal_paths(inputs)
+        shared = len(os.path.commonpath(paths))  # without it, the data can move
+        files = keys_of(path[shared:] for path in paths)
+        keys.append((roles.inputs[0], files))
+    if isinstance(inputs, dict):
+        cells = cell_matrix(inputs)
+        contents, discrete = keys_of(cells), has_few_combinations(cells.T)
     else:
-        # Rows are ranked by their content, so that reordering the table changes no row's split.
-        contents, are_texts = _content_keys(inputs), isinstance(inputs, TextInputs)
-        ranks = contents if are_texts else np.lexsort((labels, contents)).argsort()
-        split = assign_splits(given, labels, keys[0][1] if keys else ranks)
-        # Two people may well write the same words or have the same numbers, so that is worth a
-        # note but no refusal.
-        if leak := first_leak(contents, split):
-            what = "texts" if are_texts else "rows with the same inputs"
-            places = " and ".join(map(roles.inputs[0].place, leak))
-            notes.append(f"Some {what} are in two splits, as in {places}.")
+        contents, discrete = input_keys(inputs), False
+    split = draw_splits(given, labels, contents, subjects=subjects, files=files, discrete=discrete)
     for column, key in keys:
         # Check the table's own split first, so that the message names its splits and not the
         # validation rows that we took from it.
         _refuse_leak(column, key, split if given is None else given)
         _refuse_leak(column, key, split)
-    return split, notes
+    # Two people may well write the same words or have the same numbers, so that is worth a note
+    # but no refusal.
+    if leak := first_leak(contents, split):
+        what = "texts" if isinstance(inputs, TextInputs) else "rows with the same inputs"
+        places = " and ".join(map(roles.inputs[0].place, leak))
+        notes.append(f"Some {what} are in two splits, as in {places}.")
+    earlier = _earlier_split(roles, inputs, labels, given)
+    return split, EarlierSplit(earlier, split_digest(split)), notes
+
+
+def _earlier_split(
+    roles: Roles, inputs: Inputs | dict[str, Cells], labels: np.ndarray, given: np.ndarray | None
+) -> np.ndarray:
+    """The split that earlier releases gave this table. Saved models rest on every detail."""
+    if roles.subject is not None:
+        ranks = _ranks(_subject_names(roles.subject))[roles.subject.codes]
+    elif isinstance(inputs, dict):
+        ranks = np.lexsort((labels, content_keys(inputs))).argsort()
+    elif isinstance(inputs, ImageFiles):
+        ranks = _ranks(_normal_paths(inputs))
+    else:
+        ranks = _ranks(cast(TextInputs, inputs).texts)
+    return assign_splits(given, labels, ranks)
 
 
 def _given_split(table: TableSet, column: Column | None) -> tuple[np.ndarray | None, str]:
@@ -158,17 +183,19 @@ def _folders_split(
     return None
 
 
-def _subject_keys(column: Column) -> np.ndarray:
+def _subject_names(column: Column) -> list[str]:
+    """One for each of the column's `words`."""
+    column.require_filled("the keys to split by")
     # Read as floats, long serial numbers would lose their last digits and merge.
-    words = np.array([folded(word).removesuffix(".0") for word in column.words], dtype=object)
-    return pd.factorize(words, sort=True)[0][column.codes]
+    return [folded(word).removesuffix(".0") for word in column.words]
 
 
-def _content_keys(inputs: Any) -> np.ndarray:
-    """A number for each row, which rows with the same inputs share."""
-    if isinstance(inputs, TextInputs):
-        return pd.factorize(np.array(inputs.texts, dtype=object), sort=True)[0]
-    return content_keys(inputs)
+def _normal_paths(images: ImageFiles) -> list[str]:
+    return [os.path.normpath(path) for path in images.paths]
+
+
+def _ranks(words: Sequence[str]) -> np.ndarray:
+    return pd.factorize(np.array(words, dtype=object), sort=True)[0]
 
 
 def _refuse_leak(column: Column, keys: np.ndarray, split: np.ndarray) -> None:

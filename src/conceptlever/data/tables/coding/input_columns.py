@@ -134,7 +134,7 @@ def codes_among_inputs(columns: Sequence[Column], options: dict[str, Any]) -> li
 
 
 def content_keys(cells: dict[str, Cells]) -> np.ndarray:
-    """A number for each row, which rows with the same inputs share."""
+    """A number for each row, which equal rows share. Only earlier releases' split uses it."""
     with np.errstate(over="ignore"):
         columns = [
             column.astype(np.float32) if isinstance(column, np.ndarray) else column.codes
