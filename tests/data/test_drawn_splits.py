@@ -111,7 +111,9 @@ def test_a_few_discrete_values_still_give_a_usable_split(read):
         assert abs((of_class == "test").sum() - len(of_class) / 5) <= 1
 
 
-@pytest.mark.parametrize(("copies", "severity"), [(0, None), (1, "warning"), (60, "serious")])
+@pytest.mark.parametrize(
+    ("copies", "severity"), [(0, None), (1, "note"), (9, "warning"), (60, "serious")]
+)
 def test_an_overlap_in_a_given_split_is_a_finding(made, copies, severity):
     rows = torch.cat([torch.arange(900), torch.arange(copies)])
     data = toy(rows, ["train"] * 500 + ["val"] * 100 + ["test"] * (300 + copies))

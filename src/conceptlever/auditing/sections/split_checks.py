@@ -10,6 +10,8 @@ from conceptlever.metrics.evaluation import Evaluation
 
 # An overlap is serious from this share of the test rows on, or if it adds this much accuracy.
 SERIOUS_SHARE, SERIOUS_GAIN = 0.1, 0.01
+# Under this share it is only a note. So is one that arises by chance, unless it adds this much.
+SLIGHT_SHARE, SUSPECT_GAIN = 0.02, 0.05
 
 
 def split_findings(evaluation: Evaluation) -> list[Finding]:
@@ -38,15 +40,16 @@ def _overlap(evaluation: Evaluation) -> list[Finding]:
         text += f" Accuracy is {on_new:.1%} on the other rows, and {overall:.1%} on all."
     severity: Severity
     if repeats_by_chance(data.inputs):
-        severity = "warning" if gain >= SERIOUS_GAIN else "note"
+        severity = "warning" if gain >= SUSPECT_GAIN else "note"
         text += (
             " The inputs take so few values that new cases will repeat them too. The figures hold "
             "for such cases, and not for new combinations of values."
         )
         advice = "If the equal rows are copies of one case, remove them and make the model again."
     else:
-        serious = count >= SERIOUS_SHARE * len(rows) or gain >= SERIOUS_GAIN
-        severity = "serious" if serious else "warning"
+        severity = "note" if count < SLIGHT_SHARE * len(rows) else "warning"
+        if count >= SERIOUS_SHARE * len(rows) or gain >= SERIOUS_GAIN:
+            severity = "serious"
         text += " The model may know those rows by heart, so the figures can flatter it."
         advice = "Keep equal inputs in one split, or remove the copies, and make the model again."
     return [Finding("split-overlap", severity, text, advice)]
