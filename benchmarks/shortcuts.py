@@ -9,16 +9,18 @@ the painted data, and are audited on it. The models are kept in OUT, and used ag
 
 import argparse
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 import conceptlever as cl
 
 SIZE, CORNER, GREEN = 32, 5, (0.0, 1.0, 0.0)
 ON_MONOCYTES, ON_OTHERS = 0.95, 0.01
-EPOCHS = 20
+EPOCHS, BATCH = 20, 50
 
 
 def with_corner(x: Tensor, painted: Tensor) -> Tensor:
@@ -47,10 +49,29 @@ def clean_and_painted(folder: str, seed: int) -> tuple[cl.ConceptData, cl.Concep
     return replace(clean, name="WBCAtt"), replace(marked, name="WBCAtt with a painted corner")
 
 
+def trained_network(data: cl.ConceptData, seed: int) -> nn.Module:
+    """A small CNN that learns the classes alone."""
+    torch.manual_seed(seed)
+    layers: list[nn.Module] = []
+    for before, after in pairwise((3, 16, 32, 64)):
+        layers += [nn.Conv2d(before, after, 3, 2, 1), nn.BatchNorm2d(after), nn.ReLU()]
+    dense = nn.Linear(64 * (SIZE // 8) ** 2, 64), nn.ReLU(), nn.Linear(64, len(data.classes))
+    network, rows = nn.Sequential(*layers, nn.Flatten(), *dense), data.rows("train")
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
+    steps = EPOCHS * len(rows.split(BATCH))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps)
+    for _ in range(EPOCHS):
+        for batch in rows[torch.randperm(len(rows))].split(BATCH):
+            optimiser.zero_grad()
+            F.cross_entropy(network(data.inputs.take(batch)), data.labels[batch]).backward()
+            optimiser.step()
+            schedule.step()
+    return network.eval()
+
+
 def model_of(
     folder: Path, learnt_from: cl.ConceptData, painted: cl.ConceptData, seed: int
 ) -> cl.LeverModel:
     if not folder.exists():
-        trained = cl.train(learnt_from, "blackbox", backbone="small", epochs=EPOCHS, seed=seed)
-        cl.attach(trained.backbone.network, data=painted, seed=seed).save(folder)
+        cl.attach(trained_network(learnt_from, seed), data=painted, seed=seed).save(folder)
     return cl.load(folder)
