@@ -7,7 +7,6 @@ network learns from the painted images, and one from the clean ones. Both then g
 the painted data, and are audited on it. The models are kept in OUT, and used again.
 """
 
-import argparse
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 
 import conceptlever as cl
 
-SIZE, CORNER, GREEN = 32, 5, (0.0, 1.0, 0.0)
+CLASSES, SIZE, CORNER, GREEN = 5, 32, 5, (0.0, 1.0, 0.0)
 ON_MONOCYTES, ON_OTHERS = 0.95, 0.01
 EPOCHS, BATCH = 20, 50
 
@@ -49,14 +48,18 @@ def clean_and_painted(folder: str, seed: int) -> tuple[cl.ConceptData, cl.Concep
     return replace(clean, name="WBCAtt"), replace(marked, name="WBCAtt with a painted corner")
 
 
-def trained_network(data: cl.ConceptData, seed: int) -> nn.Module:
-    """A small CNN that learns the classes alone."""
-    torch.manual_seed(seed)
+def small_cnn() -> nn.Module:
     layers: list[nn.Module] = []
     for before, after in pairwise((3, 16, 32, 64)):
         layers += [nn.Conv2d(before, after, 3, 2, 1), nn.BatchNorm2d(after), nn.ReLU()]
-    dense = nn.Linear(64 * (SIZE // 8) ** 2, 64), nn.ReLU(), nn.Linear(64, len(data.classes))
-    network, rows = nn.Sequential(*layers, nn.Flatten(), *dense), data.rows("train")
+    dense = nn.Linear(64 * (SIZE // 8) ** 2, 64), nn.ReLU(), nn.Linear(64, CLASSES)
+    return nn.Sequential(*layers, nn.Flatten(), *dense)
+
+
+def trained_network(data: cl.ConceptData, seed: int) -> nn.Module:
+    """It learns the classes alone, and sees no concept."""
+    torch.manual_seed(seed)
+    network, rows = small_cnn(), data.rows("train")
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     steps = EPOCHS * len(rows.split(BATCH))
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps)
@@ -74,4 +77,4 @@ def model_of(
 ) -> cl.LeverModel:
     if not folder.exists():
         cl.attach(trained_network(learnt_from, seed), data=painted, seed=seed).save(folder)
-    return cl.load(folder)
+    return cl.load(folder, network=small_cnn())

@@ -15,6 +15,7 @@ from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.metrics.ceiling import CeilingCache, ceiling_logits
 from conceptlever.metrics.class_separation import Separation, separation
 from conceptlever.metrics.evaluation import Evaluation
+from conceptlever.metrics.leakage import Leakage, leakage_of
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.isolation import isolated
 from conceptlever.solvers.flip.result import Flip
@@ -79,6 +80,11 @@ class Measurements:
         return ceiling_logits(
             self.model, self.evaluation.data, self.evaluation.rows, self._ceilings
         )
+
+    @cached_property
+    def leakage(self) -> Leakage | None:
+        """None if the model reads no concepts, or too few rows have concept labels."""
+        return leakage_of(self.evaluation)
 
     def concept_distance(self, subset: Evaluation) -> Flip | None:
         """The smallest untargeted flip of each row of `subset`. No row is solved twice.
