@@ -108,14 +108,12 @@ def _gain_in_median(before: np.ndarray, after: np.ndarray) -> Estimate:
     """With a percentile bootstrap over the rows. Infinite values stand for "never flipped"."""
     if not (n := len(before)):
         return Estimate(None)
-
-    def gain(at: np.ndarray) -> float:
-        return float(np.median(after[at])) - float(np.median(before[at]))
-
-    random, value = np.random.default_rng(0), gain(np.arange(n))
+    value = float(np.median(after)) - float(np.median(before))
     if not math.isfinite(value):
         return Estimate(None, n=n)
-    gains = np.array([gain(random.integers(n, size=n)) for _ in range(RESAMPLES)])
+    at = np.random.default_rng(0).integers(n, size=(RESAMPLES, n))
+    with np.errstate(invalid="ignore"):
+        gains = np.median(after[at], axis=1) - np.median(before[at], axis=1)
     if n < FEWEST_ROWS or not np.isfinite(gains).all():
         return Estimate(value, n=n)
     low, high = np.quantile(gains, [0.025, 0.975])

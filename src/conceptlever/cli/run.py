@@ -4,6 +4,7 @@ import shlex
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import conceptlever as cl
 from conceptlever.cli.attach import DEFAULT_ATTACH_OPTIONS, AttachOptions
@@ -115,24 +116,12 @@ def run(
             "hardened", make, common | attack | folder.digests("tuned")
         )
 
-    settings = {"require": require or [], "attack_rows": attack_rows}
+    settings: dict[str, Any] = {"require": require or [], "attack_rows": attack_rows}
     settings |= {"spurious": comma_separated(spurious)} | columns.given
+    make_report = partial(cl.audit, models, rows, epsilon=epsilon, norm=norm, baseline=to_beat)
+    digests = folder.digests(*models) | {"--baseline": source_digest(baseline)}
     report = folder.report(
-        partial(
-            cl.audit,
-            models,
-            rows,
-            epsilon=epsilon,
-            norm=norm,
-            seed=seed,
-            baseline=to_beat,
-            **settings,
-        ),  # type: ignore[arg-type]
-        common
-        | attack
-        | settings
-        | {"--baseline": source_digest(baseline)}
-        | folder.digests(*models),
+        partial(make_report, seed=seed, **settings), common | attack | settings | digests
     )
     print(f"\n{report}\n\n{_next_steps(out, list(models)[-1], data, network)}")
     return 0 if report.passed else 3

@@ -18,12 +18,17 @@ def by_class(hits: Tensor, labels: Tensor) -> dict[int, Tensor]:
 
 
 def balanced_accuracy(right: Tensor, labels: Tensor) -> Estimate:
-    """The mean recall. Its interval combines the classes' Wilson intervals (Zou and Donner)."""
-    recalls = [share_of(hits) for hits in by_class(right, labels).values()]
-    value, low, high = np.array([(each.value, each.low, each.high) for each in recalls]).T
-    below, above = (np.linalg.norm(end - value) / len(value) for end in (low, high))
-    mean = float(value.mean())
-    return Estimate(mean, mean - float(below), mean + float(above), len(right))
+    """The mean recall, with Clopper-Pearson limits at its effective number of rows.
+
+    That is Kish's number for the rows' weights, or less if the recalls' own variance says so.
+    """
+    hits, rows = _counts(right, labels)
+    recalls = hits / rows
+    mean, effective = float(recalls.mean()), len(rows) ** 2 / (1 / rows).sum()
+    if variance := (recalls * (1 - recalls) / (rows - 1).clip(1)).sum() / len(rows) ** 2:
+        effective = min(effective, mean * (1 - mean) / variance)
+    low, high = _limits(np.array(mean * effective), np.array(effective), 0.025)
+    return Estimate(mean, float(low), float(high), len(right))
 
 
 def worst_recall(right: Tensor, labels: Tensor) -> Estimate:
@@ -33,19 +38,16 @@ def worst_recall(right: Tensor, labels: Tensor) -> Estimate:
     whichever class looks worst, so its error rate is shared out among the classes.
     """
     hits, rows = _counts(right, labels)
-    low = np.where(hits > 0, stats.beta.ppf(0.025, hits.clip(1), rows - hits + 1), 0)
-    level = 1 - 0.025 / len(rows)
-    high = np.where(hits < rows, stats.beta.ppf(level, hits + 1, (rows - hits).clip(1)), 1)
+    low, high = _limits(hits, rows, 0.025 / len(rows))
     return Estimate(float((hits / rows).min()), float(low.min()), float(high.min()), len(right))
 
 
 def gain_in_balanced_accuracy(before: Tensor, after: Tensor, labels: Tensor) -> Estimate:
-    """The paired difference. As in `gain_in_share`, one imagined changed row widens it."""
+    """The paired difference. As in `gain_in_share`, imagined changed rows widen the interval."""
     won, rows = _counts(after & ~before, labels)
     lost, _ = _counts(before & ~after, labels)
-    # Shared among the classes, the imagined row would leave a small class's doubt too small.
-    imagined = np.where(rows == rows.min(), 1 / (rows == rows.min()).sum(), 0)
-    changed = won + lost + imagined - (won - lost) ** 2 / (rows + 1)
+    changed = won + lost - (won - lost) ** 2 / (rows + 2)
+    changed[rows.argmin()] += 2  # in the smallest class, an unseen change would count most
     gain, error = float(((won - lost) / rows).mean()), np.sqrt((changed / rows**2).sum())
     half_width = float(Z * error / len(rows))
     return Estimate(gain, max(-1, gain - half_width), min(1, gain + half_width), len(labels))
@@ -72,6 +74,13 @@ def _possibly_worst(hits: dict[int, Tensor]) -> list[int]:
     recalls = {c: share_of(part) for c, part in hits.items()}
     at_most = min(recall.high or 0 for recall in recalls.values())
     return [c for c, recall in recalls.items() if (recall.low or 0) <= at_most]
+
+
+def _limits(hits: np.ndarray, rows: np.ndarray, above: float) -> tuple[np.ndarray, np.ndarray]:
+    """Clopper-Pearson limits. The lower errs in 2.5% of cases, and the upper in a share `above`."""
+    low = stats.beta.ppf(0.025, hits, rows - hits + 1)
+    high = stats.beta.ppf(1 - above, hits + 1, rows - hits)
+    return np.where(hits > 0, low, 0), np.where(hits < rows, high, 1)
 
 
 def _counts(hits: Tensor, labels: Tensor) -> tuple[np.ndarray, np.ndarray]:
