@@ -45,8 +45,8 @@ def _edited(model: LeverModel, state: State, answers: Answers) -> State:
 
 def _model_output(model: LeverModel, state: State) -> ModelOutput:
     logits, concepts = model.decide(state)[0], model.concept_set
-    if logits.isnan().any():
-        raise LeverError("The model gives no answer for this input: its logits are NaN.")
+    if not logits.amax().isfinite():
+        raise LeverError("The model gives no answer for this input: a logit is NaN or infinite.")
     readings = iter(concepts.to_value_probabilities(model.read(state))[0].tolist())
     return ModelOutput(
         prediction=model.classes[int(logits.argmax())],

@@ -52,7 +52,7 @@ def compare(
     print(cells.T.to_string())
     if out is not None and is_first():
         flat = table.set_axis([f"{figure}_{part}" for figure, part in table.columns], axis=1)
-        write_text(out, flat.to_csv(lineterminator="\n"))
+        write_text(out, flat.to_csv(lineterminator="\n"), overwrite)
 
 
 def _number(value: float) -> str:

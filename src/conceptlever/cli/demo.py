@@ -5,7 +5,7 @@ from pathlib import Path
 import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.options import Overwrite, Seed
-from conceptlever.cli.shared.output import write_report
+from conceptlever.cli.shared.output import keeping, write_report
 
 NAMES = ("black-box", "tuned", "bottleneck", "hardened")
 # The L2 size of the perturbations that the hardened model is trained against.
@@ -36,5 +36,6 @@ def demo(*, out: Path = Path("out"), seed: Seed = 0, overwrite: Overwrite = Fals
     models = dict(zip(NAMES, (black_box, tuned, bottleneck, hardened), strict=True))
     report = cl.audit(models, data, attack_rows=ATTACKED_ROWS, seed=seed)
     for name, model in models.items():
-        model.save(out / name, overwrite=overwrite)
+        with keeping(model, beside=out / name):
+            model.save(out / name, overwrite=overwrite)
     write_report(report, out, overwrite)

@@ -59,7 +59,7 @@ def predict(
     if out is None:
         print(text, end="")
     else:
-        write_text(out, text)
+        write_text(out, text, overwrite)
 
 
 def _parse_setting(text: str, names: set[str]) -> tuple[str, str]:

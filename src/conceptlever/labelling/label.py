@@ -106,7 +106,8 @@ def label(
         **dict(zip(names, present.int().T.tolist(), strict=True)),
         LABELLED_BY: [f"model-labelled by {maker} with the {rule} rule"] * len(rows),
     }
-    on_rank_zero(lambda: write_text(out, csv_text([columns, *zip(*columns.values(), strict=True)])))
+    text = csv_text([columns, *zip(*columns.values(), strict=True)])
+    on_rank_zero(lambda: write_text(out, text, overwrite))
     shares = dict(zip(names, present.double().mean(0).tolist(), strict=True))
     notes = []
     if "label" not in columns:
