@@ -1,6 +1,6 @@
 """Runs the attacks on any number of rows, a batch at a time, and verifies what they find."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,8 +11,9 @@ from torch import Tensor
 from conceptlever.attacks.inputs.ensemble import gradient_ensemble, momentum_search
 from conceptlever.attacks.inputs.goals import Goal
 from conceptlever.attacks.inputs.grid.grid_search import grid_search
+from conceptlever.attacks.inputs.masking.surrogates import despite_masking
 from conceptlever.attacks.inputs.random_search import random_search
-from conceptlever.attacks.inputs.search import Search
+from conceptlever.attacks.inputs.search import Attack
 from conceptlever.attacks.inputs.threat import Threat
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.core.status import Status
@@ -23,9 +24,6 @@ from conceptlever.runtime.processes import map_across_ranks
 # The passes through the network that each row gets, by default and at least.
 EFFORT = 500
 LEAST_EFFORT = 10
-
-# Takes a batch's search, and the passes that it may spend.
-Attack = Callable[[Search, int], None]
 
 
 @dataclass(frozen=True)
@@ -62,9 +60,10 @@ def attack(
         raise LeverError(
             f"{argument('effort')} must be at least {LEAST_EFFORT} passes, not {effort}."
         )
-    first = gradient_ensemble if threat.levels is None else grid_search
-    gradient_free = partial(random_search, other_inputs=threat.x)
-    attacks = [first, momentum_search, gradient_free] if gradients else [gradient_free]
+    attacks: list[Attack] = [partial(random_search, other_inputs=threat.x)]
+    if gradients:
+        first = gradient_ensemble if threat.levels is None else grid_search
+        attacks = [despite_masking(first, goal, threat, ~already), momentum_search, *attacks]
     return attack_with(attacks, goal, threat, already, effort)
 
 

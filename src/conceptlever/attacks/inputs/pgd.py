@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from conceptlever.attacks.inputs.masking.gradients import gradient_of, traced
+
 
 def pgd(
     objective: Callable[[Tensor], Tensor],
@@ -64,10 +66,8 @@ def _value_and_gradient(objective: Callable[[Tensor], Tensor], x: Tensor) -> tup
 
     Only the direction is used, and the squares of a saturated model's gradient would underflow.
     """
-    value = objective(x.requires_grad_().clone())  # the network may work on its input in place
-    if not value.requires_grad:
-        return value, torch.zeros_like(x)
-    (gradient,) = torch.autograd.grad(value.sum(), x, materialize_grads=True)
+    value = traced(objective, x.requires_grad_())
+    gradient = gradient_of(value, x)
     flat = gradient.flatten(1).nan_to_num(0, 0, 0)
     largest = flat.abs().amax(1, keepdim=True).clamp(min=torch.finfo(flat.dtype).tiny)
     # Dividing by a power of two adds no rounding error.

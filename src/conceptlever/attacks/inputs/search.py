@@ -5,7 +5,7 @@ gradients. So neither the scale of the inputs nor that of the logits matters, an
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from conceptlever.attacks.inputs.goals import Goal
 from conceptlever.attacks.inputs.grid.levels import Grid
+from conceptlever.attacks.inputs.masking.gradients import gradient_of, traced
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Linearisation:
 
     Attributes:
         gradient: N x D, divided by its dual norm (L2 for L2, L1 for L∞). Zero where it is flat.
+        slope: N x 1. That dual norm.
         gap: N x 1. The distance to the linearised boundary, −margin / dual norm, as in DeepFool.
             It is negative on the adversarial side.
         margin: N x 1.
@@ -28,6 +30,7 @@ class Linearisation:
     """
 
     gradient: Tensor
+    slope: Tensor
     gap: Tensor
     margin: Tensor
     adversarial: Tensor
@@ -97,6 +100,13 @@ class Search:
             return torch.linalg.vector_norm(delta, dim=1, keepdim=True)
         return delta.abs().amax(1, keepdim=True)
 
+    def stride(self, share: float) -> Tensor:
+        """This share of the box's width in each entry, but at least one level."""
+        stride = share * self.width
+        if self.grid is None:
+            return stride
+        return stride.maximum(self.grid.step * self.grid.discrete)
+
     def steepest(self, gradient: Tensor) -> Tensor:
         """The direction of steepest ascent: the gradient under L2, and its sign under L∞."""
         return gradient if self.norm == 2 else gradient.sign()
@@ -165,8 +175,7 @@ class Search:
 
     def _forward(self, delta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         point = self.inputs(delta).requires_grad_()
-        # The clone lets a network work on its input in place.
-        margins = self.goal(point.clone(), self.rows)
+        margins = traced(lambda x: self.goal(x, self.rows), point)
         adversarial = margins.amax(1, keepdim=True) > 0
         self._record(delta, adversarial)
         return point, margins, adversarial
@@ -174,11 +183,7 @@ class Search:
     def _backward(
         self, point: Tensor, margin: Tensor, adversarial: Tensor, retain_graph: bool
     ) -> Linearisation:
-        gradient = torch.zeros_like(point)
-        if margin.requires_grad:
-            (gradient,) = torch.autograd.grad(
-                margin.sum(), point, retain_graph=retain_graph, materialize_grads=True
-            )
+        gradient = gradient_of(margin, point, retain_graph)
         gradient = (gradient.reshape_as(self.origin) * self.scale).nan_to_num(0, 0, 0)
         gradient = gradient * self.movable
         # Dividing by the largest entry first keeps the squares of a tiny gradient from underflow.
@@ -187,7 +192,7 @@ class Search:
         dual = self.length(gradient) if self.norm == 2 else gradient.abs().sum(1, keepdim=True)
         dual, margin = dual.clamp(min=1), margin.detach().to(gradient.dtype)
         gap = (-margin / largest / dual).nan_to_num()
-        return Linearisation(gradient / dual, gap, margin, adversarial)
+        return Linearisation(gradient / dual, largest * dual, gap, margin, adversarial)
 
     def _record(self, delta: Tensor, adversarial: Tensor) -> None:
         delta = self.snap(delta)
@@ -195,6 +200,10 @@ class Search:
         better = adversarial & (length < self.distance)
         self.best = delta.where(better, self.best)
         self.distance = length.where(better, self.distance)
+
+
+# Takes a batch's search, and the passes that it may spend.
+Attack = Callable[[Search, int], None]
 
 
 def cosine_schedule(start: float, end: float, steps: int) -> list[float]:

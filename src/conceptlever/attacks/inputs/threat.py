@@ -35,6 +35,7 @@ class Threat:
         like: A tensor with the network's device and dtype, for use in `.to()`.
     """
 
+    net: nn.Module
     x: Tensor
     norm: float
     low: Tensor
@@ -69,7 +70,7 @@ class Threat:
         counts, units = _checked_levels(levels, x, low, high), _checked_scale(scale, x)
         if scale is not None:
             mask, units = mask & (units > 0), units.where(units > 0, 1)
-        return cls(x, norm, low, high, mask, counts, units, working_like(net, x))
+        return cls(net, x, norm, low, high, mask, counts, units, working_like(net, x))
 
     @property
     def batch_rows(self) -> int:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.attack import InputChange, attack_with
+from conceptlever.attacks.inputs.masking.surrogates import despite_masking
 from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.search import Search
 from conceptlever.attacks.inputs.smallest_change import class_goal
@@ -35,7 +36,8 @@ def flip_within_one_level(
     with ready_for_attack(net) as net:
         threat = Threat.of(net, x, math.inf, bounds, levels=levels)
         goal, already = class_goal(net, threat, labels)
-        return attack_with([signed_steps], goal, threat, already, steps)
+        run = despite_masking(signed_steps, goal, threat, ~already)
+        return attack_with([run], goal, threat, already, steps)
 
 
 def signed_steps(search: Search, steps: int) -> None:
