@@ -229,7 +229,8 @@ def test_the_effort_is_the_number_of_passes():
             Then(net, lambda out, calls=calls: calls.append(1) or out), x, labels, effort=effort
         )
         # One more pass finds the classes, one verifies, and two try the network on a single row.
-        assert effort * 0.8 <= len(calls) <= effort + 4
+        # Up to five test the gradient.
+        assert effort * 0.8 <= len(calls) <= effort + 9
 
 
 def test_double_precision_works_and_half_is_refused():

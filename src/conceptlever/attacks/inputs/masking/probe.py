@@ -19,11 +19,13 @@ from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.kernels import setting
 
-MOST_LINES = 64
+FEWEST_LINES, MOST_LINES = 4, 64
 # Along a line, each entry moves by up to this share of its range, or by up to one level.
-LENGTH = 0.03
+# Deep networks on large images bend more, and a short line crosses enough of their steps.
+LENGTH, LENGTH_IF_LARGE, LARGE = 0.03, 0.005, 4096
 # The points on each line at which the slope is taken. More are tried only while it disagrees.
-POINTS = (1, 4, 16)
+# Each set of midpoints includes the one before.
+POINTS = (1, 3, 9, 27)
 # The gradient is hidden if, on over `LINES_ALLOWED` of the lines, it misses this share of the
 # typical change. To miss a fifth of the gradient makes an L2 distance about 2% too long.
 MISSED_ALLOWED, LINES_ALLOWED = 0.2, 0.25
@@ -40,7 +42,7 @@ def hides_gradient(goal: Goal, threat: Threat, rows: Tensor) -> bool:
     """
     if not len(rows):
         return False
-    count = min(threat.batch_rows, MOST_LINES)
+    count = min(max(threat.batch_rows, FEWEST_LINES), MOST_LINES)
     rows = rows[torch.linspace(0, len(rows) - 1, count, device=rows.device).round().long()]
     with isolated(), _soft_concepts(threat.net):
         lines = _Lines(goal, threat, rows)
@@ -59,10 +61,10 @@ class _Lines:
         self.flat = self.search.movable.any(0)
 
     def slope_misses_change(self) -> bool:
-        line = self._random(LENGTH)
+        line = self._random(LENGTH if len(self.flat) <= LARGE else LENGTH_IF_LARGE)
         change = self._margins(line).gather(1, self.candidate) - self.start
         allowed = MISSED_ALLOWED * change.abs().clamp(min=change.abs().mean()) + self.rounding
-        misses = ((change - self._integral(line, points)).abs() > allowed for points in POINTS)
+        misses = ((change - integral).abs() > allowed for integral in self._integrals(line))
         return all(missed.float().mean() > LINES_ALLOWED for missed in misses)
 
     def flat_entries_matter(self) -> bool:
@@ -82,14 +84,16 @@ class _Lines:
     def _margins(self, delta: Tensor) -> Tensor:
         return self.search.goal(self.search.inputs(delta), self.search.rows)
 
-    def _integral(self, line: Tensor, points: int) -> Tensor:
-        """The change in the margin that its slopes add up to, by the midpoint rule."""
-        total = torch.zeros_like(self.start)
-        for number in range(points):
-            here = self.search.linearise(line * (number + 0.5) / points, self.candidate)
-            self.flat &= (here.gradient == 0).all(0)
-            total = total + here.slope * dot(here.gradient, line) / points
-        return total
+    def _integrals(self, line: Tensor) -> Iterator[Tensor]:
+        """The change in the margin that its slopes add up to, by ever finer midpoint rules."""
+        slopes: dict[float, Tensor] = {}
+        for points in POINTS:
+            for share in ((number + 0.5) / points for number in range(points)):
+                if share not in slopes:
+                    here = self.search.linearise(share * line, self.candidate)
+                    self.flat &= (here.gradient == 0).all(0)
+                    slopes[share] = here.slope * dot(here.gradient, line)
+            yield torch.stack(list(slopes.values())).mean(0)
 
 
 @contextmanager
