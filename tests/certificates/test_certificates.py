@@ -1,3 +1,8 @@
+import copy
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import pytest
 import timm
 import torch
@@ -5,6 +10,7 @@ from scipy import stats
 from torch import nn
 
 import conceptlever as cl
+from conceptlever.certificates.concept_bound import concept_lipschitz
 from conceptlever.certificates.lipschitz import jacobian_norms, lipschitz_bound
 from conceptlever.certificates.smoothing import certify_smoothed
 
@@ -116,6 +122,92 @@ def test_no_jacobian_exceeds_the_proven_bound(function):
 )
 def test_what_has_no_known_bound_is_not_proven(function):
     assert lipschitz_bound(function, torch.rand(1, 4)) is None
+
+
+class Steep(torch.autograd.Function):
+    """Its backward pass hides its slope."""
+
+    @staticmethod
+    def forward(context, x, function):
+        return function(x)
+
+    @staticmethod
+    def backward(context, gradient):
+        return 0 * gradient, None
+
+
+def without_gradient(x):
+    with torch.no_grad():
+        return 5 * x
+
+
+def hooked(hook):
+    layer = nn.Identity()
+    layer.register_forward_hook(lambda module, inputs, output: hook(output))
+    return layer
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        lambda x: 5 * x.detach(),
+        lambda x: 5 * x.data,
+        without_gradient,
+        lambda x: Steep.apply(x, without_gradient),
+        hooked(without_gradient),
+    ],
+)
+def test_a_branch_without_gradients_counts_in_the_bound(branch):
+    assert lipschitz_bound(lambda x: x / 100 + branch(x), torch.rand(1, 4)) == pytest.approx(5.01)
+
+
+def through_numpy(x):
+    return torch.from_numpy(5 * x.detach().numpy())
+
+
+def in_a_thread(function, x):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, x).result()
+
+
+def overwritten_in_a_thread(x):
+    y = x.clone()
+    in_a_thread(lambda y: y.data.mul_(500), y)
+    return y
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        through_numpy,
+        hooked(through_numpy),
+        lambda x: Steep.apply(x, through_numpy),
+        lambda x: torch.tensor(x.tolist()),
+        lambda x: torch.tensor([x[0, 0]]),
+        lambda x: x[0, 0].item(),
+        lambda x: float(np.from_dlpack(x)[0, 0]),
+        lambda x: ctypes.c_float.from_address(x.data_ptr()).value,
+        lambda x: x if x.numpy().max() < 1e9 else -x,
+        lambda x: x if len(x[x > 1e9]) == 0 else -x,
+        lambda x: in_a_thread(torch.neg, x),
+        overwritten_in_a_thread,
+    ],
+)
+def test_values_that_leave_torch_void_the_proof(branch):
+    assert lipschitz_bound(lambda x: x / 100 + branch(x), torch.rand(1, 4)) is None
+
+
+@pytest.mark.parametrize("part", ["backbone", "head", "read"])
+def test_a_model_with_a_hidden_part_gets_no_certificate(made, held_out, part):
+    model, x = copy.deepcopy(made("cbm")), held_out[0]
+    assert concept_lipschitz(model, x, model.encode(x)) > 0
+    if part == "backbone":
+        model.probe.register_forward_hook(lambda _, inputs, out: out + through_numpy(out))
+    elif part == "head":
+        model.head.register_forward_hook(lambda _, inputs, out: out + inputs[0][:, :3].sin())
+    else:
+        model.concept_logits = lambda state: state["concept_logits"] / 100
+    assert concept_lipschitz(model, x, model.encode(x)) is None
 
 
 def test_a_residual_network_has_a_bound():

@@ -27,10 +27,22 @@ def concept_lipschitz(model: LeverModel, x: Tensor, state: State) -> float | Non
     # Rounded concepts jump, however smooth their logits are.
     if ((readings == 0) | (readings == 1)).all():
         return None
+    # The proof is about the concept logits and the affine head. It holds for the model only if
+    # nothing else, such as a hook or a temperature, acts between them or after them.
+    head = model.affine_head(state)
+    activated = model.concept_set.activate(model.concept_logits(state))
+    if head is None or not _agree(activated, readings):
+        return None
+    if not _agree(readings @ head[0].T + head[1], model.decide(state)):
+        return None
     one = x[:1].to(reference_tensor(model))
     bound = lipschitz_bound(lambda inputs: model.concept_logits(model.encode(inputs)), one)
     # The Lipschitz constant of a softmax is 1/2, and that of a sigmoid 1/4.
     return bound and bound * (0.5 if model.concept_set.groups else 0.25)
+
+
+def _agree(ours: Tensor, theirs: Tensor) -> bool:
+    return bool((ours - theirs).abs().max() <= 1e-4 * ours.abs().max())
 
 
 def local_concept_lipschitz(model: LeverModel, x: Tensor) -> float:

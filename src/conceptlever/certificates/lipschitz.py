@@ -7,7 +7,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from conceptlever.certificates.tracing import Trace
 
 Function = Callable[[Tensor], Tensor]
 
@@ -27,78 +28,43 @@ HARMLESS_KEYWORDS = {"memory_format", "approximate"}
 def lipschitz_bound(function: Function, x: Tensor) -> float | None:
     """An upper bound on the Lipschitz constant, for all inputs shaped like `x`, a batch of one.
 
-    The function is run once, and each operation that depends on the input is recorded. Constants
+    The function is run, and each operation that depends on the input is recorded. Constants
     multiply along a chain of operations, and add where branches are summed, as in a residual block.
 
     Returns:
         None if an operation has no known constant, such as attention or layer norm, or if the code
-        is random or branches on the input.
+        is random, branches on the input, or takes its values out of torch.
     """
-    x = x.clone()
-    with torch.no_grad(), _BoundTracker(x) as bounds:
-        output = function(x)
-    bound = bounds.of(output)
-    return bound if bound is not None and bound < math.inf and not bounds.untraceable else None
+    trace = Trace(_output_bound)
+    bound = trace.run(function, x)
+    if bound is None or not bound < math.inf:
+        return None
+    # Any input must meet the same operations, with the same constants.
+    noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x)
+    for other in (x * 0, x + noise * (1 + x.abs().max())):
+        again = Trace(lambda *_: 1.0)
+        try:
+            if again.run(function, other) is None or again.steps != trace.steps:
+                return None
+        except (ArithmeticError, AssertionError, RuntimeError, ValueError):
+            return None  # it depends on the values whether the network takes an input
+    return bound
 
 
-class _BoundTracker(TorchDispatchMode):
-    """Tracks a Lipschitz bound for every tensor that depends on the input.
-
-    Bounds belong to storages and not to tensors, so an in-place operation updates all views.
-
-    Attributes:
-        untraceable: Whether the input reached something that cannot be followed, such as an `if`.
-    """
-
-    def __init__(self, x: Tensor) -> None:
-        super().__init__()
-        self.untraceable = False
-        # Keeping the tensor alive stops its address from being reused for another.
-        self.storages = {_address(x): (1.0, x)}
-
-    def of(self, value: Any) -> float | None:
-        """The bound of a tensor that depends on the input; else None."""
-        address = _address(value) if isinstance(value, Tensor) else 0
-        return self.storages[address][0] if address and address in self.storages else None
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, func.overloadpacket.__name__
-        output = func(*args, **kwargs)
-        self.untraceable |= torch.Tag.nondeterministic_seeded in func.tags
-        if all(self.of(value) is None for value in _flat([*args, *kwargs.values()])):
-            return output
-        results = _flat([output])
-        if name == "nonzero" or not all(isinstance(result, Tensor) for result in results):
-            self.untraceable = True
-            return output
-        known = kwargs.keys() <= HARMLESS_KEYWORDS
-        bound = self._output_bound(name, args, results[0]) if known else math.inf
-        if name.endswith("_") and output.nbytes < output.untyped_storage().nbytes():
-            bound += self.of(output) or 0  # the rest of the storage keeps its old bound
-        self.storages |= {_address(result): (math.inf, result) for result in results[1:]}
-        self.storages[_address(results[0])] = (bound, results[0])
-        return output
-
-    def _output_bound(self, name: str, args: tuple, output: Tensor) -> float:
-        """The bound of an operation's output, from the bounds of its arguments."""
-        name = name.removesuffix("_")
-        if name == "cat":
-            return math.hypot(*(self.of(part) or 0 for part in args[0]))
-        dependent = {at: bound for at, a in enumerate(args) if (bound := self.of(a)) is not None}
-        if name in ("add", "sub") and len(args) == 2:
-            return sum(bound * _broadcast_norm(args[at], output) for at, bound in dependent.items())
-        if len(dependent) != 1:
-            return math.inf
-        ((at, bound),) = dependent.items()
-        return _constant(name, args, at, output) * bound
-
-
-def _address(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
-
-
-def _flat(values: list) -> list:
-    return [item for v in values for item in (v if isinstance(v, list | tuple) else [v])]
+def _output_bound(trace: Trace, name: str, args: tuple, kwargs: dict, output: Tensor) -> float:
+    """The bound of an operation's output, from the bounds of its arguments."""
+    name = name.removesuffix("_")
+    if not kwargs.keys() <= HARMLESS_KEYWORDS:
+        return math.inf
+    if name == "cat":
+        return math.hypot(*(trace.bound_of(part) or 0 for part in args[0]))
+    dependent = {at: b for at, a in enumerate(args) if (b := trace.bound_of(a)) is not None}
+    if name in ("add", "sub") and len(args) == 2:
+        return sum(bound * _broadcast_norm(args[at], output) for at, bound in dependent.items())
+    if len(dependent) != 1:
+        return math.inf
+    ((at, bound),) = dependent.items()
+    return _constant(name, args, at, output) * bound
 
 
 def _constant(name: str, args: tuple, at: int, output: Tensor) -> float:
