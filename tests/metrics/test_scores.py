@@ -3,9 +3,11 @@ import math
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
+from conceptlever.auditing.sections.scores import _quality_findings
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.metrics.classes import (
     Calibration,
@@ -17,7 +19,7 @@ from conceptlever.metrics.classes import (
     intervenability,
 )
 from conceptlever.metrics.concepts import concept_qualities, concept_quality
-from conceptlever.metrics.intervals import jackknife_masks, jackknifed, mean_of
+from conceptlever.metrics.intervals import jackknife_masks, jackknifed
 
 
 @pytest.fixture(autouse=True)
@@ -78,8 +80,10 @@ def test_the_share_of_the_gap():
 
 def test_the_jackknife_of_a_mean_is_students_interval():
     values = torch.rand(12)
-    estimate = jackknifed((values[rows].mean() for rows in jackknife_masks(values)), 12, (-9, 9))
-    expected = mean_of(values)
+    estimate = jackknifed(
+        (values[rows].mean() for rows in jackknife_masks(values)), 12, (-math.inf, math.inf)
+    )
+    expected = stats.ttest_1samp(values.numpy(), 0).confidence_interval()
     assert (estimate.low, estimate.high) == pytest.approx((expected.low, expected.high), rel=1e-4)
     assert jackknifed([1.0] * 13, 12).low is None
 
@@ -95,6 +99,17 @@ def test_concept_quality_flags_noise_and_survives_a_constant():
     assert quality.auroc.isnan().tolist() == [False, False, True, False, False]
     assert quality.accuracy[3] == pytest.approx(1 - truth[:, 3].mean())
     assert quality.balanced_accuracy[[0, 2, 3, 4]].tolist() == [1, 1, 0.5, 1]
+
+
+def test_the_finding_counts_the_concepts_that_the_table_marks():
+    names = ["clear", "reversed", "rare and reversed", "constant"]
+    truth = (torch.arange(100)[:, None] < torch.tensor([50, 5, 4, 0])).float()
+    readings = torch.cat([truth[:, :1], 1 - truth[:, 1:]], dim=1)
+    quality = concept_quality(ConceptSet.from_columns(names), readings, truth)
+    assert quality.verdicts == ["read", "unreadable", "too rare", "constant"]
+    unreadable, rare, _ = _quality_findings(names, quality)
+    assert "read 1 of the 4 concepts" in unreadable.text
+    assert rare.text.endswith(": 'rare and reversed'.")
 
 
 def test_a_mask_gives_the_scores_of_its_rows_alone():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,7 +23,7 @@ class ConceptQuality:
 
     Attributes:
         rows: How many rows have a label for the concept.
-        unreadable: True where there are enough rows to tell, and AUROC is below 0.6.
+        rare_rows: How many of those have another value than the commonest.
     """
 
     rows: Tensor
@@ -31,7 +32,22 @@ class ConceptQuality:
     auroc: Tensor
     aupr: Tensor
     brier: Tensor
-    unreadable: Tensor
+    rare_rows: Tensor
+
+    @property
+    def unreadable(self) -> Tensor:
+        """True where there are enough rows to tell, and AUROC is below 0.6."""
+        return (self.auroc < READABLE_AUROC) & (self.rare_rows >= FEWEST_RARE_ROWS)
+
+    @property
+    def verdicts(self) -> list[str]:
+        """For each concept: "read", "unreadable", "too rare" to judge, or "constant"."""
+        cases = {
+            "constant": self.auroc.isnan(),
+            "too rare": self.rare_rows < FEWEST_RARE_ROWS,
+            "unreadable": self.unreadable,
+        }
+        return np.select([case.cpu().numpy() for case in cases.values()], [*cases], "read").tolist()
 
 
 def concept_quality(concepts: ConceptSet, readings: Tensor, truth: Tensor) -> ConceptQuality:
@@ -62,6 +78,6 @@ def concept_qualities(
         auroc,
         aupr,
         per_concept(concepts, errors / known),
-        (auroc < READABLE_AUROC) & (rare >= FEWEST_RARE_ROWS),
+        rare.long(),
     )
     return [ConceptQuality(*values) for values in zip(*fields, strict=True)]

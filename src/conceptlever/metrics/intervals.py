@@ -6,12 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import stats
+from scipy import special, stats
 from torch import Tensor
 
 # The normal distribution's 97.5% quantile.
 Z = 1.959964
 JACKKNIFE_GROUPS = 12
+# Without bounds, a value that was not drawn may lie this many times as far out as the furthest.
+UNSEEN_TAIL = 4
+# A mean without bounds gets no interval from fewer rows.
+FEWEST_UNBOUNDED = 10
 
 
 @dataclass(frozen=True)
@@ -25,34 +29,70 @@ class Estimate:
 
 
 def share_of(hits: Tensor) -> Estimate:
-    """The share of true entries, with Wilson's interval."""
+    """The share of true entries, with Wilson's interval, as modified by Brown et al. (2001)."""
     if not (n := len(hits)):
         return Estimate(None)
-    share = int(hits.sum()) / n
-    centre = (share + Z**2 / (2 * n)) / (1 + Z**2 / n)
-    half_width = Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
-    return Estimate(
-        share, min(share, max(0, centre - half_width)), max(share, min(1, centre + half_width)), n
-    )
+    count = int(hits.sum())
+    return Estimate(count / n, _lowest_share(count, n), 1 - _lowest_share(n - count, n), n)
+
+
+def _lowest_share(count: int, n: int) -> float:
+    if not count:
+        return 0.0
+    wilson = (count + Z**2 / 2 - Z * math.sqrt(count * (1 - count / n) + Z**2 / 4)) / (n + Z**2)
+    # Wilson's limit is too high for a count of 1 to 3, where the Poisson limit takes its place.
+    return min(wilson, float(special.gammaincinv(count, 0.05)) / n) if count <= 3 else wilson
 
 
 def gain_in_share(before: Tensor, after: Tensor) -> Estimate:
-    """The paired difference of two shares on the same rows, with Agresti and Min's interval."""
+    """The paired difference of two shares on the same rows, with Bonett and Price's interval."""
     if not (n := len(before)):
         return Estimate(None)
     won, lost = int((after & ~before).sum()), int((before & ~after).sum())
     centre = (won - lost) / (n + 2)
-    half_width = Z * math.sqrt((won + lost + 1) - (won - lost) ** 2 / (n + 2)) / (n + 2)
+    half_width = Z * math.sqrt((won + lost + 2) - (won - lost) ** 2 / (n + 2)) / (n + 2)
     return Estimate((won - lost) / n, max(-1, centre - half_width), min(1, centre + half_width), n)
 
 
 def mean_of(values: Tensor, bounds: tuple[float, float] = (-math.inf, math.inf)) -> Estimate:
-    """The mean, with Student's t interval clipped to `bounds`. Equal values give no interval."""
+    """The mean, with an interval that allows for an extreme value that was not drawn.
+
+    Equal values give no interval. Nor do values with one bound only, such as 1 / distance:
+    their mean can rest on rows too rare for any sample to show.
+    """
     if (n := len(values)) < 2 or values.min() == values.max():
         return Estimate(float(values[0]) if n else None, n=n)
-    mean = float(values.double().mean())
-    half_width = float(stats.t.ppf(0.975, n - 1) * values.double().std() / math.sqrt(n))
-    return Estimate(mean, max(bounds[0], mean - half_width), min(bounds[1], mean + half_width), n)
+    values = values.double()
+    mean, finite = float(values.mean()), sum(map(math.isfinite, bounds))
+    if finite == 1 or not math.isfinite(mean) or (not finite and n < FEWEST_UNBOUNDED):
+        return Estimate(mean, n=n)
+    if not finite:
+        reach = UNSEEN_TAIL * float((values - mean).abs().max())
+        bounds = mean - reach, mean + reach
+    return Estimate(mean, *_limits(mean, float(values.var(correction=0)), n, bounds), n)
+
+
+def _limits(
+    mean: float, variance: float, n: float, bounds: tuple[float, float]
+) -> tuple[float, float]:
+    """The 95% limits of the mean of n bounded values, which have this mean and variance.
+
+    Each limit adds one more value, at its bound, and weights all n + 1 at random (Dirichlet). It is
+    a quantile of the weighted mean, taken from the beta distribution with the same two moments. For
+    values of 0 and 1 this is Clopper and Pearson's interval. For many values it is the normal one.
+    """
+    low, width = bounds[0], bounds[1] - bounds[0]
+    share = min(max((mean - low) / width, 0), 1)
+
+    def upper(share: float) -> float:
+        centre = (n * share + 1) / (n + 1)
+        spread = n / (n + 1) * (variance / width**2 + (1 - share) ** 2 / (n + 1)) / (n + 2)
+        size = centre * (1 - centre) / spread - 1 if spread else 0
+        if size <= 0:
+            return 1.0
+        return float(special.betaincinv(centre * size, (1 - centre) * size, 0.975))
+
+    return min(mean, low + width * (1 - upper(1 - share))), max(mean, low + width * upper(share))
 
 
 def jackknife_masks(like: Tensor) -> Tensor:
@@ -64,9 +104,17 @@ def jackknife_masks(like: Tensor) -> Tensor:
 
 
 def jackknifed(
-    values: Iterable[float | Tensor], n: int, bounds: tuple[float, float] = (0, 1)
+    values: Iterable[float | Tensor],
+    n: int,
+    bounds: tuple[float, float] = (0, 1),
+    decisive: float | None = None,
 ) -> Estimate:
-    """A smooth statistic of n rows, from its `values` on each of their `jackknife_masks`."""
+    """A smooth statistic of n rows, from its `values` on each of their `jackknife_masks`.
+
+    Args:
+        decisive: How many of the rows it really rests on, such as those of a rare class. Between
+            finite `bounds`, it gets the interval of a mean of so many values.
+    """
     value, *rest = map(float, values)
     if not math.isfinite(value):
         return Estimate(None, n=n)
@@ -74,7 +122,10 @@ def jackknifed(
     # No spread at all, as when every row is right, would claim a certainty that n rows cannot give.
     if not error > 1e-12:
         return Estimate(value, n=n)
-    half_width = float(stats.t.ppf(0.975, len(rest) - 1)) * error
+    half_width = float(special.stdtrit(len(rest) - 1, 0.975)) * error
+    if all(map(math.isfinite, bounds)):
+        rows = decisive or n
+        return Estimate(value, *_limits(value, rows * (half_width / Z) ** 2, rows, bounds), n)
     return Estimate(
         value, max(bounds[0], value - half_width), min(bounds[1], value + half_width), n
     )

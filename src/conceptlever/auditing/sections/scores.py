@@ -6,10 +6,16 @@ from torch import Tensor
 
 from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
 from conceptlever.core.errors import listed
-from conceptlever.metrics.classes import Calibration, brier, class_auroc_aupr, every_row
-from conceptlever.metrics.concepts import READABLE_AUROC, ConceptQuality, concept_qualities
+from conceptlever.metrics.classes import Calibration, brier, every_row
+from conceptlever.metrics.concepts import (
+    FEWEST_RARE_ROWS,
+    READABLE_AUROC,
+    ConceptQuality,
+    concept_qualities,
+)
 from conceptlever.metrics.evaluation import Evaluation
-from conceptlever.metrics.intervals import jackknife_masks, jackknifed, mean_of
+from conceptlever.metrics.intervals import jackknife_masks, mean_of
+from conceptlever.metrics.score_intervals import auroc_aupr_of, calibration_error_of, concept_means
 
 MEAN = "The mean over concepts that vary on the test rows."
 
@@ -48,15 +54,14 @@ class Scores(Result):
 def class_scores(evaluation: Evaluation) -> Scores:
     """The scores that need no concept labels."""
     logits, labels = evaluation.logits, evaluation.labels
-    masks = jackknife_masks(labels)
-    auroc, aupr = class_auroc_aupr(logits, labels, masks)
-    curves = Calibration.of_classes(logits, labels, masks)
+    auroc, aupr = auroc_aupr_of(logits, labels)
+    curves = Calibration.of_classes(logits, labels, jackknife_masks(labels))
     errors = evaluation.map_blocks(lambda block: brier(block.logits.softmax(1), block.labels))
     return Scores(
-        auroc=jackknifed(auroc, len(labels)),
-        aupr=jackknifed(aupr, len(labels)),
+        auroc=auroc,
+        aupr=aupr,
         brier=mean_of(errors, (0, 1 if logits.shape[1] == 2 else 2)),
-        calibration_error=jackknifed((curve.error for curve in curves), len(labels)),
+        calibration_error=calibration_error_of(curves, len(labels)),
         calibration={"unedited": curves[0]},
     )
 
@@ -83,31 +88,46 @@ def with_concept_scores(
     masks, n = jackknife_masks(truth), len(truth)
     qualities = concept_qualities(concepts, readings, truth, masks)
     curves = Calibration.of(readings, truth, masks)
+    means, quality = concept_means(qualities, n), qualities[0]
+    columns = vars(quality) | {"unreadable": quality.unreadable, "verdict": quality.verdicts}
     for q, entry in enumerate(table):
-        entry |= {score: values[q] for score, values in vars(qualities[0]).items()}
+        entry |= {key: values[q] for key, values in columns.items()}
     return replace(
         scores,
-        concept_accuracy=jackknifed((each.accuracy.nanmean() for each in qualities), n),
-        concept_auroc=jackknifed((each.auroc.nanmean() for each in qualities), n),
-        concept_aupr=jackknifed((each.aupr.nanmean() for each in qualities), n),
-        concept_brier=jackknifed((each.brier.nanmean() for each in qualities), n),
-        concept_calibration_error=jackknifed((each.error for each in curves), n),
+        concept_accuracy=means["accuracy"],
+        concept_auroc=means["auroc"],
+        concept_aupr=means["aupr"],
+        concept_brier=means["brier"],
+        concept_calibration_error=calibration_error_of(curves, n),
         calibration=calibration | {"concepts": curves[0]},
         concept_quality=table,
-        findings=_quality_findings([concept.name for concept in concepts], qualities[0]),
+        findings=_quality_findings([concept.name for concept in concepts], quality),
     )
 
 
 def _quality_findings(names: list[str], quality: ConceptQuality) -> list[Finding]:
-    findings = []
-    if unread := [names[q] for q in quality.auroc.argsort().tolist() if quality.unreadable[q]]:
+    findings, verdicts = [], quality.verdicts
+
+    def judged(verdict: str) -> list[str]:
+        """The worst first."""
+        return [
+            names[q] for q in quality.auroc.argsort(stable=True).tolist() if verdicts[q] == verdict
+        ]
+
+    if unread := judged("unreadable"):
         text = (
             f"The model can hardly read {len(unread)} of the {len(names)} concepts (AUROC below "
             f"{READABLE_AUROC}): {listed(unread, 4)}."
         )
         advice = "Do not trust what it shows for them. Check their labels, or probe another layer."
         findings.append(Finding("unreadable-concepts", "warning", text, advice))
-    if constant := [name for q, name in enumerate(names) if quality.auroc[q].isnan()]:
+    if rare := judged("too rare"):
+        text = (
+            f"{len(rare)} of the {len(names)} concepts are too rare to judge, as fewer than "
+            f"{FEWEST_RARE_ROWS} test rows differ from the commonest value: {listed(rare, 4)}."
+        )
+        findings.append(Finding("rare-concepts", "note", text))
+    if constant := judged("constant"):
         text = (
             f"{len(constant)} concepts are constant or unlabelled on the test rows, and are left "
             f"out of the concept AUROC and AUPR: {listed(constant, 4)}."
