@@ -8,10 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from conceptlever.auditing.contents import GLOSSARY
-from conceptlever.auditing.glossary import format_value
-from conceptlever.auditing.render.html import HEADLINE, render
-from conceptlever.auditing.render.verdict import verdict
+from conceptlever.auditing.render.html import render
+from conceptlever.auditing.render.opening.verdict import report_verdict, verdict
+from conceptlever.auditing.render.summary import summary
 from conceptlever.auditing.report_files import write_report_files
 from conceptlever.runtime import invocation
 from conceptlever.runtime.processes import on_rank_zero
@@ -35,6 +34,7 @@ class Report:
         content = plain(content)
         for entry in content["models"]:
             entry["verdict"] = verdict(entry)
+        content["verdict"] = report_verdict(content)
         return cls(
             {"format": FORMAT, "version": VERSION, "command": invocation.command.get(), **content}
         )
@@ -64,19 +64,13 @@ class Report:
 
     def _repr_html_(self) -> str:
         # In an iframe, so that the report's styles and the notebook's leave each other alone.
+        # Its script, which sorts the tables, may run but cannot reach the notebook.
         page = html.escape(render(self.content))
-        return f'<iframe srcdoc="{page}" sandbox style="width:100%;height:46rem;border:0"></iframe>'
+        style = "width:100%;height:46rem;border:0"
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="{style}"></iframe>'
 
     def __repr__(self) -> str:
-        lines = []
-        for model in self.models:
-            lines.append(f"{model['name']}: {model['verdict'][0]}")
-            for key in (key for key in HEADLINE if model[key] is not None):
-                value = format_value(model[key], model["figures"][key]["unit"])
-                lines.append(f"  {GLOSSARY[key].label:<34}{value:>8}")
-            findings = (f for f in model["findings"] if f["severity"] != "note")
-            lines += [f"  {finding['severity']}: {finding['text']}" for finding in findings]
-        return "\n".join(lines)
+        return summary(self.content)
 
 
 def plain(value: Any) -> Any:

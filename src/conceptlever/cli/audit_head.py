@@ -1,6 +1,7 @@
 """`conceptlever audit-head`."""
 
 from pathlib import Path
+from typing import Any
 
 import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
@@ -63,4 +64,16 @@ def audit_head(
     model = cl.wrap(None, opened, data, gives=gives, takes=takes)
     # The inputs are the concepts, so an attack on them would only repeat the concept distance.
     report = cl.audit({head.stem: model}, data, require=require or (), attack_rows=0, seed=seed)
+    _explain_missing_input_attack(report.models[0])
     return write_report(report, out, overwrite)
+
+
+def _explain_missing_input_attack(entry: dict[str, Any]) -> None:
+    """The audit says that the attack was turned off, and advises a flag that this command lacks."""
+    text = "The input was not attacked, as the network before the head was not given."
+    advice = "To attack it, wrap the whole network, and audit that model."
+    for finding in entry["findings"]:
+        if finding["id"] == "input-attack-skipped":
+            for check in entry["checks"]:
+                check["text"] = check["text"].replace(finding["text"], text)
+            finding.update(text=text, advice=advice)

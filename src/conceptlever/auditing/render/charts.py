@@ -8,10 +8,13 @@ from functools import wraps
 from itertools import cycle
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+
+from conceptlever.auditing.glossary import plain_number
 
 # One model's entry in report.json.
 Entry = dict[str, Any]
@@ -64,6 +67,8 @@ def chart(draw: Callable[..., None]) -> Callable[..., Chart | None]:
         with rc_context(STYLE):
             figure = Figure(figsize=(4.4, 3))
             axes = figure.add_axes((0.19, 0.16, 0.77, 0.81))
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter(lambda value, _: plain_number(round(value, 12), 4))
             draw(axes, *args)
             if not axes.has_data():
                 return None
@@ -74,7 +79,7 @@ def chart(draw: Callable[..., None]) -> Callable[..., Chart | None]:
                 legend.append((str(line.get_gid()), *look))
                 line.set_gid(None)
             file = io.BytesIO()
-            figure.savefig(file, format="svg", metadata={"Date": None})
+            figure.savefig(file, format="svg", metadata={"Date": None}, transparent=True)
         data = base64.b64encode(file.getvalue()).decode()
         return Chart(f"data:image/svg+xml;base64,{data}", legend)
 
@@ -82,9 +87,9 @@ def chart(draw: Callable[..., None]) -> Callable[..., Chart | None]:
 
 
 def plot_estimates(
-    axes: Axes, points: list[Entry], along: str, name: str, style: dict[str, Any]
+    axes: Axes, points: list[Entry], x: list[float], name: str, style: dict[str, Any]
 ) -> None:
-    """A line of estimates with the band of their intervals."""
-    x, value, low, high = ([p[k] for p in points] for k in (along, "value", "low", "high"))
+    """A line of estimates with the band of their intervals, where they have one."""
+    value, low, high = (np.array([p[k] for p in points], float) for k in ("value", "low", "high"))
     axes.plot(x, value, gid=name, **style)
     axes.fill_between(x, low, high, color=style["color"], alpha=0.12, linewidth=0)

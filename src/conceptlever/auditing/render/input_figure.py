@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from conceptlever.attacks.inputs.attack import InputChange
+from conceptlever.auditing.glossary import plain_number
 from conceptlever.auditing.render.pictures import HEAT, heat_of
 from conceptlever.auditing.sections.input_attacks.gallery import EXAMPLES, likeliest_classes
 from conceptlever.core.arguments import as_list
@@ -45,7 +46,7 @@ def draw_input_change(
         grid = figure.subplots(len(rows), 3 + len(models), squeeze=False)
         for row, panels in zip(rows, grid, strict=True):
             pair = torch.stack([change.original[row], change.changed[row]])
-            titles = ("original", f"changed by {change.distance[row]:.3g}")
+            titles = ("original", f"changed by {plain_number(float(change.distance[row]))}")
             for axes, image, title in zip(panels, pair.cpu().clamp(0, 1), titles, strict=False):
                 axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy())
                 axes.set(title=title, xticks=[], yticks=[])

@@ -15,6 +15,10 @@ POLICIES = {
 }
 
 
+def _shares(curve: list[Entry]) -> list[float]:
+    return [point["share"] for point in curve]
+
+
 def _percent_axes(axes: Axes, xlabel: str, ylabel: str) -> None:
     axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -24,7 +28,7 @@ def _percent_axes(axes: Axes, xlabel: str, ylabel: str) -> None:
 @chart
 def intervention_curves(axes: Axes, models: list[Entry]) -> None:
     for name, curve, style in models_with(models, "correction_curve"):
-        plot_estimates(axes, curve, "share", name, style)
+        plot_estimates(axes, curve, _shares(curve), name, style)
     _percent_axes(axes, "concepts corrected", "accuracy")
 
 
@@ -34,10 +38,10 @@ def policies(axes: Axes, model: Entry) -> None:
         model.get("policy_curves", {}).items(), styles(), strict=False
     ):
         if policy == "random":
-            plot_estimates(axes, curve, "share", POLICIES[policy], style)
+            plot_estimates(axes, curve, _shares(curve), POLICIES[policy], style)
         else:
-            shares, values = ([point[k] for point in curve] for k in ("share", "value"))
-            axes.plot(shares, values, gid=POLICIES[policy], **style)
+            values = [point["value"] for point in curve]
+            axes.plot(_shares(curve), values, gid=POLICIES[policy], **style)
     if axes.has_data() and model["ceiling_accuracy"] is not None:
         axes.axhline(model["ceiling_accuracy"], gid="ceiling", color="black", linewidth=0.8)
     _percent_axes(axes, "concepts corrected", "accuracy")

@@ -29,9 +29,9 @@ def audit_head_collapse(measurements: Measurements) -> HeadCollapse:
     first, second = (names[c] for c in pairs[0])
     more = f", nor {len(pairs) - 1} more of the pairs of classes" if pairs[1:] else ""
     text = (
-        f"The head has collapsed: the concepts hardly tell “{first}” from “{second}”{more}. "
-        f"It predicts {predicted} of the {len(names)} classes on the test rows. A large "
-        "distance between such classes is not robustness."
+        "The head, the layer that turns concepts into a class, has collapsed: it hardly tells "
+        f"“{first}” from “{second}”{more}. It predicts {predicted} of the {len(names)} classes on "
+        "the test rows. A large distance between such classes is not robustness."
     )
     advice = (
         "Train with a weaker stability loss or weight decay, and check that these classes "

@@ -1,0 +1,44 @@
+"""Shows input distances in units that a reader knows: grey levels for images.
+
+report.json and requirements keep them as norms of the change in the input's own units.
+"""
+
+from dataclasses import dataclass
+
+from conceptlever.auditing.render.charts import Entry
+
+# The other units that the page words differently, or that a figure's label makes needless.
+RENAMED = {
+    "share": "",
+    "count": "",
+    "concepts": "",
+    "L2 over concept probabilities": "where one yes/no concept is 1",
+}
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A stored value, times `factor`, is in this unit."""
+
+    name: str
+    factor: float = 1.0
+
+
+def shown_unit(model: Entry, stored: str) -> Unit:
+    """The unit in which to show this model's figures whose unit in report.json is `stored`."""
+    norm, is_input_distance, measure = stored.partition(" in ")
+    if not is_input_distance:
+        return Unit(RENAMED.get(stored, stored))
+    if not (grey := (model["input_attack"] or {}).get("grey_levels")):
+        return Unit(f"{measure}, {'all columns together' if norm == 'L2' else 'in any column'}")
+    if norm == "L2":
+        return Unit(
+            "grey levels per pixel, root mean square", grey.get("per_l2_unit", grey["per_unit"])
+        )
+    return Unit("grey levels in any pixel", grey["per_unit"])
+
+
+def attack_unit(models: list[Entry]) -> Unit:
+    """The unit of the input attack's distances and budgets. All attacked models share it."""
+    model = next((model for model in models if model["input_attack"]), models[0])
+    return shown_unit(model, model["figures"]["input_distance_median"]["unit"])
