@@ -24,7 +24,8 @@ def calls_of(monkeypatch, module, name):
 def test_an_audit_solves_the_untargeted_concept_distance_once(made, data, monkeypatch):
     attacks = CHAPTERS["concept_attacks"] + CHAPTERS["input_attacks"]
     monkeypatch.setattr("conceptlever.auditing.audit.SECTIONS", attacks)
-    monkeypatch.setattr("conceptlever.auditing.report.verdict", lambda _: [])
+    for name in ("verdict", "report_verdict"):
+        monkeypatch.setattr(f"conceptlever.auditing.report.{name}", lambda _: [])
     calls = calls_of(monkeypatch, distance, "flip_of")
     (entry,) = cl.audit(made("cbm"), data, attack_rows=4).models
     assert entry["examples"][0]["nearest"]

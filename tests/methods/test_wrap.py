@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from dataclasses import replace
 
 import pandas as pd
@@ -206,6 +207,8 @@ def test_a_head_and_a_table_are_audited(head, truth, files, held_out):
     )
     corrected = truth and pytest.approx(accuracy(linear(concepts), labels))
     assert entry["corrected_accuracy"] == corrected
+    advised = re.findall(r"(\w+)=", json.dumps([entry["findings"], entry["checks"]]))
+    assert set(advised) <= set(inspect.signature(audit_head).parameters)
 
 
 @pytest.mark.parametrize(

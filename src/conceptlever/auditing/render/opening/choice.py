@@ -141,8 +141,8 @@ def _faults(unfit: list[Entry], with_names: bool) -> list[str]:
         if with_names:
             text = f"“{first['name']}” {fault}. {text}"
         if alike:
-            names = quoted(model["name"] for model in alike)
-            text += f" {'A requirement is also missed by' if missed else 'This kind of fault is also in'} {names}."
+            also = "A requirement is also missed by" if missed else "The same kind of fault is in"
+            text += f" {also} {quoted(model['name'] for model in alike)}."
         sentences.append(text)
     return sentences
 
