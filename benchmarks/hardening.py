@@ -45,7 +45,7 @@ def run_seed(data: cl.ConceptData, seed: int, given: argparse.Namespace) -> None
     for method in given.methods:
         if not (path := given.out / f"{method}-{seed}.json").exists():
             model = model_of(method, data, seed, given)
-            outcome = outcome_of(Measurements.of(model, data), 2, given.rows, given.effort)
+            outcome = outcome_of(Measurements.of(model, data), None, given.rows, given.effort)
             write_text(path, json.dumps({k: part.tolist() for k, part in vars(outcome).items()}))
 
 

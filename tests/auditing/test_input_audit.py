@@ -40,7 +40,9 @@ def ids(entry):
 
 def test_the_figures_are_those_of_the_public_function(entry, made, data, held_out):
     x, labels, _ = held_out
-    change = smallest_input_change(made("cbm"), x, labels, 2, data.inputs.bounds, effort=60)
+    change = smallest_input_change(
+        made("cbm"), x, labels, 2, tuple(data.inputs.values.aminmax(dim=0)), effort=60
+    )
     median = np.median(change.distance[change.distance > 0])
     assert entry["input_distance_median"] == pytest.approx(median, rel=0.01)
     assert entry["robust_accuracy"] == pytest.approx(change.accuracy_at(0.4), abs=0.006)
@@ -133,22 +135,18 @@ def test_a_collapsed_head_and_a_dead_lever_fail_the_last_two_checks(made, data):
 
 
 def test_rows_never_flipped_are_not_robust_and_give_no_median(made, data):
-    section = input_section(rigged(made("cbm"), **TRIPS["rows-set-aside"]), data)
+    section = input_section(rigged(made("cbm"), **TRIPS["rows-set-aside"]), data).distance
     detail = section.input_attack
     assert detail["not_found"] + detail["wrong_already"] == 16
     assert section.input_distance_median.value == math.inf
 
 
-def test_the_default_effort_follows_the_cost(made, data, monkeypatch):
-    resnet, digits = 7.3e9, 2.6e6
-    assert effort.affordable_rows(resnet, cuda=False) == 0
-    assert effort.affordable_rows(resnet, cuda=True) > 100
-    assert effort.affordable_rows(digits, cuda=False) > 360
-    monkeypatch.setattr(effort, "CPU_FLOPS", 1)
+def test_what_is_not_attacked_says_why(made, data, monkeypatch):
+    monkeypatch.setattr(effort, "MOST_CPU_FLOPS", 1)
     (finding,) = input_section(made("cbm"), data, rows=None).findings
     assert finding.id == "input-attack-skipped"
     assert "attack_rows=50" in finding.advice
-    section = input_section(made("attached"), data, rows=5, norm=math.inf)
+    section = input_section(made("attached"), data, rows=5, norm=math.inf).distance
     assert section.robust_accuracy.n == 5
     assert section.input_distance_median.unit.startswith("L∞")
 

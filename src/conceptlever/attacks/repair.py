@@ -1,51 +1,71 @@
 """Interventions as a defence: whether an expert can undo an attack on the inputs."""
 
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.inputs.attack import InputChange, attack
+from conceptlever.attacks.inputs.attack import InputChange
 from conceptlever.attacks.inputs.goals import untargeted_margins
 from conceptlever.attacks.inputs.pgd import pgd
 from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.search import cosine_schedule
-from conceptlever.attacks.inputs.threat import Bounds, Threat
+from conceptlever.attacks.inputs.threat import Threat
+from conceptlever.attacks.spaces.input_space import InputSpace
+from conceptlever.attacks.spaces.search import smallest_change_in
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
-from conceptlever.models.encoding import Encoder
 from conceptlever.models.state import State, take
 
 PGD_STEPS = 10
 
 
 def spend_budget(
-    model: LeverModel,
-    change: InputChange,
-    labels: Tensor,
-    budget: float,
-    norm: float,
-    bounds: Bounds,
+    model: LeverModel, change: InputChange, labels: Tensor, budget: float, space: InputSpace
 ) -> Tensor:
     """Continue from the smallest change with PGD, to inputs as adversarial as the budget allows.
 
     The smallest change ends on the decision boundary, where any correction at all might undo it.
-    That would flatter the defence.
+    That would flatter the defence. A table's categories and binary columns stay as the smallest
+    change has set them, and the other columns share what is left of the budget.
     """
-    step_sizes = [budget * share for share in cosine_schedule(1.0, 0.1, PGD_STEPS)]
     with ready_for_attack(model) as model:
-        threat = Threat.of(model, change.original, norm, bounds)
+        threat = Threat.of(model, change.original, space.norm, **space.limits)
+        batches = threat.batches(torch.arange(len(labels)))
+        problems = (
+            (threat.x[rows].to(threat.like), change.changed[rows].to(threat.like), labels[rows])
+            for rows in batches
+        )
+        return torch.cat([_deepest(model, *problem, budget, space) for problem in problems])
 
-        def margin(rows: Tensor, inputs: Tensor) -> Tensor:
-            return untargeted_margins(model(inputs), labels[rows]).max(1).values
 
-        tensors, attacked = (threat.x, threat.low, threat.high, change.delta), []
-        for rows in threat.batches(torch.arange(len(labels))):
-            x, low, high, start = (tensor[rows].to(threat.like) for tensor in tensors)
-            problem = partial(margin, rows), x, budget, norm, (low, high), step_sizes
-            worst = pgd(*problem, start=start, clip_first=True, keep_best=True)
-            attacked.append(worst.clamp(low, high))
-        return torch.cat(attacked)
+def _deepest(
+    model: LeverModel, x: Tensor, start: Tensor, labels: Tensor, budget: float, space: InputSpace
+) -> Tensor:
+    """PGD in the unit ball, which each row's `reach` stretches to what is left of its budget."""
+    is_free, step = torch.tensor(True, device=x.device), x.new_zeros(())
+    if space.columns:
+        is_free = space.mask(lambda c: c.type not in ("binary", "category")).to(x.device)
+        step = space.entries(lambda column: column.step or 0).to(x)
+    centre = x.where(is_free, start)
+    spent = space.length(centre - x) if space.norm == 2 else x.new_zeros(len(x))
+    left = (budget**2 - spent**2).clamp(min=0).sqrt().view(-1, *[1] * (x.ndim - 1))
+    reach = left * space.scale.to(x) * is_free
+
+    def inputs(u: Tensor) -> Tensor:
+        # Rounding towards no change keeps to the budget. The gradient passes straight through it.
+        delta = u * reach
+        whole = (delta / step + 1e-3 * delta.sign()).trunc() * step
+        return centre + delta + (whole - delta).where(step > 0, 0).detach()
+
+    def margin(u: Tensor) -> Tensor:
+        return untargeted_margins(model(inputs(u)), labels).max(1).values
+
+    first = ((start - centre) / reach).where(reach > 0, 0)
+    problem = margin, torch.zeros_like(x), 1.0, space.norm, space.box(centre, reach)
+    step_sizes = cosine_schedule(1.0, 0.1, PGD_STEPS)
+    worst = pgd(*problem, step_sizes, start=first, clip_first=True, keep_best=True)
+    return inputs(worst).clamp(*(torch.as_tensor(end).to(x) for end in space.bounds))
 
 
 @torch.no_grad()
@@ -79,23 +99,11 @@ def corrections_to_repair(model: LeverModel, state: State, labels: Tensor, truth
 
 
 def change_despite_corrections(
-    model: LeverModel,
-    x: Tensor,
-    labels: Tensor,
-    edits: Tensor,
-    norm: float,
-    bounds: Bounds,
-    effort: int,
+    model: LeverModel, x: Tensor, labels: Tensor, edits: Tensor, space: InputSpace, effort: int
 ) -> InputChange:
     """An adaptive attack: the smallest change that flips the class even after these edits."""
-    with ready_for_attack(model) as model:
-        threat = Threat.of(model, x, norm, bounds)
 
-        def goal(inputs: Tensor, rows: Tensor) -> Tensor:
-            return untargeted_margins(
-                model.decide(model.edit(model.encode(inputs), edits[rows])), labels[rows]
-            )
+    def logits(ready: Any, inputs: Tensor, rows: Tensor) -> Tensor:
+        return ready.decide(ready.edit(ready.encode(inputs), edits[rows]))
 
-        with torch.no_grad():
-            start = corrected_logits(model, Encoder(model, x).state(), edits)
-        return attack(goal, threat, start.argmax(1) != labels, effort)
+    return smallest_change_in(space, model, x, labels, effort, logits=logits)

@@ -11,9 +11,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.inputs.smallest_change import smallest_input_change
+from conceptlever.attacks.spaces.input_space import InputSpace
+from conceptlever.attacks.spaces.search import smallest_change_in
 from conceptlever.auditing.measurements import Measurements
-from conceptlever.auditing.sections.input_attacks.effort import EFFORT, has_continuous_inputs
+from conceptlever.auditing.sections.input_attacks.effort import EFFORT
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.metrics.intervals import Estimate, median_of, share_of
@@ -73,11 +74,14 @@ class Outcome:
 
 def outcome_of(
     measurements: Measurements,
-    norm: float = 2,
+    space: InputSpace | None = None,
     attack_rows: int = ATTACKED_ROWS,
     effort: int = EFFORT,
 ) -> Outcome:
-    """The input attack takes the first correct rows of one random order, the same for any model."""
+    """The input attack takes the first correct rows of one random order, the same for any model.
+
+    By default it keeps to the same space as that of an audit.
+    """
     evaluation, model = measurements.evaluation, measurements.model
     inputs, right = evaluation.data.inputs, evaluation.correct.cpu()
     in_concepts = in_inputs = torch.empty(0)
@@ -90,15 +94,15 @@ def outcome_of(
         if flip is not None:
             in_concepts = flip.distance.cpu()
         picks = order[right[order]][:attack_rows]
-        if len(picks) and has_continuous_inputs(evaluation):
+        if len(picks) and inputs.are_continuous:
             x, labels = inputs.take(evaluation.rows[picks]), evaluation.labels[picks]
-            change = smallest_input_change(model, x, labels, norm, inputs.bounds, effort=effort)
-            in_inputs = change.distance.cpu()
+            space = space or measurements.options.space_of(inputs)
+            in_inputs = smallest_change_in(space, model, x, labels, effort).distance.cpu()
     return Outcome(right, (corrected == evaluation.labels).cpu(), in_concepts, in_inputs)
 
 
-def key_figures(model: LeverModel, data: ConceptData, split: str, norm: float) -> KeyFigures:
-    return outcome_of(Measurements.of(model, data, split), norm).key_figures()
+def key_figures(model: LeverModel, data: ConceptData, split: str, space: InputSpace) -> KeyFigures:
+    return outcome_of(Measurements.of(model, data, split), space).key_figures()
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,6 +113,8 @@ class BeforeAfter:
         epsilon: The size of the input changes that it was trained against; None for SPECTRA.
         norm: The norm of `epsilon` and of the input distance.
         held_out: False if the validation rows were trained on too. `after` is then too good.
+        unit: Of `epsilon` and of the input distance: "input units", or for a table "standard
+            deviations" or "column scales".
     """
 
     before: KeyFigures
@@ -116,6 +122,7 @@ class BeforeAfter:
     epsilon: float | None
     norm: float
     held_out: bool
+    unit: str = "input units"
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each figure that has a value. `model` is "before" or "after"."""
@@ -133,6 +140,8 @@ class BeforeAfter:
         for key, (label, form) in PRINTED.items():
             pair = getattr(self.before, key), getattr(self.after, key)
             lines.append([label, *(_with_interval(figure, form) for figure in pair)])
+        if self.unit != "input units":
+            lines.append([f"Epsilon and the input distance are in {self.unit}."])
         before, after = (side.input_distance_median.value for side in (self.before, self.after))
         if before is not None and after is not None and after <= before:
             lines.append(["The input distance has not grown. Try another epsilon, or more epochs."])

@@ -133,7 +133,8 @@ class ConceptData:
         x, labels, own, keys = scan_items(items)
         data = cls.from_tensors(x, labels, own if concepts is None else concepts, **arguments)
         if not data.inputs.are_text:
-            inputs = DatasetInputs(items, data.inputs.bounds, item_keys=keys)
+            stated = data.inputs.stated_bounds
+            inputs = DatasetInputs(items, data.inputs.bounds, item_keys=keys, stated_bounds=stated)
             data = replace(data, inputs=inputs)._with_splits(arguments.get("split"))
         return replace(data, name=type(dataset).__name__)
 

@@ -3,9 +3,13 @@
 import logging
 import math
 import sys
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
-from conceptlever.attacks.inputs.preparation import check_budget
+from conceptlever.attacks.spaces.input_space import InputSpace
 from conceptlever.auditing.key_figures import BeforeAfter, key_figures
+from conceptlever.auditing.options import AttackOptions
+from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
@@ -42,13 +46,16 @@ def harden(
     seed: int = 0,
     show: bool = True,
     device: Device = None,
+    locked_columns: Sequence[str] = (),
+    column_scales: Literal["std"] | Mapping[str, float] | None = None,
 ) -> LeverModel:
     """A new model that takes a larger change to flip. The whole network is trained further.
 
     Args:
         epsilon: The size of the input changes to train against, in the inputs' own units. By
             default 1.5 times the model's median input distance on validation rows, and up to 7
-            times for a large network on photographs.
+            times for a large network on photographs. For a table, that default is in standard
+            deviations of each column.
         method: "combined" is adversarial training on class and concepts, with a concept margin
             and corrections. "adversarial" is that on the class alone; "jacobian" penalises the
             concepts' slope in the input; "spectra", or a `Spectra`, is SPECTRA as published.
@@ -58,20 +65,31 @@ def harden(
         show: End by printing the key figures before and after, on validation rows. They are
             also kept as the new model's `before_after`, which is otherwise None.
         device: Where to work. The result comes back on the device of `model`.
+        locked_columns: A table's columns that an attacker cannot change.
+        column_scales: The units of `epsilon` in a table, as in `audit`.
     """
     require_lever(model)
-    chosen = find_method("harden", method).with_settings(epsilon=epsilon)
+    chosen = find_method("harden", method).with_settings(
+        epsilon=epsilon, locked_columns=as_list(locked_columns) or None, column_scales=column_scales
+    )
     if norm != 2 and chosen.has_setting("norm"):
         chosen = chosen.with_settings(norm=norm)
     norm, epsilon = getattr(chosen, "norm", norm), getattr(chosen, "epsilon", None)
-    check_budget(norm, epsilon)
+    columns = getattr(chosen, "locked_columns", ()), getattr(chosen, "column_scales", None)
+    options = AttackOptions(None, epsilon, norm, *columns)
     data = data.aligned_to(model.schema)
     if not (len(data.rows("train")) and len(data.rows("val"))):
         raise LeverError("Hardening needs both training and validation rows with a class.")
     chosen.check(model, data)
     needs_epsilon = epsilon is None and chosen.has_setting("epsilon")
+    scales = options.scales_for(data.inputs)
+    if chosen.has_setting("column_scales"):
+        chosen = chosen.with_settings(column_scales=scales)
+    elif chosen.has_setting("epsilon"):
+        scales = None  # a user's own method takes its epsilon in the inputs' units
+    space = InputSpace.of(data.inputs, norm, options.locked_columns, scales)
     with using_device(device):
-        before = key_figures(model, data, "val", norm) if show or needs_epsilon else None
+        before = key_figures(model, data, "val", space) if show or needs_epsilon else None
         if before and needs_epsilon:
             median = before.input_distance_median.value
             epsilon = default_epsilon(model.backbone.is_large, data.inputs, median, norm)
@@ -81,8 +99,8 @@ def harden(
             held_out = _train_further(hardened, data, chosen, epochs)
         hardened.method, hardened.history, hardened.before_after = chosen.as_dict(), None, None
         if before and show:
-            after = key_figures(hardened, data, "val", norm)
-            hardened.before_after = BeforeAfter(before, after, epsilon, norm, held_out)
+            after = key_figures(hardened, data, "val", space)
+            hardened.before_after = BeforeAfter(before, after, epsilon, norm, held_out, space.unit)
             # An output that lacks a character, such as a pipe on Windows, must not cost the model.
             encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
             print(str(hardened.before_after).encode(encoding, "backslashreplace").decode(encoding))

@@ -12,6 +12,7 @@ from conceptlever.attacks.repair import (
     corrections_to_repair,
     spend_budget,
 )
+from conceptlever.attacks.spaces.input_space import InputSpace
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.encoding import Encoder
@@ -100,6 +101,9 @@ def test_mistakes_are_named(plain, wish, options, message):
         steer(plain, wish, **options)
 
 
+UNBOUNDED = InputSpace(2, (-torch.inf, torch.inf))
+
+
 def test_the_corrections_that_repair_are_counted(plain):
     x = torch.zeros(4, 8)
     x[:, :2] = torch.tensor([[2.0, 2], [2, -2], [-2, -2], [-2, -2]])
@@ -112,7 +116,7 @@ def test_the_corrections_that_repair_are_counted(plain):
 def test_the_whole_budget_goes_further_than_the_smallest_change(plain):
     x, labels = X[:1], torch.tensor([1])
     change = smallest_input_change(plain, x, labels, bounds=None, effort=30)
-    far = spend_budget(plain, change, labels, 1.0, 2, None)
+    far = spend_budget(plain, change, labels, 1.0, UNBOUNDED)
     assert (far - x).norm() == pytest.approx(1, rel=1e-3)
     assert plain(far)[0, 1] < plain(change.changed)[0, 1] - 0.2
 
@@ -120,5 +124,7 @@ def test_the_whole_budget_goes_further_than_the_smallest_change(plain):
 def test_an_attacker_who_knows_the_corrections_goes_round_them(plain):
     edits = torch.full((2, 6), torch.nan)
     edits[:, 1] = edits[1, 0] = 1
-    change = change_despite_corrections(plain, X[[0, 0]], torch.tensor([1, 1]), edits, 2, None, 40)
+    change = change_despite_corrections(
+        plain, X[[0, 0]], torch.tensor([1, 1]), edits, UNBOUNDED, 40
+    )
     assert change.distance.tolist() == pytest.approx([1, torch.inf], rel=0.02)

@@ -31,9 +31,9 @@ def test_each_column_has_its_own_type_range_and_scale(tmp_path):
     (tmp_path / "t.csv").write_text(rows)
     data = cl.load_data(tmp_path / "t.csv", inputs="male,age,dose,flat")
     male, age, dose, flat = data.inputs.numeric_columns
-    assert male == NumericColumn("male", "binary", 0, 1, 0.5)
-    assert age == NumericColumn("age", "integer", 20, 60, 20)
-    assert dose == NumericColumn("dose", "continuous", -0.5, 0.5, 0.5)
+    assert male == NumericColumn("male", "binary", 0, 1, 0.5, 1)
+    assert age == NumericColumn("age", "integer", 20, 60, 20, 40)
+    assert dose == NumericColumn("dose", "continuous", -0.5, 0.5, 0.5, 1)
     assert flat.scale == 0
     assert summarise(data)["input_columns"][1] == vars(age)
     assert "  age   integer     from 20 to 60, standard deviation 20" in describe(data).splitlines()

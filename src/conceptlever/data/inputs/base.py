@@ -29,6 +29,7 @@ class Inputs(ABC):
         kind: "images", "text" or "numbers". Ask this, and do not guess it from the shape.
         columns: The names of the numeric columns, if the inputs came from a table.
         coding: How the table's own columns became those, as `coding_notes` tell the user.
+        stated_bounds: The one range that the user stated for all entries, if any.
         preprocessing: For images, how they were or will be resized and cropped, if that is known.
     """
 
@@ -36,6 +37,7 @@ class Inputs(ABC):
     columns: tuple[str, ...] = ()
     coding: tuple[ColumnCoding, ...] = ()
     coding_notes: tuple[str, ...] = ()
+    stated_bounds: tuple[float, float] | None = None
     preprocessing: Preprocessing | None
 
     @abstractmethod
@@ -95,17 +97,23 @@ class Inputs(ABC):
         return self.kind == "text"
 
     @property
+    def are_table(self) -> bool:
+        """Whether each input is one row of numbers, with or without names for the columns."""
+        return self.kind == "numbers" and len(self.shape) == 1
+
+    @property
     def are_continuous(self) -> bool:
         """Whether a gradient can change them, as it cannot change text or integer ids."""
         return not self.are_text and self.take(torch.tensor([0])).is_floating_point()
 
     @cached_property
     def numeric_columns(self) -> tuple[NumericColumn, ...]:
-        """The type, range and scale of each of `columns`. The first use reads all rows."""
-        if not self.columns:
+        """The type, range and scale of each column of a table. The first use reads all rows."""
+        if not self.are_table:
             return ()
         values = self.take(torch.arange(len(self))).numpy()
-        return tuple(map(NumericColumn.from_values, self.columns, values.T))
+        names = self.columns or [f"input {k}" for k in range(values.shape[1])]
+        return tuple(map(NumericColumn.from_values, names, values.T))
 
 
 @dataclass(frozen=True, eq=False)

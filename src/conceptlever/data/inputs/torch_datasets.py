@@ -26,6 +26,7 @@ class DatasetInputs(Inputs):
     known_bounds: tuple[float, float]
     preprocessing: Preprocessing | None = None
     item_keys: np.ndarray | None = None  # see `input_keys`
+    stated_bounds: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", kind_of_tensors(self))

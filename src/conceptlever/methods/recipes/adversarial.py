@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -10,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from conceptlever.attacks.inputs.pgd import pgd
+from conceptlever.attacks.spaces.columns import ColumnScales
+from conceptlever.attacks.spaces.input_space import InputSpace
 from conceptlever.core.errors import LeverError
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.loop import fit_model
@@ -31,6 +33,8 @@ class AdversarialTraining(Method):
 
     Attributes:
         epsilon: The perturbation's size. It rises from 0 over the first third of the epochs.
+        locked_columns: A table's columns that are not perturbed.
+        column_scales: The units of `epsilon` in a table, as in `audit`; by default its own.
         steps: Of PGD on each batch; 0 leaves the batch clean.
         on_concepts: PGD raises the concept loss as well as the class loss.
         corrections: Intervene on random concepts in training.
@@ -43,6 +47,8 @@ class AdversarialTraining(Method):
 
     epsilon: float | None = None
     norm: float = 2
+    locked_columns: Sequence[str] = ()
+    column_scales: ColumnScales = None
     steps: int = 2
     on_concepts: bool = False
     corrections: bool = False
@@ -61,10 +67,13 @@ class AdversarialTraining(Method):
             )
 
     def fit(self, model: LeverModel, training: TrainingSet, schedule: Schedule) -> LeverModel:
+        inputs = training.data.inputs
+        space = InputSpace.of(inputs, self.norm, self.locked_columns, self.column_scales)
+
         def loss(batch: TrainingBatch) -> Tensor:
             radius = (self.epsilon or 0) * min(1, 3 * batch.epoch / schedule.epochs)
-            x = self._perturbed(model, batch, radius) if self.steps else batch.inputs
-            return self._loss_at(model, batch, x, radius)
+            x = self._perturbed(model, batch, space, radius) if self.steps else batch.inputs
+            return self._loss_at(model, batch, x, space, radius)
 
         # The penalty takes a second derivative, which the fused kernels for attention lack.
         attention = sdpa_kernel(SDPBackend.MATH) if self.jacobian else nullcontext()
@@ -80,7 +89,9 @@ class AdversarialTraining(Method):
             ) from error
         return model
 
-    def _perturbed(self, model: LeverModel, batch: TrainingBatch, radius: float) -> Tensor:
+    def _perturbed(
+        self, model: LeverModel, batch: TrainingBatch, space: InputSpace, radius: float
+    ) -> Tensor:
         def harm(x: Tensor) -> Tensor:
             state = model.lift(batch.training.features_of(x))
             on_class = F.cross_entropy(model.decide(state), batch.labels)
@@ -88,12 +99,12 @@ class AdversarialTraining(Method):
                 return on_class
             return on_class + self.concept_weight * concept_loss(model, state, batch)
 
-        bounds = batch.training.data.inputs.bounds
-        step_sizes = [1.5 * radius / self.steps] * self.steps
         with evaluating(model):
-            return pgd(harm, batch.inputs, radius, self.norm, bounds, step_sizes)
+            return space.pgd(harm, batch.inputs, radius, self.steps)
 
-    def _loss_at(self, model: LeverModel, batch: TrainingBatch, x: Tensor, radius: float) -> Tensor:
+    def _loss_at(
+        self, model: LeverModel, batch: TrainingBatch, x: Tensor, space: InputSpace, radius: float
+    ) -> Tensor:
         state = model.lift(batch.training.features_of(x.requires_grad_(self.jacobian > 0)))
         # An intervention through a probe is slow to solve, and the probe is refitted anyway.
         total = class_loss(model, state, batch, self.corrections and not model.edits_activation)
@@ -101,7 +112,7 @@ class AdversarialTraining(Method):
         if self.margin and (head := model.affine_head(state)) is not None:
             total = total + self.margin * margin_loss(head[0], model.decide(state), batch.labels)
         if self.jacobian:
-            slope = jacobian_size(model.read(state), x, self.norm)
+            slope = jacobian_size(model.read(state), x, self.norm, space.reach.to(x))
             total = total + self.jacobian * radius**2 * slope
         return total
 
@@ -140,9 +151,12 @@ def margin_loss(weight: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     return F.softplus(3 * (1 - distance / (MARGIN_SHARE * weight.shape[1] ** 0.5))).mean()
 
 
-def jacobian_size(concepts: Tensor, x: Tensor, norm: float) -> Tensor:
-    """Hutchinson's estimate of the Jacobian's mean squared norm; for L2, the Frobenius norm."""
+def jacobian_size(concepts: Tensor, x: Tensor, norm: float, scale: Tensor | float = 1) -> Tensor:
+    """Hutchinson's estimate of the Jacobian's mean squared norm; for L2, the Frobenius norm.
+
+    The Jacobian is taken in x / `scale`.
+    """
     signs = torch.randn_like(concepts).sign()
     (gradient,) = torch.autograd.grad((concepts * signs).sum(), x, create_graph=True)
     dual = 2 if norm == 2 else 1
-    return torch.linalg.vector_norm(gradient.flatten(1), dual, dim=1).square().mean()
+    return torch.linalg.vector_norm((gradient * scale).flatten(1), dual, dim=1).square().mean()

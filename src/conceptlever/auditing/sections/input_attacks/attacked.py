@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.attack import InputChange
-from conceptlever.attacks.inputs.smallest_change import smallest_input_change
-from conceptlever.auditing.options import AttackOptions
-from conceptlever.auditing.sections.input_attacks.effort import (
-    EFFORT,
-    costly_rows,
-    default_epsilon,
-)
+from conceptlever.attacks.inputs.threat import Threat
+from conceptlever.attacks.spaces.input_space import InputSpace
+from conceptlever.attacks.spaces.search import smallest_change_in
+from conceptlever.auditing.sections.input_attacks.effort import costly_rows
 from conceptlever.metrics.evaluation import Evaluation
 
 
@@ -23,23 +19,17 @@ class Attacked:
     Attributes:
         change: On the CPU. Its distance is 0 for a row that was wrong already, and inf for one
             that the attack could not flip.
+        epsilon: The budget. Like the distances, it is in the units of `space`.
+        effort: The passes that each row got.
+        check_rows: How many rows the checks may attack again.
     """
 
     evaluation: Evaluation
     change: InputChange
     epsilon: float
-    norm: float
-    bounds: tuple[float, float]
-
-    @classmethod
-    def of(cls, evaluation: Evaluation, rows: int, options: AttackOptions) -> "Attacked":
-        evaluation = evaluation.subset(torch.randperm(len(evaluation.rows))[:rows])
-        x, bounds = evaluation.data.inputs.take(evaluation.rows), evaluation.data.inputs.bounds
-        change = smallest_input_change(
-            evaluation.model, x, evaluation.labels, options.norm, bounds, effort=EFFORT
-        )
-        epsilon = options.epsilon or default_epsilon(evaluation.data, options.norm)
-        return cls(evaluation, change, epsilon, options.norm, bounds)
+    space: InputSpace
+    effort: int
+    check_rows: int
 
     def __len__(self) -> int:
         return len(self.distance)
@@ -52,12 +42,27 @@ class Attacked:
     def distance(self) -> Tensor:
         return self.change.distance
 
+    @property
+    def norm(self) -> float:
+        return self.space.norm
+
+    def threat(self, net: nn.Module) -> Threat:
+        return Threat.of(net, self.x, self.norm, **self.space.limits)
+
+    def attack_again(self, net: nn.Module, effort: int, gradients: bool = True) -> InputChange:
+        """Another attack on these rows, with the same threat model."""
+        labels = self.evaluation.labels
+        return smallest_change_in(self.space, net, self.x, labels, effort, gradients=gradients)
+
+    def at(self, positions: Tensor) -> "Attacked":
+        change = self.change
+        parts = (change.original[positions], change.changed[positions], change.distance[positions])
+        change = InputChange(*parts, change.status[positions.numpy()])
+        return replace(self, evaluation=self.evaluation.subset(positions), change=change)
+
     def where(self, chosen: Tensor, most: int | None = None) -> "Attacked":
         """The first `most` rows for which the mask `chosen` is true."""
-        at, change = chosen.cpu().nonzero()[:most, 0], self.change
-        parts = (change.original[at], change.changed[at], change.distance[at])
-        change = InputChange(*parts, change.status[at.numpy()])
-        return replace(self, evaluation=self.evaluation.subset(at), change=change)
+        return self.at(chosen.cpu().nonzero()[:most, 0])
 
     def correct(self, most: int | None = None) -> "Attacked":
         return self.where(self.distance > 0, most)

@@ -1,15 +1,21 @@
 """Lower bounds on the input distance, and how that distance relates to the concept distance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from scipy import stats
 from torch import Tensor
 
 from conceptlever.auditing.measurements import Measurements
-from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
+from conceptlever.auditing.results import (
+    Details,
+    Figure,
+    Finding,
+    QualifiedEstimate,
+    Result,
+    figure,
+)
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
-from conceptlever.auditing.sections.input_attacks.effort import default_epsilon
 from conceptlever.certificates.concept_bound import (
     concept_lipschitz,
     decides_by_concepts,
@@ -86,14 +92,18 @@ class ConceptBound(Result):
 def certify_by_smoothing(attacked: Attacked) -> Smoothing:
     attacked = attacked.few()
     rows = attacked.evaluation
-    sigma = (attacked.epsilon if attacked.norm == 2 else default_epsilon(rows.data, 2)) / 2
+    in_l2 = replace(attacked.space, norm=2)
+    sigma = (
+        attacked.epsilon if attacked.norm == 2 else in_l2.default_epsilon(rows.data.inputs)
+    ) / 2
+    problem = in_l2.rescaled(rows.model, attacked.x)
     smoothed = certify_smoothed(
-        rows.model, attacked.x, sigma, samples=SAMPLES, alpha=ALPHA, seed=torch.initial_seed()
+        *problem, sigma, samples=SAMPLES, alpha=ALPHA, seed=torch.initial_seed()
     )
     right = smoothed.prediction == rows.labels.cpu()
     return Smoothing(
         smoothed_accuracy=share_of(right),
-        smoothed_radius_median=median_of(smoothed.radius[right]),
+        smoothed_radius_median=_median_in_l2(smoothed.radius[right], attacked),
         smoothing={
             "sigma": sigma,
             "samples": SAMPLES,
@@ -115,6 +125,9 @@ def bound_by_concepts(measurements: Measurements, attacked: Attacked) -> Concept
     moved = model.read(Encoder(model, attacked.change.changed).state()) - model.read(state)
     concepts_alone = decides_by_concepts(model, state)
     lipschitz = (concept_lipschitz(model, attacked.x, state) or None) if concepts_alone else None
+    # A change of 1 in the attack's units moves the input by at most this much in its own.
+    stretch = float(attacked.space.reach.max())
+    lipschitz = lipschitz and lipschitz * stretch
     relation = DistanceRelation(
         rows=attacked.evaluation.rows,
         concept_lower_bound=flip.lower_bound.cpu(),
@@ -130,7 +143,7 @@ def bound_by_concepts(measurements: Measurements, attacked: Attacked) -> Concept
         return ConceptBound(distance_relation=relation)
     certified = estimated = None
     if relation.certified is not None:
-        certified = median_of(relation.certified)
+        certified = _median_in_l2(relation.certified, attacked)
         text = (
             f"The concepts provably change at most {lipschitz:.3g} times as fast as the input, "
             f"which certifies a median input distance of {certified.value:.3g} (L2)."
@@ -138,7 +151,7 @@ def bound_by_concepts(measurements: Measurements, attacked: Attacked) -> Concept
     else:
         # Concepts are flat where the model is sure, so the slope is taken at the attacked inputs.
         slope = local_concept_lipschitz(model, attacked.change.changed[:SLOPE_ROWS])
-        estimated = median_of(flip.distance / slope)
+        estimated = _median_in_l2(flip.distance / (slope * stretch), attacked)
         text = (
             "No Lipschitz bound could be proven, so the concept distance certifies nothing about "
             f"the input. The steepest slope seen gives an estimate of {estimated.value:.3g} (L2)."
@@ -151,6 +164,10 @@ def bound_by_concepts(measurements: Measurements, attacked: Attacked) -> Concept
         distance_relation=relation,
         findings=[Finding("concept-to-input", "note", text)],
     )
+
+
+def _median_in_l2(distances: Tensor, attacked: Attacked) -> QualifiedEstimate:
+    return QualifiedEstimate(**vars(median_of(distances)), unit=f"L2 in {attacked.space.unit}")
 
 
 def _rank_correlation(a: Tensor, b: Tensor) -> float | None:

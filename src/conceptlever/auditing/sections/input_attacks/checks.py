@@ -10,39 +10,34 @@ from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.goals import untargeted_margins
 from conceptlever.attacks.inputs.preparation import ready_for_attack
-from conceptlever.attacks.inputs.smallest_change import batched_logits, smallest_input_change
-from conceptlever.attacks.inputs.threat import Threat
+from conceptlever.attacks.inputs.smallest_change import batched_logits
 from conceptlever.auditing.results import Check
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
 from conceptlever.auditing.sections.input_attacks.certificates import DistanceRelation
-from conceptlever.auditing.sections.input_attacks.effort import EFFORT
 
-# The rows that are attacked again, without gradients and with scaled logits.
-ROWS = 16
 SCALE = 1e4
 # Relative tolerances: between two searches for one distance, and for floating-point rounding.
 SEARCH_SLACK, ROUNDING = 0.1, 1e-3
 
 
-def check_attack(attacked: Attacked, relation: DistanceRelation | None) -> list[Check]:
-    correct, sample, flipped = attacked.correct(), attacked.correct(ROWS), attacked.flipped()
+def check_attack(attacked: Attacked) -> list[Check]:
+    correct, flipped = attacked.correct(), attacked.flipped()
+    sample = attacked.correct(attacked.check_rows)
     checks = [_check_counts(attacked)]
     if len(correct):
         checks.append(_check_gradients(correct))
-        checks.append(_check_against_black_box(sample, never=len(correct) - len(flipped)))
+        never = 0 if attacked.space.has_locks else len(correct) - len(flipped)
+        checks.append(_check_against_black_box(sample, never))
         checks.append(_check_scale(sample))
     if len(flipped):
         checks.append(_check_examples(flipped))
-    # The concept distance bounds the attack only if the class depends on the concepts alone.
-    if relation is not None and relation.concepts_alone:
-        checks.append(_check_order(relation, attacked))
     return checks
 
 
 def _check_gradients(attacked: Attacked) -> Check:
     labels, flat = attacked.evaluation.labels, 0
     with ready_for_attack(attacked.evaluation.model) as model:
-        threat = Threat.of(model, attacked.x, attacked.norm, attacked.bounds)
+        threat = attacked.threat(model)
         for rows in threat.batches(torch.arange(len(attacked))):
             search = threat.search(lambda x, at: untargeted_margins(model(x), labels[at]), rows)
             flat += int((search.linearise(search.best).gradient == 0).all(1).sum())
@@ -52,9 +47,9 @@ def _check_gradients(attacked: Attacked) -> Check:
 
 def _check_against_black_box(attacked: Attacked, never: int) -> Check:
     """A search without gradients should do no better. `never` counts the rows not flipped."""
-    black_box = _attack_again(
-        attacked, attacked.evaluation.model, effort=2 * EFFORT, gradients=False
-    )
+    black_box = attacked.attack_again(
+        attacked.evaluation.model, 2 * attacked.effort, gradients=False
+    ).distance
     beaten = int((black_box < (1 - SEARCH_SLACK) * attacked.distance).sum())
     text = (
         f"A search without gradients found a clearly shorter change on {beaten} of {len(attacked)} "
@@ -67,8 +62,8 @@ def _check_examples(attacked: Attacked) -> Check:
     # The batches differ from the attack's. That reveals a model in which rows affect each other.
     changed, model = attacked.change.changed, attacked.evaluation.model
     logits = torch.cat([batched_logits(model, part) for part in changed.chunk(4)])
-    length = torch.linalg.vector_norm(attacked.change.delta.flatten(1), attacked.norm, dim=1)
-    low, high = attacked.x.new_tensor(attacked.bounds)  # rounded as the attack had them
+    length = attacked.space.length(attacked.change.delta)
+    low, high = (torch.as_tensor(end).to(attacked.x) for end in attacked.space.bounds)
     holds = (
         (logits.argmax(1) != attacked.evaluation.labels).cpu()
         & torch.isclose(length, attacked.distance, rtol=ROUNDING, atol=0)
@@ -81,12 +76,12 @@ def _check_examples(attacked: Attacked) -> Check:
     return Check("example-unverified", bool(holds.all()), text)
 
 
-def _check_order(relation: DistanceRelation, attacked: Attacked) -> Check:
+def check_order(relation: DistanceRelation, attacked: Attacked) -> Check:
     """A lower bound can be no larger than the exact distance, nor that than an actual attack."""
     rising = (relation.concept_lower_bound, relation.concept_distance, relation.concept_change)
     pairs = list(pairwise(rising))
     if relation.certified is not None:
-        length = attacked.correct().change.delta.flatten(1).norm(dim=1)
+        length = (attacked.correct().change.delta / attacked.space.scale).flatten(1).norm(dim=1)
         pairs.append((relation.certified, length.where(length > 0, torch.inf)))
     broken = torch.stack([low > high * (1 + ROUNDING) + ROUNDING / 10 for low, high in pairs])
     text = (
@@ -107,7 +102,7 @@ class _Scaled(nn.Module):
 
 def _check_scale(attacked: Attacked) -> Check:
     """Scaling the logits moves no decision boundary, so it should change no distance."""
-    scaled = _attack_again(attacked, _Scaled(attacked.evaluation.model), effort=EFFORT)
+    scaled = attacked.attack_again(_Scaled(attacked.evaluation.model), attacked.effort).distance
     moved = int((~torch.isclose(scaled, attacked.distance, rtol=SEARCH_SLACK, atol=0)).sum())
     text = f"Scaling the logits by {SCALE:g} changed the distance on {moved} of {len(scaled)} rows."
     # Rounding can send a search down another path on the odd row.
@@ -120,11 +115,8 @@ def _check_counts(attacked: Attacked) -> Check:
         f"Of {len(attacked)} rows, {wrong} were wrong already, and are left out of the input "
         f"distance; {never} were never flipped, which does not show that they cannot be."
     )
-    return Check("rows-set-aside", not never and 2 * wrong <= len(attacked), text)
-
-
-def _attack_again(
-    attacked: Attacked, net: nn.Module, effort: int, gradients: bool = True
-) -> Tensor:
-    problem = (attacked.x, attacked.evaluation.labels, attacked.norm, attacked.bounds)
-    return smallest_input_change(net, *problem, effort=effort, gradients=gradients).distance
+    return Check(
+        "rows-set-aside",
+        (not never or attacked.space.has_locks) and 2 * wrong <= len(attacked),
+        text,
+    )

@@ -5,36 +5,42 @@ from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.smallest_change import batched_logits
+from conceptlever.attacks.spaces.input_space import InputSpace
 from conceptlever.auditing.render.pictures import coloured, data_url, heat_of
 from conceptlever.auditing.results import Details
-from conceptlever.auditing.sections.examples import MOVES_SHOWN, evenly_spaced, moves_between
+from conceptlever.auditing.sections.examples import MOVES_SHOWN, moves_between
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
+from conceptlever.auditing.sections.input_attacks.sizes import (
+    column_moves,
+    grey_levels_of,
+    in_words,
+)
 
 EXAMPLES = 3
 CLASSES_SHOWN = 4
 
 
-def gallery(attacked: Attacked) -> list[Details]:
-    """A few of the attacked rows, evenly spaced from the easiest to flip to the hardest."""
-    attacked = attacked.flipped()
-    evaluation, inputs = attacked.evaluation, attacked.evaluation.data.inputs
+def gallery(shown: Attacked, examples: Tensor) -> list[Details]:
+    """An entry for each row of `shown`, whose changed inputs are the `examples`."""
+    evaluation, inputs, space = shown.evaluation, shown.evaluation.data.inputs, shown.space
     entries = []
-    for pick in evenly_spaced(attacked.distance.argsort(), EXAMPLES).tolist():
-        row = int(evaluation.rows[pick])
-        pair = torch.stack([attacked.x[pick], attacked.change.changed[pick]])
+    for k, row in enumerate(evaluation.rows.tolist()):
+        pair = torch.stack([shown.x[k].to(examples), examples[k]])
+        distance = float(space.length(pair[1:] - pair[:1]))
         probabilities = likeliest_classes(evaluation.model, pair)
         entries.append(
             {
                 "row": row,
                 "name": inputs.name(row),
-                "class": evaluation.model.classes[evaluation.labels[pick]],
+                "class": evaluation.model.classes[evaluation.labels[k]],
                 "becomes": evaluation.model.classes[
                     batched_logits(evaluation.model, pair)[1].argmax()
                 ],
-                "distance": attacked.distance[pick],
+                "distance": distance,
+                "words": in_words(distance, space, inputs),
                 "probabilities": probabilities,
                 "images": _images(pair) if inputs.are_images else None,
-                "moves": None if inputs.are_images else _moves(pair.flatten(1), inputs.columns),
+                "moves": None if inputs.are_images else _moves(pair.flatten(1), space),
             }
         )
     return entries
@@ -53,14 +59,19 @@ def likeliest_classes(model: nn.Module, pair: Tensor) -> list[Details]:
 
 
 def _images(pair: Tensor) -> Details:
+    """The changed image keeps its size, since a thumbnail of it would not fool the model."""
     heat = heat_of(*pair)
-    images = {"original": pair[0], "changed": pair[1], "heat": coloured(heat)}
-    urls = {name: data_url(image, small=True) for name, image in images.items()}
-    return {**urls, "hottest": heat.max()}
+    return {
+        "original": data_url(pair[0]),
+        "changed": data_url(pair[1]),
+        "heat": data_url(coloured(heat), small=True),
+        "hottest": heat.max(),
+        "grey_levels": {key: size[0] for key, size in grey_levels_of(pair[1:] - pair[:1]).items()},
+    }
 
 
-def _moves(pair: Tensor, columns: tuple[str, ...]) -> list[Details]:
-    return [
-        {"input": columns[k] if columns else f"input {k}", "from": old, "to": new}
-        for k, old, new in moves_between(pair[0], pair[1], MOVES_SHOWN)
-    ]
+def _moves(pair: Tensor, space: InputSpace) -> list[Details]:
+    if space.columns:
+        return column_moves(space, pair[0], pair[1])[:MOVES_SHOWN]
+    moves = moves_between(pair[0], pair[1], MOVES_SHOWN)
+    return [{"input": f"input {k}", "from": old, "to": new} for k, old, new in moves]

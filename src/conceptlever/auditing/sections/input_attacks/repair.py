@@ -12,7 +12,7 @@ from conceptlever.attacks.repair import (
 )
 from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
-from conceptlever.auditing.sections.input_attacks.effort import EFFORT, costly_rows
+from conceptlever.auditing.sections.input_attacks.effort import costly_rows
 from conceptlever.data.concept_data import any_known
 from conceptlever.interventions.corrections import random_order, true_edits_at_share
 from conceptlever.metrics.intervals import median_of, share_of
@@ -88,8 +88,8 @@ def measure_repair(attacked: Attacked) -> Repair | None:
 
 def _interventions_needed(flipped: Attacked) -> Tensor:
     """How many undo each row's attack, once that has used its whole budget; inf if none do."""
-    rows, threat = flipped.evaluation, (flipped.epsilon, flipped.norm, flipped.bounds)
-    x = spend_budget(rows.model, flipped.change, rows.labels, *threat)
+    rows = flipped.evaluation
+    x = spend_budget(rows.model, flipped.change, rows.labels, flipped.epsilon, flipped.space)
     state = Encoder(rows.model, x).state()
     return corrections_to_repair(rows.model, state, rows.labels, rows.truth)
 
@@ -101,6 +101,6 @@ def _adaptive_distances(attacked: Attacked) -> Tensor:
     edits = torch.cat([true_edits_at_share(concepts, rows.truth, order, share) for share in SHARES])
     x, labels = torch.cat([attacked.x] * len(SHARES)), rows.labels.repeat(len(SHARES))
     change = change_despite_corrections(
-        rows.model, x, labels, edits, attacked.norm, attacked.bounds, EFFORT // 3
+        rows.model, x, labels, edits, attacked.space, attacked.effort // 3
     )
     return change.distance.view(len(SHARES), -1)
