@@ -19,7 +19,7 @@ from pyautoattack import AutoAttack
 from torch import Tensor, nn
 
 import conceptlever as cl
-from conceptlever.attacks.inputs.smallest_change import smallest_input_change
+from conceptlever.attacks.inputs.smallest_change import batched_logits, smallest_input_change
 from conceptlever.runtime.devices import work_device
 
 DDN_STEPS = 100  # Foolbox's default
@@ -101,6 +101,28 @@ def compare_accuracy(net: Counted, x: Tensor, labels: Tensor, norms: list[str]) 
             )
 
 
+class Rounding(nn.Module):
+    """Rounds the pixels to 8 bits, which hides the gradient of the model behind it."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x * 255).round() / 255
+
+
+def compare_on_the_grid(net: Counted, x: Tensor, labels: Tensor) -> None:
+    """What the 8-bit grid costs an attacker, and what rounding the input gains a defender."""
+    print("\n| model | levels | median L2 | median L∞, grey levels | flip once saved (L2) |")
+    print("|---|---|---|---|---|")
+    saved = nn.Sequential(Rounding(), net)
+    for name, model, levels in (("plain", net, None), ("plain", net, 256), ("rounds", saved, None)):
+        l2, largest = (
+            smallest_input_change(model, x, labels, norm, levels=levels, effort=EFFORTS[-1])
+            for norm in (2, math.inf)
+        )
+        flips = int((batched_logits(saved, l2.changed).argmax(1) != labels).sum())
+        medians = f"{l2.distance.median():.4g} | {255 * largest.distance.median():.3g}"
+        print(f"| {name} | {levels} | {medians} | {flips} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", help="'digits', or a data set of images")
@@ -126,6 +148,7 @@ def main() -> None:
     x, labels = x[right][: given.rows], labels[right][: given.rows]
     print(f"{data.name}: {len(x)} rows of shape {tuple(x.shape[1:])}, on {x.device.type}\n")
     compare_distances(net, x, labels)
+    compare_on_the_grid(net, x, labels)
     compare_accuracy(net, x, labels, given.autoattack)
 
 
