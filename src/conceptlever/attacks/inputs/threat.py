@@ -31,7 +31,7 @@ class Threat:
     Attributes:
         low, high, mask: The bounds, and which entries may change, broadcast to the shape of `x`.
         levels: How many values each entry can take; inf if any. None if that holds for all.
-        scale: The unit in which each entry's change is measured.
+        scale: The unit in which each entry's change is measured; 0 if it cannot change.
         like: A tensor with the network's device and dtype, for use in `.to()`.
     """
 
@@ -68,8 +68,6 @@ class Threat:
             )
         mask = _broadcast(as_tensor(True if mask is None else mask, "mask") != 0, x, "mask")
         counts, units = _checked_levels(levels, x, low, high), _checked_scale(scale, x)
-        if scale is not None:
-            mask, units = mask & (units > 0), units.where(units > 0, 1)
         return cls(net, x, norm, low, high, mask, counts, units, working_like(net, x))
 
     @property
@@ -81,9 +79,10 @@ class Threat:
 
     def search(self, goal: Goal, rows: Tensor) -> Search:
         x, low, high = (t[rows].to(self.like) for t in (self.x, self.low, self.high))
-        mask = self.mask[rows].to(x.device)
+        scale = self.scale[rows].to(x.device)
+        mask = self.mask[rows].to(x.device) & (scale > 0)
         levels = None if self.levels is None else self.levels[rows].to(x.device)
-        limits = low.where(mask, x), high.where(mask, x), self.scale[rows].to(x.device), levels
+        limits = low.where(mask, x), high.where(mask, x), scale.where(scale > 0, 1), levels
         return Search(goal, rows.to(x.device), x, *limits, self.norm)
 
 

@@ -17,8 +17,8 @@ class Grid:
         discrete: Which entries may change, and only to a level.
         step: The change from one level to the next, in units of the scale.
         offset: The change to the nearest level, in those units. It is 0 for an input on the grid.
-        low, spacing: The lowest level and the gap between levels, in the inputs' units. They are
-            in double precision, so that a level rounds to the very number that a file gives.
+        low, span, gaps: Level k is low + k · span / gaps. They are in double precision, so that a
+            level rounds to the very number that a file gives.
         nearest: The number of each entry's nearest level, from 0.
     """
 
@@ -26,18 +26,19 @@ class Grid:
     step: Tensor
     offset: Tensor
     low: Tensor
-    spacing: Tensor
+    span: Tensor
+    gaps: Tensor
     nearest: Tensor
 
     @classmethod
     def of(cls, x: Tensor, low: Tensor, high: Tensor, levels: Tensor, scale: Tensor) -> "Grid":
         discrete = levels.isfinite() & (high > low)
         low = low.double().where(discrete, 0)
-        spacing = ((high - low) / (levels - 1)).where(discrete, 1)
-        position = (x - low) / spacing
-        nearest, step = position.round(), spacing / scale
+        span, gaps = (high - low).where(discrete, 1), (levels - 1).where(discrete, 1)
+        position = (x - low) * gaps / span
+        nearest, step = position.round(), span / gaps / scale
         offset = (nearest - position).where((nearest - position).abs() > ON_LEVEL, 0) * step
-        return cls(discrete, step.to(x.dtype), offset.to(x.dtype), low, spacing, nearest)
+        return cls(discrete, step.to(x.dtype), offset.to(x.dtype), low, span, gaps, nearest)
 
     def moves(self, delta: Tensor) -> Tensor:
         """How many levels from the nearest one this perturbation leads, to a whole number."""
@@ -54,9 +55,10 @@ class Grid:
 
     def values(self, delta: Tensor) -> Tensor:
         """The levels to which a perturbation leads, in the inputs' units."""
-        return (self.low + (self.nearest + self.moves(delta)) * self.spacing).to(delta.dtype)
+        level = self.nearest + self.moves(delta)
+        return (self.low + level * self.span / self.gaps).to(delta.dtype)
 
     def without_rounding_error(self, change: Tensor) -> Tensor:
         """A change in the inputs' units, made a whole number of levels where it should be one."""
-        whole = (change / self.spacing).round() * self.spacing
+        whole = (change * self.gaps / self.span).round() * self.span / self.gaps
         return whole.where(self.discrete & (self.offset == 0), change)
