@@ -52,6 +52,18 @@ def test_a_linear_map_has_its_spectral_norm():
     assert torch.allclose(jacobian_norms(net, x, rounds=30), norm, rtol=0.01)
 
 
+def test_a_columns_unit_does_not_change_the_bound():
+    torch.manual_seed(0)
+    net, x, scale = nn.Linear(3, 2), torch.rand(1, 3), torch.tensor([1.0, 1e4, 1e-3])
+
+    def standardising(x):
+        return net((x.clone() - 1) / scale)
+
+    assert lipschitz_bound(standardising, x, scale) == pytest.approx(lipschitz_bound(net, x))
+    only_first = lipschitz_bound(net, x, torch.tensor([2.0, 0, 0]))
+    assert only_first == pytest.approx(2 * float(net.weight.detach()[:, 0].norm()))
+
+
 def scaled_batch_norm():
     layer = nn.BatchNorm2d(2).eval()
     layer.running_var.fill_(0.01)
@@ -96,6 +108,7 @@ def summed_in_place(x):
         lambda x: x[:, :1] + torch.zeros(1, 9, 1, 1),
         lambda x: torch.cat([x, x / 0.5], 1),
         through_a_view,
+        lambda x: (x * torch.arange(8)).transpose(2, 3) * torch.arange(8, 0, -1),
         summed_in_place,
     ],
 )

@@ -21,8 +21,14 @@ def decides_by_concepts(model: LeverModel, state: State) -> bool:
     return head is not None and head[0].ndim == 2 and head[1].ndim == 1
 
 
-def concept_lipschitz(model: LeverModel, x: Tensor, state: State) -> float | None:
-    """A proven L for inputs shaped like `x`, whose `state` is given. None if there is no proof."""
+def concept_lipschitz(
+    model: LeverModel, x: Tensor, state: State, scale: Tensor | float = 1.0
+) -> float | None:
+    """A proven L for inputs shaped like `x`, whose `state` is given. None if there is no proof.
+
+    Args:
+        scale: The unit in which each entry's change is measured; 0 for one that cannot change.
+    """
     readings = model.read(state)
     # Rounded concepts jump, however smooth their logits are.
     if ((readings == 0) | (readings == 1)).all():
@@ -36,7 +42,7 @@ def concept_lipschitz(model: LeverModel, x: Tensor, state: State) -> float | Non
     if not _agree(readings @ head[0].T + head[1], model.decide(state)):
         return None
     one = x[:1].to(reference_tensor(model))
-    bound = lipschitz_bound(lambda inputs: model.concept_logits(model.encode(inputs)), one)
+    bound = lipschitz_bound(lambda inputs: model.concept_logits(model.encode(inputs)), one, scale)
     # The Lipschitz constant of a softmax is 1/2, and that of a sigmoid 1/4.
     return bound and bound * (0.5 if model.concept_set.groups else 0.25)
 
@@ -45,14 +51,17 @@ def _agree(ours: Tensor, theirs: Tensor) -> bool:
     return bool((ours - theirs).abs().max() <= 1e-4 * ours.abs().max())
 
 
-def local_concept_lipschitz(model: LeverModel, x: Tensor) -> float:
+def local_concept_lipschitz(model: LeverModel, x: Tensor, scale: Tensor | float = 1.0) -> float:
     """An estimate of L from below: the largest norm of the concepts' Jacobian at these inputs."""
     like = reference_tensor(model)
+    scale = torch.as_tensor(scale).to(like)
 
-    def readings(inputs: Tensor) -> Tensor:
-        return model.read(model.encode(inputs))
+    def norms_at(batch: Tensor) -> Tensor:
+        start = batch / scale.where(scale > 0, torch.inf)
+        return jacobian_norms(
+            lambda u: model.read(model.encode(batch + (u - start) * scale)), start
+        )
 
-    batches = x.split(rows_per_pass(x.shape[1:], like.device))
     with without_cudnn_for_rnns(model):
-        norms = [jacobian_norms(readings, batch.to(like)) for batch in batches]
+        norms = [norms_at(b.to(like)) for b in x.split(rows_per_pass(x.shape[1:], like.device))]
     return float(torch.cat(norms).max())

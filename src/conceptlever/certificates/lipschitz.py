@@ -25,18 +25,36 @@ CONSTANTS = {
 HARMLESS_KEYWORDS = {"memory_format", "approximate"}
 
 
-def lipschitz_bound(function: Function, x: Tensor) -> float | None:
+class _Entrywise(float):
+    """The bound of a tensor that is `slopes` * input + a constant, entry by entry.
+
+    Keeping the slopes lets a column's scale cancel against the network's standardisation of it.
+    """
+
+    slopes: Tensor
+
+    @classmethod
+    def of(cls, slopes: Tensor) -> "_Entrywise":
+        bound = cls(slopes.abs().max())
+        bound.slopes = slopes
+        return bound
+
+
+def lipschitz_bound(function: Function, x: Tensor, scale: Tensor | float = 1.0) -> float | None:
     """An upper bound on the Lipschitz constant, for all inputs shaped like `x`, a batch of one.
 
     The function is run, and each operation that depends on the input is recorded. Constants
     multiply along a chain of operations, and add where branches are summed, as in a residual block.
+
+    Args:
+        scale: The unit in which each entry's change is measured; 0 for one that cannot change.
 
     Returns:
         None if an operation has no known constant, such as attention or layer norm, or if the code
         is random, branches on the input, or takes its values out of torch.
     """
     trace = Trace(_output_bound)
-    bound = trace.run(function, x)
+    bound = trace.run(function, x, _Entrywise.of(_doubles(scale, x).expand_as(x)))
     if bound is None or not bound < math.inf:
         return None
     # Any input must meet the same operations, with the same constants.
@@ -44,11 +62,11 @@ def lipschitz_bound(function: Function, x: Tensor) -> float | None:
     for other in (x * 0, x + noise * (1 + x.abs().max())):
         again = Trace(lambda *_: 1.0)
         try:
-            if again.run(function, other) is None or again.steps != trace.steps:
+            if again.run(function, other, 1.0) is None or again.steps != trace.steps:
                 return None
         except (ArithmeticError, AssertionError, RuntimeError, ValueError):
             return None  # it depends on the values whether the network takes an input
-    return bound
+    return float(bound)
 
 
 def _output_bound(trace: Trace, name: str, args: tuple, kwargs: dict, output: Tensor) -> float:
@@ -59,12 +77,42 @@ def _output_bound(trace: Trace, name: str, args: tuple, kwargs: dict, output: Te
     if name == "cat":
         return math.hypot(*(trace.bound_of(part) or 0 for part in args[0]))
     dependent = {at: b for at, a in enumerate(args) if (b := trace.bound_of(a)) is not None}
+    if len(dependent) == 1 and (tight := _entrywise_bound(name, args, dependent, output)):
+        return tight
     if name in ("add", "sub") and len(args) == 2:
         return sum(bound * _broadcast_norm(args[at], output) for at, bound in dependent.items())
     if len(dependent) != 1:
         return math.inf
     ((at, bound),) = dependent.items()
     return _constant(name, args, at, output) * bound
+
+
+def _entrywise_bound(
+    name: str, args: tuple, dependent: dict[int, float], output: Tensor
+) -> float | None:
+    """A tighter bound for an operation on an `_Entrywise` tensor, where there is one."""
+    ((at, bound),) = dependent.items()
+    if not isinstance(bound, _Entrywise) or args[at].dtype != output.dtype:
+        return None
+    if at and output is args[0]:  # written into a tensor that may have views of other shapes
+        return None
+    slopes, same_shape = bound.slopes, output.shape == args[at].shape
+    match name, at:
+        case ("mm", 0) | ("addmm", 1) if len(slopes) == 1:
+            return _spectral_norm(slopes.T * args[at + 1])
+        case "clone" | "view" | "alias" | "detach" | "add" | "sub", _ if (
+            same_shape and len(args) < 3
+        ):
+            return bound
+        case "mul", _ if same_shape:
+            return _Entrywise.of(slopes * _doubles(args[1 - at], slopes))
+        case "div", 0 if same_shape:
+            return _Entrywise.of(slopes / _doubles(args[1], slopes))
+    return None
+
+
+def _doubles(value: Tensor | float, like: Tensor) -> Tensor:
+    return torch.as_tensor(value, dtype=torch.float64, device=like.device)
 
 
 def _constant(name: str, args: tuple, at: int, output: Tensor) -> float:

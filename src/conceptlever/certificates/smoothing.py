@@ -23,6 +23,9 @@ from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.devices import Device
 from conceptlever.runtime.progress import track
 
+# A smoothed model is nearly constant if it gives one class to this share of the others' rows.
+CONSTANT_SHARE = 0.75
+
 
 @dataclass(frozen=True)
 class Smoothed(Tabular):
@@ -84,6 +87,19 @@ def certify_smoothed(
         torch.from_numpy(sigma * stats.norm.ppf(p_lower.clip(min=0.5))).to(x),
         np.where(certified, Status.SOLVED, Status.NOT_FOUND),
     )
+
+
+def constant_class(prediction: Tensor, labels: Tensor) -> int | None:
+    """The class that a smoothed model gives to most rows of other classes too, if there is one.
+
+    Noise that drowns the input leaves a constant classifier, whose radii are the largest possible.
+    """
+    if not (prediction >= 0).any():
+        return None
+    commonest = int(prediction[prediction >= 0].bincount().argmax())
+    others = prediction[labels != commonest]
+    drowned = len(others) and (others == commonest).double().mean() >= CONSTANT_SHARE
+    return commonest if drowned else None
 
 
 def _votes(net: nn.Module, outputs: Outputs, x: Tensor, sigma: float, samples: int) -> Tensor:

@@ -56,9 +56,9 @@ class Trace(TorchDispatchMode):
         self.steps: list[str] = []
         self._storages: dict[int, _Storage] = {}
 
-    def run(self, function: Callable[[Tensor], Tensor], x: Tensor) -> float | None:
-        """The bound of the function's output, given a bound of 1 for `x`. None if it escaped."""
-        self._record(x := x.clone(), 1.0)
+    def run(self, function: Callable[[Tensor], Tensor], x: Tensor, start: float) -> float | None:
+        """The bound of the function's output, if that of `x` is `start`. None if it escaped."""
+        self._record(x := x.clone(), start)
         with torch.no_grad(), _PythonGuard(self), self:
             output = function(x)
         bound = self.bound_of(output)
