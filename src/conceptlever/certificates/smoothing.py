@@ -93,12 +93,13 @@ def constant_class(prediction: Tensor, labels: Tensor) -> int | None:
     """The class that a smoothed model gives to most rows of other classes too, if there is one.
 
     Noise that drowns the input leaves a constant classifier, whose radii are the largest possible.
+    Rows that all have the one class cannot rule that out, so they count as constant too.
     """
     if not (prediction >= 0).any():
         return None
     commonest = int(prediction[prediction >= 0].bincount().argmax())
     others = prediction[labels != commonest]
-    drowned = len(others) and (others == commonest).double().mean() >= CONSTANT_SHARE
+    drowned = (others == commonest).sum() >= CONSTANT_SHARE * len(others)
     return commonest if drowned else None
 
 

@@ -26,16 +26,14 @@ def calibration_error_of(curves: list[Calibration], n: int) -> Estimate:
     """The calibration error of n rows, from a curve for each of their `jackknife_masks`.
 
     Noise in a bin counts as error, so even a calibrated model shows some. That bias is at most the
-    sum of the bins' expected absolute noise, and the interval reaches that much further down.
+    sum of the bins' standard errors, and the interval reaches that much further down.
     """
     estimate = jackknifed((curve.error for curve in curves), n)
     if estimate.low is None:
         return estimate
     gaps = torch.stack([_signed_gaps(curve) for curve in curves[1:]])
     errors = gaps.std(0, correction=0) * math.sqrt(len(gaps) - 1)
-    return replace(
-        estimate, low=max(0, estimate.low - math.sqrt(2 / math.pi) * float(errors.sum()))
-    )
+    return replace(estimate, low=max(0, estimate.low - float(errors.sum())))
 
 
 def _signed_gaps(curve: Calibration) -> Tensor:

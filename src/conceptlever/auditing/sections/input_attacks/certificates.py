@@ -1,5 +1,6 @@
 """Lower bounds on the input distance, and how that distance relates to the concept distance."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -16,12 +17,14 @@ from conceptlever.auditing.results import (
     figure,
 )
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
+from conceptlever.auditing.sections.input_attacks.sizes import in_words
 from conceptlever.certificates.concept_bound import (
     concept_lipschitz,
     decides_by_concepts,
     local_concept_lipschitz,
 )
-from conceptlever.certificates.smoothing import certify_smoothed
+from conceptlever.certificates.smoothing import certify_smoothed, constant_class
+from conceptlever.core.errors import argument
 from conceptlever.metrics.intervals import median_of, share_of
 from conceptlever.models.encoding import Encoder
 
@@ -29,6 +32,8 @@ from conceptlever.models.encoding import Encoder
 SAMPLES, ALPHA = 300, 0.001
 # The rows at which the concepts' slope is measured, where no Lipschitz bound can be proven.
 SLOPE_ROWS = 16
+# With fewer rows of other classes, a smoothed model that looks constant gets only a note.
+FEWEST_OTHER_ROWS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +48,8 @@ class Smoothing(Result):
         "Smoothed model's radius, median",
         "L2 in input units",
         "lower bound",
-        "No shorter change flips the smoothed model on those rows. It does not cover the model "
-        "without noise.",
+        "No shorter change flips the smoothed model. A correct prediction that it loses counts as "
+        "0. It does not cover the model without noise.",
     )
     smoothing: Details
 
@@ -100,10 +105,17 @@ def certify_by_smoothing(attacked: Attacked) -> Smoothing:
     smoothed = certify_smoothed(
         *problem, sigma, samples=SAMPLES, alpha=ALPHA, seed=torch.initial_seed()
     )
-    right = smoothed.prediction == rows.labels.cpu()
+    labels = rows.labels.cpu()
+    right, constant = smoothed.prediction == labels, constant_class(smoothed.prediction, labels)
+    # The rows are those of the attack's median. Leaving out the lost ones would reward losing them.
+    median = _median_in_l2((smoothed.radius * right)[rows.correct.cpu()], attacked)
+    findings = []
+    if constant is not None:
+        findings = [_constant_finding(smoothed.prediction, labels, constant, rows.model.classes)]
     return Smoothing(
         smoothed_accuracy=share_of(right),
-        smoothed_radius_median=_median_in_l2(smoothed.radius[right], attacked),
+        smoothed_radius_median=median if constant is None else None,
+        findings=findings,
         smoothing={
             "sigma": sigma,
             "samples": SAMPLES,
@@ -112,8 +124,30 @@ def certify_by_smoothing(attacked: Attacked) -> Smoothing:
             "rows": rows.rows,
             "values": smoothed.radius * right,
             "abstained": int((smoothed.prediction < 0).sum()),
+            "nearly_constant": constant is not None,
         },
     )
+
+
+def _constant_finding(
+    prediction: Tensor, labels: Tensor, constant: int, classes: Sequence[str]
+) -> Finding:
+    others = prediction[labels != constant]
+    text = (
+        f"Under random noise, the model gives the class {classes[constant]!r} to "
+        f"{int((prediction == constant).sum())} of the {len(labels)} rows tried, "
+    )
+    if len(others):
+        text += f"and to {int((others == constant).sum())} of the {len(others)} of other classes."
+    else:
+        text += "and none of them has another class."
+    text += " A constant answer cannot be flipped, so the smoothed model's radius is not given."
+    if len(others) < FEWEST_OTHER_ROWS:
+        return Finding("smoothing-constant", "note", text)
+    advice = (
+        f"Train the model with such noise, or lower {argument('epsilon')}, which sets its size."
+    )
+    return Finding("smoothing-constant", "warning", text, advice)
 
 
 def bound_by_concepts(measurements: Measurements, attacked: Attacked) -> ConceptBound:
@@ -124,10 +158,9 @@ def bound_by_concepts(measurements: Measurements, attacked: Attacked) -> Concept
         return ConceptBound()
     moved = model.read(Encoder(model, attacked.change.changed).state()) - model.read(state)
     concepts_alone = decides_by_concepts(model, state)
-    lipschitz = (concept_lipschitz(model, attacked.x, state) or None) if concepts_alone else None
-    # A change of 1 in the attack's units moves the input by at most this much in its own.
-    stretch = float(attacked.space.reach.max())
-    lipschitz = lipschitz and lipschitz * stretch
+    scale, lipschitz = attacked.space.reach, None
+    if concepts_alone:
+        lipschitz = concept_lipschitz(model, attacked.x, state, scale) or None
     relation = DistanceRelation(
         rows=attacked.evaluation.rows,
         concept_lower_bound=flip.lower_bound.cpu(),
@@ -145,16 +178,17 @@ def bound_by_concepts(measurements: Measurements, attacked: Attacked) -> Concept
     if relation.certified is not None:
         certified = _median_in_l2(relation.certified, attacked)
         text = (
-            f"The concepts provably change at most {lipschitz:.3g} times as fast as the input, "
-            f"which certifies a median input distance of {certified.value:.3g} (L2)."
+            "How fast the concepts can change with the input has a proven limit. It certifies a "
+            f"median input distance of {_in_words(certified, attacked)}."
         )
     else:
         # Concepts are flat where the model is sure, so the slope is taken at the attacked inputs.
-        slope = local_concept_lipschitz(model, attacked.change.changed[:SLOPE_ROWS])
-        estimated = _median_in_l2(flip.distance / (slope * stretch), attacked)
+        slope = local_concept_lipschitz(model, attacked.change.changed[:SLOPE_ROWS], scale)
+        estimated = _median_in_l2(flip.distance / slope, attacked)
         text = (
             "No Lipschitz bound could be proven, so the concept distance certifies nothing about "
-            f"the input. The steepest slope seen gives an estimate of {estimated.value:.3g} (L2)."
+            f"the input. The steepest slope seen gives an estimate of "
+            f"{_in_words(estimated, attacked)}."
         )
     if (correlation := relation.rank_correlation) is not None:
         text += f" Row by row, the two distances have a rank correlation of {correlation:.2f}."
@@ -168,6 +202,11 @@ def bound_by_concepts(measurements: Measurements, attacked: Attacked) -> Concept
 
 def _median_in_l2(distances: Tensor, attacked: Attacked) -> QualifiedEstimate:
     return QualifiedEstimate(**vars(median_of(distances)), unit=f"L2 in {attacked.space.unit}")
+
+
+def _in_words(median: QualifiedEstimate, attacked: Attacked) -> str:
+    space = replace(attacked.space, norm=2)
+    return in_words(median.value or 0, space, attacked.evaluation.data.inputs)
 
 
 def _rank_correlation(a: Tensor, b: Tensor) -> float | None:
