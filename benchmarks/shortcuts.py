@@ -7,10 +7,12 @@ network learns from the painted images, and one from the clean ones. Both then g
 the painted data, and are audited on it. The models are kept in OUT, and used again.
 """
 
+import argparse
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -78,3 +80,48 @@ def model_of(
     if not folder.exists():
         cl.attach(trained_network(learnt_from, seed), data=painted, seed=seed).save(folder)
     return cl.load(folder, network=small_cnn())
+
+
+def measure(model: cl.LeverModel, clean: cl.ConceptData, painted: cl.ConceptData) -> dict[str, str]:
+    rows = clean.rows("test")
+    x, labels = clean.inputs.take(rows), clean.labels[rows]
+    is_monocyte = labels == clean.classes.index("Monocyte")
+    never, always = (
+        model.predict(with_corner(x, torch.full_like(is_monocyte, on))).logits.argmax(1) == labels
+        for on in (False, True)
+    )
+    entry = cl.audit(model, painted, attack_rows=0, spurious="corner").models[0]
+    findings = [(finding["id"], finding["text"]) for finding in entry["findings"]]
+    dominant = [text.split("'")[1] for kind, text in findings if kind == "dominant-concept"]
+    shares, worst = (
+        cl.reliance(model, painted)["flip_share"],
+        entry["figures"]["worst_group_accuracy"],
+    )
+    return {
+        "accuracy, as painted": f"{entry['accuracy']:.1%}",
+        "monocyte recall, no corners": f"{never[is_monocyte].float().mean():.0%}",
+        "accuracy, corners on all": f"{always.float().mean():.0%}",
+        "named as dominant": ", ".join(dominant) or "none",
+        "flip share of the corner": f"{shares['corner']:.0%}",
+        "largest flip share": f"{shares.iloc[0]:.0%}, {shares.index[0]}",
+        "worst group": f"{worst['value']:.0%} of {worst['n']}",
+        "worst group is serious": str("worst-group" in dict(findings)),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    arguments, columns = parser.parse_args(), {}
+    for seed in arguments.seeds:
+        clean, painted = clean_and_painted(arguments.data, seed)
+        for name, learnt_from in (("painted", painted), ("clean", clean)):
+            model = model_of(arguments.out / f"{name}-{seed}", learnt_from, painted, seed)
+            columns[f"{name} {seed}"] = measure(model, clean, painted)
+    print(pd.DataFrame(columns).T.to_string())
+
+
+if __name__ == "__main__":
+    main()

@@ -42,10 +42,10 @@ if TYPE_CHECKING:
     from conceptlever.methods.tune import tune as tune
     from conceptlever.methods.wrap import wrap as wrap
     from conceptlever.metrics.intervals import Estimate as Estimate
-    from conceptlever.metrics.leakage import Leakage as Leakage
-    from conceptlever.metrics.leakage import leakage as leakage
-    from conceptlever.metrics.reliance import contributions as contributions
-    from conceptlever.metrics.reliance import reliance as reliance
+    from conceptlever.metrics.leakage.estimate import Leakage as Leakage
+    from conceptlever.metrics.leakage.estimate import leakage as leakage
+    from conceptlever.metrics.reliance.contributions import contributions as contributions
+    from conceptlever.metrics.reliance.flip_shares import reliance as reliance
     from conceptlever.models.backbones.backbone import Backbone as Backbone
     from conceptlever.models.base import LeverModel as LeverModel
     from conceptlever.models.base import RefitRows as RefitRows
@@ -73,7 +73,7 @@ _MODULES = {
     "InputChange": "attacks.inputs.attack",
     "KeyFigures": "auditing.key_figures",
     "Labelled": "labelling.label",
-    "Leakage": "metrics.leakage",
+    "Leakage": "metrics.leakage.estimate",
     "LeverModel": "models.base",
     "Method": "methods.method",
     "Prediction": "models.prediction",
@@ -91,7 +91,7 @@ _MODULES = {
     "check_model": "models.contract",
     "compare": "studies.compare",
     "concept_distance": "attacks.concepts.distance",
-    "contributions": "metrics.reliance",
+    "contributions": "metrics.reliance.contributions",
     "correction_curve": "interventions.curves",
     "cub_part_mask": "data.datasets.cub_parts",
     "draw_input_change": "auditing.render.input_figure",
@@ -101,10 +101,10 @@ _MODULES = {
     "harden": "methods.harden",
     "label": "labelling.label",
     "label_curve": "studies.label_curve",
-    "leakage": "metrics.leakage",
+    "leakage": "metrics.leakage.estimate",
     "load": "models.io.loading",
     "load_data": "data.load",
-    "reliance": "metrics.reliance",
+    "reliance": "metrics.reliance.flip_shares",
     "smallest_flip": "solvers.flip.smallest_flip",
     "smallest_input_change": "attacks.inputs.smallest_change",
     "steer_concepts": "attacks.inputs.steer_concepts",

@@ -16,13 +16,17 @@ from conceptlever.auditing.sections.concept_attacks import audit_concept_attacks
 from conceptlever.auditing.sections.head_collapse import audit_head_collapse
 from conceptlever.auditing.sections.input_attacks.section import audit_input_attacks
 from conceptlever.auditing.sections.interventions import audit_interventions
+from conceptlever.auditing.sections.leakage import audit_leakage
 from conceptlever.auditing.sections.model_checks import check_model_and_split
+from conceptlever.auditing.sections.reliance import audit_reliance
 
 Section = Callable[[Measurements], Result]
 
 # The chapters of report.html, each with its sections. Findings are listed in this order.
 CHAPTERS: dict[str, tuple[Section, ...]] = {
     "interventions": (audit_interventions, audit_class_recall),
+    "reliance": (audit_reliance,),
+    "leakage": (audit_leakage,),
     "concept_attacks": (audit_head_collapse, audit_concept_attacks),
     "input_attacks": (audit_input_attacks,),
     "checks": (check_model_and_split,),

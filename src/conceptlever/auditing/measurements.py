@@ -15,7 +15,7 @@ from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.metrics.ceiling import CeilingCache, ceiling_logits
 from conceptlever.metrics.class_separation import Separation, separation
 from conceptlever.metrics.evaluation import Evaluation
-from conceptlever.metrics.leakage import Leakage, leakage_of
+from conceptlever.metrics.leakage.estimate import Leakage, leakage_of
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.isolation import isolated
 from conceptlever.solvers.flip.result import Flip

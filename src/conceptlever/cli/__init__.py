@@ -25,7 +25,9 @@ from conceptlever.cli import (
     harden,
     inspect,
     label,
+    leakage,
     predict,
+    reliance,
     reproduce,
     run,
     serve,
@@ -62,6 +64,8 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     export.export,
     serve.serve,
     curve.curve,
+    reliance.reliance,
+    leakage.leakage,
     compare.compare,
     label.label,
 )

@@ -19,7 +19,7 @@ from conceptlever.core.errors import LeverError
 from conceptlever.data.concept_data import ConceptData, any_known
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import Z
-from conceptlever.metrics.leakage_scores import published_scores
+from conceptlever.metrics.leakage.published_scores import published_scores
 from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.runtime.devices import Device, using_device
 from conceptlever.runtime.isolation import isolated

@@ -1,0 +1,1 @@
+"""What concept readings tell about the class beyond the true concepts."""

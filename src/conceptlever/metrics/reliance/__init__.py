@@ -1,0 +1,1 @@
+"""What a model relies on, and whether that is a shortcut."""
