@@ -15,8 +15,7 @@ from conceptlever.attacks.spaces.input_space import InputSpace
 from conceptlever.attacks.spaces.search import smallest_change_in
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.sections.input_attacks.effort import EFFORT
-from conceptlever.data.concept_data import ConceptData
-from conceptlever.interventions.corrections import corrected_logits
+from conceptlever.data.concept_data import ConceptData, any_known
 from conceptlever.metrics.intervals import Estimate, median_of, share_of
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.isolation import isolated
@@ -36,7 +35,7 @@ class KeyFigures:
     """Each has a `value`, a 95% interval (`low`, `high`) and `n`, under its name in a report.
 
     Attributes:
-        corrected_accuracy: After an intervention on every labelled concept.
+        corrected_accuracy: After an intervention on every labelled concept, in rows that have any.
         concept_distance_median: Over the correct predictions that can be flipped. Its value is
             None if the model's head does not take concepts.
         input_distance_median: An upper bound, over a sample of the correct predictions. Its value
@@ -53,6 +52,7 @@ class KeyFigures:
 class Outcome:
     """The values for each row, from which the key figures are computed.
 
+    `right_corrected` is of the rows with concept labels.
     The distances are of correctly classified rows only, and are inf where no flip was found.
     """
 
@@ -87,9 +87,6 @@ def outcome_of(
     in_concepts = in_inputs = torch.empty(0)
     with isolated(), torch.no_grad():
         order = torch.randperm(len(right))
-        corrected = evaluation.map_blocks(
-            lambda block: corrected_logits(model, block.state, block.truth).argmax(1)
-        )
         flip = measurements.concept_distance(measurements.correct_rows) if right.any() else None
         if flip is not None:
             in_concepts = flip.distance.cpu()
@@ -98,7 +95,8 @@ def outcome_of(
             x, labels = inputs.take(evaluation.rows[picks]), evaluation.labels[picks]
             space = space or measurements.options.space_of(inputs)
             in_inputs = smallest_change_in(space, model, x, labels, effort).distance.cpu()
-    return Outcome(right, (corrected == evaluation.labels).cpu(), in_concepts, in_inputs)
+    corrected = (measurements.corrected_classes == evaluation.labels)[any_known(evaluation.truth)]
+    return Outcome(right, corrected.cpu(), in_concepts, in_inputs)
 
 
 def key_figures(model: LeverModel, data: ConceptData, split: str, space: InputSpace) -> KeyFigures:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import median_high
+from statistics import median_low
 from typing import Any, Literal
 
 import torch
@@ -132,7 +132,7 @@ class InputSpace:
         spread = torch.cat([self.length((inputs.take(rows) - mean) * movable) for rows in blocks])
         steps = [self.least_distance(column) for column in self.columns if column.is_movable]
         # The margin keeps that step within the budget, however the budget is rounded.
-        least = 1.05 * median_high(steps) if steps else 0
+        least = 1.05 * median_low(steps) if steps else 0
         return float(f"{max(float(spread.median()) / 10, least):.2g}") or 0.5
 
     def least_distance(self, column: Column) -> float:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.attacks.inputs.attack import LEAST_EFFORT, InputChange
+from conceptlever.attacks.inputs.goals import untargeted_margins
 from conceptlever.attacks.inputs.grid.one_level import flip_within_one_level
 from conceptlever.attacks.inputs.preparation import ready_for_attack, working_like
 from conceptlever.attacks.inputs.smallest_change import batched_logits, smallest_input_change
@@ -52,7 +53,7 @@ class NetworkAttack:
         for change in filter(None, (self.smallest, self.one_level)):
             found = _flipped(change.distance)
             tests.append((change.changed[found], rows.labels[found]))
-        return all(_wrong(rows, *test).all() for test in tests)
+        return all(_misclassifies(rows, *test) for test in tests)
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,8 @@ def _with_signs_of(found: InputChange, one_level: InputChange, rows: Evaluation)
     # Images that are not 8-bit are not confined to that grid, and so neither is their attacker.
     moved = (moved * WHITE).round() / WHITE if is_eight_bit(x) else moved
     works = tried.clone()
-    works[tried] = _wrong(rows, moved[tried], rows.labels[tried])
+    margins = untargeted_margins(_logits(rows, moved[tried]), rows.labels[tried])
+    works[tried] = (margins > 0).any(1).cpu()
     return _with_one_level(one_level, moved, works)
 
 
@@ -147,11 +149,13 @@ def _spread(distance: Tensor) -> Tensor:
     return flipped[evenly_spaced(distance[flipped].argsort(), EXAMPLES)]
 
 
-def _wrong(rows: Evaluation, x: Tensor, labels: Tensor) -> Tensor:
-    if not len(x):
-        return torch.zeros(0, dtype=torch.bool)
+def _logits(rows: Evaluation, x: Tensor) -> Tensor:
     with ready_for_attack(rows.model) as model:
-        return (batched_logits(model, x).argmax(1) != labels).cpu()
+        return batched_logits(model, x) if len(x) else rows.logits[:0]
+
+
+def _misclassifies(rows: Evaluation, x: Tensor, labels: Tensor) -> bool:
+    return bool((_logits(rows, x).argmax(1) != labels).all())
 
 
 def _on_disk(change: InputChange) -> InputChange:
