@@ -8,7 +8,7 @@ _NONE_CORRECT = "None of the attacked rows was classified correctly."
 # Each check's title, the faults that make it fail, and the usual reason for skipping it.
 CHECKS: tuple[tuple[str, tuple[CheckId, ...], str], ...] = (
     ("Passes agree, and give logits", ("outputs-vary", "outputs-are-probabilities"), ""),
-    ("No gradient is zero", ("zero-gradient",), _NONE_CORRECT),
+    ("The gradient is not hidden", ("zero-gradient",), _NONE_CORRECT),
     ("The attack beats a blind search, and always succeeds", ("attack-weak",), _NONE_CORRECT),
     ("Every example is verified", ("example-unverified",), "The attack flipped no row."),
     (

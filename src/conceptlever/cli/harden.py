@@ -5,7 +5,15 @@ from pathlib import Path
 import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_model
-from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite, Seed
+from conceptlever.cli.shared.options import (
+    DEFAULT_COLUMN_OPTIONS,
+    DEFAULT_DATA_OPTIONS,
+    ColumnOptions,
+    Data,
+    DataOptions,
+    Overwrite,
+    Seed,
+)
 from conceptlever.cli.shared.output import Out, write_model
 from conceptlever.cli.shared.spectra import DEFAULT_SPECTRA_OPTIONS, SpectraOptions
 
@@ -24,6 +32,7 @@ def harden(
     seed: Seed = 0,
     overwrite: Overwrite = False,
     spectra: SpectraOptions = DEFAULT_SPECTRA_OPTIONS,
+    columns: ColumnOptions = DEFAULT_COLUMN_OPTIONS,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
 ) -> None:
     """Train a model further against adversarial attacks, and print its figures before and after.
@@ -31,7 +40,8 @@ def harden(
     Args:
         model: A model folder.
         epsilon: The size of the perturbations to train against, in the inputs' units. By default a
-            multiple of the median size that changes the model's class now.
+            multiple of the median size that changes the model's class now; for a table, in
+            standard deviations of each column.
         method: combined, adversarial training on the class and the concepts; adversarial, on the
             class alone; jacobian, a penalty on the concepts' gradients; or spectra.
         norm: The norm of the perturbations: 2 or inf.
@@ -41,6 +51,8 @@ def harden(
     def make() -> "cl.LeverModel":
         recipe, loaded = spectra.applied_to(method), load_model(model, network)
         rows = options.load(data, loaded)
-        return cl.harden(loaded, rows, epsilon, recipe, norm=norm, epochs=epochs, seed=seed)
+        return cl.harden(
+            loaded, rows, epsilon, recipe, norm=norm, epochs=epochs, seed=seed, **columns.given
+        )
 
     write_model(make, out, overwrite)

@@ -112,6 +112,7 @@ def run(
     attack = {"--epsilon": epsilon, "--norm": str(norm)} | columns.given
     if harden:
         make = partial(cl.harden, models["tuned"], rows, epsilon, norm=norm, seed=seed, show=False)
+        make = partial(make, **columns.given)
         models["hardened"] = folder.model(
             "hardened", make, common | attack | folder.digests("tuned")
         )
