@@ -9,19 +9,26 @@ from conceptlever.models.state import State, floats_per_row, take
 from conceptlever.runtime.blocks import rows_per_block
 
 
-def corrected_logits(model: LeverModel, state: State, edits: Tensor) -> Tensor:
-    """`model.decide(model.edit(state, edits))`, computed a block of rows at a time."""
-    return logits_after_each(model, state, edits[:, None])[:, 0]
+def corrected_logits(
+    model: LeverModel, state: State, edits: Tensor, rows: Tensor | None = None
+) -> Tensor:
+    """`model.decide(model.edit(state, edits))`, computed a block of rows at a time.
+
+    Args:
+        rows: The row of the state that each edit is for. By default each row has one edit.
+    """
+    rows = torch.arange(len(edits), device=edits.device) if rows is None else rows
+    size = rows_per_block(floats_per_row(state) + edits.shape[1])
+    blocks = zip(rows.split(size), edits.split(size), strict=True)
+    return torch.cat([model.decide(model.edit(take(state, at), block)) for at, block in blocks])
 
 
 def logits_after_each(model: LeverModel, state: State, edits: Tensor) -> Tensor:
     """Try M alternative edits on each row (N x M x K), and return their logits (N x M x C)."""
-    rows, options, width = edits.shape
+    rows, options, _ = edits.shape
     row_of = torch.arange(rows, device=edits.device).repeat_interleave(options)
-    size = rows_per_block(floats_per_row(state) + width)
-    blocks = zip(row_of.split(size), edits.flatten(0, 1).split(size), strict=True)
-    logits = [model.decide(model.edit(take(state, at), block)) for at, block in blocks]
-    return torch.cat(logits).view(rows, options, len(model.classes))
+    logits = corrected_logits(model, state, edits.flatten(0, 1), row_of)
+    return logits.view(rows, options, len(model.classes))
 
 
 def random_order(concepts: ConceptSet, truth: Tensor) -> Tensor:

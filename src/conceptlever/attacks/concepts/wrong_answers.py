@@ -1,27 +1,19 @@
-"""An L0 attack through interventions: the fewest concepts to set in order to flip the class.
-
-The search is greedy. It measures what each answer (one value of one concept) does alone, and ranks
-the concepts by that in a few ways. For each ranking it sets the top 1, 2, 4, ... concepts until
-the class flips, and then finds the smallest such number by bisection.
-"""
+"""An L0 attack through interventions: the fewest concepts to set in order to flip the class."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from conceptlever.attacks.concepts.access import Access
-from conceptlever.attacks.concepts.answer_rankings import Ranking, candidate_rankings
+from conceptlever.attacks.concepts.answer_search.search import search_blocks
 from conceptlever.attacks.concepts.arguments import InputsOrState, Target, class_index, run_on_state
 from conceptlever.core.status import Status
 from conceptlever.core.tabular import Tabular
-from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, take
+from conceptlever.models.state import State
 from conceptlever.runtime.devices import Device
-from conceptlever.runtime.progress import track
 from conceptlever.solvers.flip.checks import checked_targets
 
 
@@ -35,12 +27,19 @@ class WrongAnswers(Tabular):
         edits: N x K. The answers, as `model.predict` takes them; NaN for concepts left alone.
         target: N. The class that the edits give; -1 where none were found.
         status: N `Status` strings: "solved", "already" or "not_found".
+        exact: N. True where it is proven that no smaller set flips the class. With a count of inf,
+            that no set does. Elsewhere the count is an upper bound.
     """
 
     count: Tensor
     edits: Tensor
     target: Tensor
     status: np.ndarray
+    exact: Tensor = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.exact is None:
+            object.__setattr__(self, "exact", torch.zeros(len(self.count), dtype=torch.bool))
 
 
 def fewest_wrong_answers(
@@ -54,8 +53,9 @@ def fewest_wrong_answers(
     """Search, for each row, for the fewest concepts that someone must set to flip the class.
 
     The concepts are set through the model's own `edit`, so this works on every kind of model.
-    Every count was seen to flip the class, which makes it an upper bound. It is the exact minimum
-    if there is no target and the answers' effects add up, as they do under a linear head.
+    Each set was seen to flip the class, and none of its answers is needless. The result's `exact`
+    says where the count is proven to be the least: all smaller sets were tried, or the answers'
+    effects add up, as they do under a linear head. A row's result does not depend on other rows.
 
     "Wrong" means chosen by an attacker. No concept labels are used, so a value may be the true one.
 
@@ -68,58 +68,30 @@ def fewest_wrong_answers(
         device: Where to compute; by default where the model is. The result is on the model's
             device either way.
     """
-    attack = partial(_search, target=target, access=access or Access())
+
+    def attack(model: LeverModel, state: State) -> WrongAnswers:
+        return search_wrong_answers(model, state, target, access)[0]
+
     return run_on_state(attack, model, state, device)
 
 
 @torch.no_grad()
-def _search(model: LeverModel, state: State, target: Target | None, access: Access) -> WrongAnswers:
-    concepts, logits = model.concept_set, model.decide(state)
-    locked = torch.tensor(access.locks(concepts), device=logits.device)
+def search_wrong_answers(
+    model: LeverModel, state: State, target: Target | None = None, access: Access | None = None
+) -> tuple[WrongAnswers, int]:
+    """`fewest_wrong_answers` for callers that hold a state, with the number of edits it tried."""
+    logits = model.decide(state)
+    locked = torch.tensor((access or Access()).locks(model.concept_set), device=logits.device)
     target = class_index(model, target) if isinstance(target, str) else target
     targets = None if target is None else checked_targets(target, logits.shape[1], logits)
-    classes, predicted = torch.arange(logits.shape[1], device=logits.device), logits.argmax(1, True)
-    # N x C: the classes that count as a success.
-    wanted = classes != predicted if targets is None else classes == targets[:, None]
-    already = wanted.gather(1, predicted)[:, 0]
-    count = torch.full_like(logits[:, 0], torch.inf).masked_fill(already, 0)
-    edits = logits.new_full((len(logits), concepts.width), torch.nan)
-    rankings = candidate_rankings(model, state, logits, targets, locked)
-    for ranking in track(rankings, "Trying wrong answers"):
-        limit = (count - 1).clamp(max=int((~locked).sum()))
-        found = _fewest_from_the_top(model, state, wanted, ranking, limit)
-        better = found < count
-        edits[better] = concepts.reveal(ranking.values, ranking.rank < found[:, None])[better]
-        count = torch.minimum(count, found)
-    reached = corrected_logits(model, state, edits).argmax(1)
-    flipped = wanted.gather(1, reached[:, None])[:, 0] & count.isfinite()
-    status = np.where(flipped.cpu().numpy(), Status.SOLVED, Status.NOT_FOUND)
-    return WrongAnswers(
-        count.where(flipped, torch.inf),
-        edits.where(flipped[:, None], torch.nan),
-        reached.where(flipped, -1),
-        np.where(already.cpu().numpy(), Status.ALREADY, status),
-    )
+    blocks, edits_tried = [], 0
+    for done in search_blocks(model, state, targets, locked):
+        blocks.append((done.count, done.edits, done.reached, done.at_least >= done.count))
+        edits_tried += done.edits_tried
+    count, edits, reached, exact = map(torch.cat, zip(*blocks, strict=True))
+    return WrongAnswers(count, edits, reached, _status(count), exact), edits_tried
 
 
-def _fewest_from_the_top(
-    model: LeverModel, state: State, wanted: Tensor, ranking: Ranking, limit: Tensor
-) -> Tensor:
-    """For each row, a k up to `limit` such that setting the top k concepts gives a `wanted` class.
-
-    k doubles until it works, and is then lowered by bisection. It is inf if none was found.
-    """
-    fails, works = torch.zeros_like(limit), torch.full_like(limit, torch.inf)
-    while True:
-        doubled = torch.minimum((2 * fails).clamp(min=1), limit)
-        # Do not jump over the expected count: more answers may overshoot into a third class.
-        if (expected := ranking.expected_count) is not None:
-            doubled = torch.where(fails < expected, expected.minimum(doubled), doubled)
-        k = torch.where(works.isinf(), doubled, ((fails + works) / 2).floor())
-        rows = (k > fails).nonzero()[:, 0]
-        if not len(rows):
-            return works
-        edits = model.concept_set.reveal(ranking.values[rows], ranking.rank[rows] < k[rows, None])
-        flips = wanted[rows, corrected_logits(model, take(state, rows), edits).argmax(1)]
-        works[rows[flips]] = k[rows[flips]]
-        fails[rows[~flips]] = k[rows[~flips]]
+def _status(count: Tensor) -> np.ndarray:
+    status = np.where(count.isfinite().cpu().numpy(), Status.SOLVED, Status.NOT_FOUND)
+    return np.where((count == 0).cpu().numpy(), Status.ALREADY, status)
