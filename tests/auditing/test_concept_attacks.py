@@ -72,3 +72,18 @@ def test_an_attack_is_told_in_words(edits, action, made, data):
     answers = WrongAnswers(torch.ones(1), torch.tensor([edits]), torch.tensor([2]), np.array([]))
     ending = f" makes the model call row {evaluation.rows.item()} “plum” instead of “melon”."
     assert attack_in_words(evaluation, answers) == action + ending
+
+
+@pytest.mark.parametrize("kind", ["cbm", "tuned"])
+def test_the_share_that_one_answer_flips_is_that_of_trying_each(kind, made, data):
+    model, answers = made(kind), attacked(made(kind), data, rows=120).answers
+    rows = answers.wrong_answers["rows"]
+    x, flipped = data.inputs.take(rows), torch.zeros(len(rows), dtype=torch.bool)
+    for concept, value in model.concept_set.answers:
+        flipped |= model.predict(x, {concept: value}).logits.argmax(1) != data.labels[rows]
+    assert torch.equal(answers.wrong_answers["values"] == 1, flipped)
+    assert answers.one_answer_flip_share.value == pytest.approx(flipped.double().mean().item())
+    assert answers.wrong_answers_median.bound == "exact"
+    assert answers.findings[0].text.startswith(
+        f"One wrong answer flips {flipped.double().mean():.1%}"
+    )

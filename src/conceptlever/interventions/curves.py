@@ -4,15 +4,17 @@ import math
 from collections.abc import Sequence
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.concept_data import ConceptData, any_known
+from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.interventions.experts import Expert
 from conceptlever.interventions.policies import Policy
 from conceptlever.interventions.simulation import SHARES, InterventionPlan, run_interventions
-from conceptlever.metrics.ceiling import ceiling_logits
+from conceptlever.metrics.ceiling import best_logits, ceiling_logits
 from conceptlever.metrics.classes import (
     Calibration,
     brier,
@@ -42,6 +44,8 @@ def correction_curve(
 ) -> pd.DataFrame:
     """The intervention curve: scores on the test rows as an expert corrects more concepts.
 
+    Test rows without any concept label cannot be corrected, and are left out of every score.
+
     Args:
         policy: Which concept to ask about next. "random"; "uncertainty", the least confident
             reading; "expected-change", the answer expected to move the class probabilities most;
@@ -69,20 +73,23 @@ def correction_curve(
     Returns:
         A row for each share, with the `accuracy` on `n` rows and its interval (`low`, `high`);
         `auroc`, `aupr`, `brier` and `calibration_error`; `intervenability`, the mean fall in
-        cross-entropy; `ceiling`, the accuracy of a classifier that is given the true concepts;
-        and `gap_closed`, the share of the way from the uncorrected accuracy to that ceiling.
+        cross-entropy; `ceiling`, the accuracy of a new head that is given the true concepts, or
+        the model's own if that is higher; and `gap_closed`, the share of the way from the
+        uncorrected accuracy to that ceiling, at most 1.
     """
     require_lever(model)
     shares = as_list(shares)
     if not shares or not all(0 <= share <= 1 for share in shares):
         raise LeverError(f"{argument('shares')} must hold numbers from 0 to 1, not {shares}.")
     plan = InterventionPlan(policy, by, error_rate, tuple(sorted(shares)), len(shares), expert)
-    with using_device(device):
-        with isolated(seed):
-            test = labelled_evaluation(model, data)
-            curve = run_interventions(test.model, test.state, test.truth, test.labels, plan)
-        with isolated(seed):
-            ceiling = ceiling_logits(test.model, test.data, test.rows)
+    with using_device(device), isolated(seed):
+        test = labelled_evaluation(model, data)
+        curve = run_interventions(test.model, test.state, test.truth, test.labels, plan)
+        curve, test = curve[:, any_known(test.truth)], labelled_rows(test)
+        if (ceiling := ceiling_logits(test.model, test.data, test.rows)) is not None:
+            with torch.no_grad():
+                corrected = corrected_logits(test.model, test.state, test.truth)
+            ceiling = best_logits(test.labels, ceiling, corrected, test.logits)
     rows = [scores_of(test, logits, ceiling) for logits in curve]
     return pd.DataFrame(
         {"share": share} | row for share, row in zip(plan.shares, rows, strict=True)
@@ -106,7 +113,7 @@ def scores_of(test: Evaluation, logits: Tensor, ceiling: Tensor | None) -> dict[
         "calibration_error": Calibration.of_classes(logits, labels, rows)[0].error,
         "intervenability": float(intervenability(test.logits, logits, labels).mean()),
         "ceiling": math.nan if top is None else share_of(top).value,
-        "gap_closed": math.nan if top is None else gap_closed(test.correct, right, top),
+        "gap_closed": math.nan if top is None else min(gap_closed(test.correct, right, top), 1.0),
     }
 
 
@@ -118,3 +125,9 @@ def labelled_evaluation(model: LeverModel, data: ConceptData, split: str = "test
             f"No {split} row has a concept label, so there is nothing to correct with."
         )
     return evaluation
+
+
+def labelled_rows(evaluation: Evaluation) -> Evaluation:
+    """The rows that have a concept label. Only these can show what corrections do."""
+    labelled = any_known(evaluation.truth)
+    return evaluation if labelled.all() else evaluation.subset(labelled)

@@ -6,7 +6,7 @@ from torch import Tensor
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, length, take
+from conceptlever.models.state import State, take
 from conceptlever.runtime.blocks import rows_per_block
 
 
@@ -29,20 +29,18 @@ def effects_add_up(model: LeverModel, state: State) -> bool:
     return additive_effects(model, take(state, slice(1))) is not None
 
 
-def logits_after_answers(model: LeverModel, state: State, answers: Tensor | None = None) -> Tensor:
-    """The logits after each of a row's M `answers` (N x M; by default all) alone: N x M x C."""
+def logits_after_answers(model: LeverModel, state: State) -> Tensor:
+    """The logits after each possible answer alone (N x A x C)."""
     concepts, logits = model.concept_set, model.decide(state)
-    if answers is None:
-        answers = torch.arange(len(concepts.answers), device=logits.device).expand(len(logits), -1)
     if (effects := additive_effects(model, state)) is not None:
-        return logits[:, None] + effects.take_along_dim(answers[..., None], 1)
-    rows = torch.arange(length(state), device=logits.device).repeat_interleave(answers.shape[1])
-    size, unset = rows_per_block(concepts.width), logits.new_full((concepts.width,), torch.nan)
+        return logits[:, None] + effects
+    shape, unset = (len(logits), len(concepts.answers)), logits.new_full((1,), torch.nan)
+    pairs = torch.arange(shape[0] * shape[1], device=logits.device)
     after = [
-        corrected_logits(model, state, with_answer(concepts, unset, given), at)
-        for at, given in zip(rows.split(size), answers.flatten().split(size), strict=True)
+        corrected_logits(model, state, with_answer(concepts, unset, at % shape[1]), at // shape[1])
+        for at in pairs.split(rows_per_block(concepts.width))
     ]
-    return torch.cat(after).view(*answers.shape, logits.shape[1])
+    return torch.cat(after).view(*shape, logits.shape[1])
 
 
 def with_answer(concepts: ConceptSet, edits: Tensor, answer: Tensor) -> Tensor:

@@ -27,6 +27,7 @@ from torch import Tensor
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError, listed, unknown_name
 from conceptlever.interventions.corrections import logits_after_each
+from conceptlever.interventions.effects import additive_effects, logits_after_answers
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, row_blocks, take
 
@@ -116,11 +117,10 @@ def expected_change(model: LeverModel, state: State) -> Tensor:
     model's own reading and TV is the total variation distance. It needs no labels.
     """
     concepts, changes = model.concept_set, []
-    for at in row_blocks(state, concepts.width + len(model.classes), copies=len(concepts.answers)):
+    for at in row_blocks(state, len(concepts.answers) * len(model.classes)):
         block = take(state, at)
         readings, now = model.read(block), model.decide(block).softmax(1)
-        alone = concepts.answer_edits(readings).expand(len(at), -1, -1)
-        moves = (logits_after_each(model, block, alone).softmax(2) - now[:, None]).abs().sum(2) / 2
+        moves = (logits_after_answers(model, block).softmax(2) - now[:, None]).abs().sum(2) / 2
         changes.append(concepts.sum_answers(moves * concepts.to_value_probabilities(readings)))
     return torch.cat(changes)
 
@@ -130,11 +130,23 @@ def true_class_after_each(
     model: LeverModel, state: State, answers: Tensor, labels: Tensor
 ) -> Tensor:
     """The true class's log-probability if one concept alone is answered (N x Q, float64)."""
-    concepts, logs = model.concept_set, []
-    owner = concepts.layout(answers.device).column_concept
-    own_columns = torch.arange(len(concepts), device=answers.device)[:, None] == owner
-    for at in row_blocks(state, concepts.width + len(model.classes), copies=len(concepts)):
-        alone = torch.where(own_columns, answers[at, None], torch.nan)
-        after = logits_after_each(model, take(state, at), alone).double().log_softmax(2)
-        logs.append(after.take_along_dim(labels[at, None, None], 2)[..., 0])
+    logs = []
+    for at in row_blocks(state, len(model.concept_set.answers) * len(model.classes)):
+        after = _logits_after_each_concept(model, take(state, at), answers[at])
+        logs.append(after.double().log_softmax(2).take_along_dim(labels[at, None, None], 2)[..., 0])
     return torch.cat(logs)
+
+
+def _logits_after_each_concept(model: LeverModel, state: State, answers: Tensor) -> Tensor:
+    """The logits (N x Q x C) if only one concept of `answers` (N x K) is set."""
+    concepts, layout = model.concept_set, model.concept_set.layout(answers.device)
+    if (effects := additive_effects(model, state)) is not None:
+        given = concepts.to_value_probabilities(answers).nan_to_num().to(effects)
+        logits = model.decide(state)[:, None].expand(-1, len(concepts), -1)
+        return logits.index_add(1, layout.answer_concept, given[..., None] * effects)
+    own = torch.arange(len(concepts), device=answers.device)[:, None] == layout.column_concept
+    after = [
+        logits_after_each(model, take(state, at), torch.where(own, answers[at, None], torch.nan))
+        for at in row_blocks(state, concepts.width, copies=len(concepts))
+    ]
+    return torch.cat(after)

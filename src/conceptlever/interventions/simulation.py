@@ -67,21 +67,21 @@ def run_interventions(
         with isolated(torch.initial_seed() ^ 1):
             answers = answers_of(plan.expert, concepts, truth)
     answers = torch.cat([mistaken(concepts, a, plan.error_rate) for a in answers.split(BLOCK_ROWS)])
-    membership = _membership(concepts, plan.by).to(truth)
-    noise = torch.rand(len(truth), membership.shape[1]).to(truth)
+    family_of = _family_indices(concepts, plan.by).to(truth.device)
+    noise = torch.rand(len(truth), int(family_of.max()) + 1).to(truth)
     curves = []
     blocks = row_blocks(state, concepts.width + len(plan.shares) * len(model.classes))
     for rows in track(blocks, "Correcting concepts"):
         block = take(state, rows), concepts.known(truth[rows]), answers[rows], labels[rows]
-        curves.append(_run_block(model, *block, noise[rows], membership, plan))
+        curves.append(_run_block(model, *block, noise[rows], family_of, plan))
     return torch.cat(curves, dim=1)
 
 
-def _membership(concepts: ConceptSet, by: str) -> Tensor:
-    """Q x F, 1 where a concept belongs to a family. With by="concept", each is its own."""
+def _family_indices(concepts: ConceptSet, by: str) -> Tensor:
+    """The index of each concept's family (Q). With by="concept", each is its own."""
     names = [concept.name if by == "concept" else concept.family for concept in concepts]
     index = {name: i for i, name in enumerate(dict.fromkeys(names))}
-    return torch.eye(len(index))[[index[name] for name in names]]
+    return torch.tensor([index[name] for name in names])
 
 
 def _run_block(
@@ -91,11 +91,15 @@ def _run_block(
     answers: Tensor,
     labels: Tensor,
     noise: Tensor,
-    membership: Tensor,
+    family_of: Tensor,
     plan: InterventionPlan,
 ) -> Tensor:
     """`run_interventions` for one block. `labelled` is N x Q, and `noise` is N x F."""
-    family_of, sizes = membership.argmax(1), labelled.to(membership) @ membership
+
+    def family_sums(values: Tensor) -> Tensor:
+        return torch.zeros_like(noise, dtype=torch.double).index_add(1, family_of, values.double())
+
+    sizes = family_sums(labelled).to(noise)
     policy, taken = find_policy(plan.policy)
     optional = {
         "noise": noise[:, family_of],
@@ -107,7 +111,7 @@ def _run_block(
     def family_scores(now: State, asked: Tensor) -> Tensor:
         returned = policy(model, now, asked[:, family_of], **{key: optional[key] for key in taken})
         scores = checked_scores(returned, labelled & ~asked[:, family_of])
-        return (scores.double() @ membership.double()).to(scores).nan_to_num()
+        return family_sums(scores).to(scores).nan_to_num()
 
     asked, scores = torch.zeros_like(sizes, dtype=torch.bool), torch.zeros_like(sizes)
     now, logits, calls_left, curve = state, model.decide(state), plan.max_policy_calls, []

@@ -1,7 +1,8 @@
 """The ceiling: the accuracy that a perfect use of interventions could be expected to reach.
 
 A new head is fitted on the backbone's representation z together with all the true concepts. Its
-accuracy is an estimate, not a bound, because a better head may exist.
+accuracy is an estimate, not a bound, because a better head may exist. Where the model itself does
+better, that accuracy is known to be within reach, and is the ceiling (`best_logits`).
 """
 
 import hashlib
@@ -21,6 +22,7 @@ from conceptlever.models.backbones.features import Features
 from conceptlever.models.base import LeverModel
 from conceptlever.models.layers import Standardise, make_head
 from conceptlever.models.spilling import spilled
+from conceptlever.runtime.isolation import isolated
 
 Scales = tuple[float, float]
 # Takes representations and true concepts, and gives logits.
@@ -47,24 +49,36 @@ class CeilingCache:
     """
 
     def __init__(self) -> None:
-        self._fits: dict[bytes, tuple[CeilingHead, Tensor]] = {}
+        self._fits: dict[bytes, CeilingHead] = {}
 
     def head(self, train: _Rows, val: _Rows, classes: int) -> CeilingHead:
         digest = hashlib.sha256(f"{classes} {train.z.shape} {val.z.shape}".encode())
         for tensor in (*train, *val, torch.get_rng_state()):
             digest.update(tensor.cpu().contiguous().numpy().data)
         if (key := digest.digest()) not in self._fits:
-            self._fits[key] = _best_head(train, val, classes), torch.get_rng_state()
-        head, random_state_after = self._fits[key]
-        # What is drawn next must not depend on whether the fit was skipped.
-        torch.set_rng_state(random_state_after)
-        return head
+            self._fits[key] = _best_head(train, val, classes)
+        return self._fits[key]
 
 
 def ceiling_logits(
     model: LeverModel, data: ConceptData, rows: Tensor, cache: CeilingCache | None = None
 ) -> Tensor | None:
-    """The ceiling's logits for these rows. None if too few rows have concept labels to fit it."""
+    """The new head's logits for these rows. None if too few rows have concept labels to fit it.
+
+    The fit depends on the current seed, but not on what has been drawn since it was set.
+    """
+    with isolated(torch.initial_seed()):
+        return _fitted_logits(model, data, rows, cache)
+
+
+def best_logits(labels: Tensor, *candidates: Tensor) -> Tensor:
+    """The most accurate of these logits; of equally accurate ones, the first."""
+    return max(candidates, key=lambda logits: int((logits.argmax(1) == labels).sum()))
+
+
+def _fitted_logits(
+    model: LeverModel, data: ConceptData, rows: Tensor, cache: CeilingCache | None
+) -> Tensor | None:
     labelled = any_known(data.concepts)
     train, val = (at[labelled[at]] for at in (data.rows("train"), data.rows("val")))
     if min(len(train), len(val)) < FEWEST_ROWS:

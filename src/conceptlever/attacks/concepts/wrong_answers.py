@@ -84,14 +84,18 @@ def search_wrong_answers(
     locked = torch.tensor((access or Access()).locks(model.concept_set), device=logits.device)
     target = class_index(model, target) if isinstance(target, str) else target
     targets = None if target is None else checked_targets(target, logits.shape[1], logits)
-    blocks, edits_tried = [], 0
+    found, edits_tried = [], 0
     for done in search_blocks(model, state, targets, locked):
-        blocks.append((done.count, done.edits, done.reached, done.at_least >= done.count))
+        count, exact = done.count, done.at_least >= done.count
+        status = np.where(count.isfinite().cpu().numpy(), Status.SOLVED, Status.NOT_FOUND)
+        status = np.where((count == 0).cpu().numpy(), Status.ALREADY, status)
+        found.append(WrongAnswers(count, done.edits, done.reached, status, exact))
         edits_tried += done.edits_tried
-    count, edits, reached, exact = map(torch.cat, zip(*blocks, strict=True))
-    return WrongAnswers(count, edits, reached, _status(count), exact), edits_tried
+    return joined(found, torch.arange(len(logits))), edits_tried
 
 
-def _status(count: Tensor) -> np.ndarray:
-    status = np.where(count.isfinite().cpu().numpy(), Status.SOLVED, Status.NOT_FOUND)
-    return np.where((count == 0).cpu().numpy(), Status.ALREADY, status)
+def joined(parts: list[WrongAnswers], order: Tensor) -> WrongAnswers:
+    """The rows of all parts, taken in this order."""
+    names = ("count", "edits", "target", "exact")
+    tensors = {name: torch.cat([getattr(part, name) for part in parts])[order] for name in names}
+    return WrongAnswers(**tensors, status=np.concatenate([p.status for p in parts])[order.numpy()])

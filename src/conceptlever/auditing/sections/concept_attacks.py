@@ -6,9 +6,19 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from conceptlever.attacks.concepts.wrong_answers import WrongAnswers, fewest_wrong_answers
+from conceptlever.attacks.concepts.answer_search.search import edits_per_row
+from conceptlever.attacks.concepts.wrong_answers import WrongAnswers, joined, search_wrong_answers
+from conceptlever.auditing.glossary import counted
 from conceptlever.auditing.measurements import Measurements
-from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
+from conceptlever.auditing.results import (
+    ByRow,
+    Details,
+    Figure,
+    Finding,
+    QualifiedEstimate,
+    Result,
+    figure,
+)
 from conceptlever.auditing.sections.concept_distance import (
     ConceptDistances,
     accuracy_under_attack,
@@ -19,13 +29,13 @@ from conceptlever.auditing.sections.examples import attack_in_words, flip_exampl
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.metrics import robustness
 from conceptlever.metrics.evaluation import Evaluation
-from conceptlever.metrics.intervals import median_of, share_of
-from conceptlever.models.state import floats_per_row
+from conceptlever.metrics.intervals import Estimate, median_of, share_of
+from conceptlever.models.state import floats_per_row, take
 from conceptlever.solvers.flip.result import Flip
 
-MOST_ROWS, FEWEST_ROWS = 10_000, 100
-# The search for wrong answers tries every possible answer on every row. This limits rows x
-# answers. An edit counts for more in proportion if a row's state has more than `USUAL_FLOATS`.
+MOST_ROWS, ENOUGH_ROWS = 10_000, 100
+# The search for wrong answers takes no more rows once it has tried this many edits. An edit counts
+# for more in proportion if a row's state has more than `USUAL_FLOATS`.
 MOST_EDITS, USUAL_FLOATS = 200_000, 2_000
 CONCEPTS_RANKED = 30
 # A warning is given if one wrong answer flips at least this share of the correct predictions.
@@ -36,6 +46,13 @@ TOO_MANY_BY_ONE = 0.25
 class WrongAnswerAttacks(Result):
     """Attacks that set whole concepts to wrong values, as a careless or hostile expert could."""
 
+    one_answer_flip_share: Figure = figure(
+        "Flipped by one wrong answer",
+        "share",
+        "exact",
+        "Correct predictions whose class changes if just one concept is set to a value of the "
+        "attacker's choice. Every value of every concept is tried.",
+    )
     flippable_share: Figure = figure(
         "Rows that wrong answers flip",
         "share",
@@ -90,33 +107,70 @@ def audit_concept_attacks(measurements: Measurements) -> ConceptAttacks:
 def _search_wrong_answers(
     measurements: Measurements, rows: Evaluation, flip: Flip | None
 ) -> WrongAnswerAttacks:
-    model, concepts = rows.model, rows.model.concept_set
-    cost = max(1, floats_per_row(rows.state) / USUAL_FLOATS)
-    most = max(FEWEST_ROWS, int(MOST_EDITS / cost / len(concepts.answers)))
-    rows = rows.sample(most)
-    answers = fewest_wrong_answers(model, rows.state)
-    aimed = rows.sample(most // 3)
-    targeted = fewest_wrong_answers(model, aimed.state, random_other_classes(aimed)).count
+    concepts = rows.model.concept_set
+    _, targeted = _search_sample(rows, random_other_classes(rows), MOST_EDITS // 3)
+    rows, answers = _search_sample(rows, None, MOST_EDITS)
     counts, found = answers.count, answers.count.isfinite()
     budgets = torch.cat([counts.new_zeros(1), counts[found].unique()])
-    findings = [_finding(counts, len(concepts))]
+    findings = [_finding(answers, len(concepts))]
     if (text := attack_in_words(rows, answers)) is not None:
         findings.append(Finding("attack-example", "note", text))
     return WrongAnswerAttacks(
-        flippable_share=share_of(found),
-        wrong_answers_median=median_of(counts[found]),
-        steerable_share=share_of(targeted.isfinite()),
-        targeted_answers_median=median_of(targeted[targeted.isfinite()]),
+        one_answer_flip_share=share_of(counts == 1),
+        flippable_share=_share_flipped(answers),
+        wrong_answers_median=_median_count(answers),
+        steerable_share=_share_flipped(targeted),
+        targeted_answers_median=_median_count(targeted),
         wrong_answers={
             "rows": rows.rows,
             "values": counts,
+            "exact": answers.exact,
             "not_found": int((~found).sum()),
             "accuracy": accuracy_under_attack(measurements.evaluation, counts, budgets),
         },
         concept_worth=_most_used_concepts(concepts, answers, flip) if found.any() else None,
         examples=flip_examples(measurements, rows, answers),
         findings=findings,
+        by_row={
+            "one_answer_flip_share": ByRow(rows.rows, counts == 1),
+            "flippable_share": ByRow(rows.rows, found),
+            "wrong_answers_median": ByRow(rows.rows[found.cpu()], counts[found]),
+        },
     )
+
+
+def _search_sample(
+    rows: Evaluation, targets: Tensor | None, most_edits: int
+) -> tuple[Evaluation, WrongAnswers]:
+    """Search random rows, a batch at a time, until all are done or the edits are spent."""
+    model, answers = rows.model, len(rows.model.concept_set.answers)
+    # Edits are cheap where the search allows itself many.
+    left = max(most_edits, ENOUGH_ROWS * edits_per_row(model, rows.state))
+    cost = max(1, floats_per_row(rows.state) / USUAL_FLOATS)
+    # Every answer is tried on every row, so with thousands of concepts the rows must be fewer.
+    size = min(ENOUGH_ROWS, max(1, MOST_EDITS // answers))
+    order, found = torch.randperm(len(rows.rows)), []
+    for at in order.split(size):
+        aim = None if targets is None else targets[at]
+        batch, edits_tried = search_wrong_answers(model, take(rows.state, at), aim)
+        found.append(batch)
+        if (left := left - round(cost * edits_tried)) <= 0:
+            break
+    done, places = order[: len(found) * size].sort()
+    return rows.subset(done), joined(found, places)
+
+
+def _share_flipped(answers: WrongAnswers) -> Estimate:
+    found = answers.count.isfinite()
+    return _exact_if((found | answers.exact).all(), share_of(found))
+
+
+def _median_count(answers: WrongAnswers) -> Estimate:
+    return _exact_if(answers.exact.all(), median_of(answers.count[answers.count.isfinite()]))
+
+
+def _exact_if(proven: Tensor, estimate: Estimate) -> Estimate:
+    return QualifiedEstimate(**vars(estimate), bound="exact") if proven else estimate
 
 
 def _most_used_concepts(
@@ -135,19 +189,27 @@ def _most_used_concepts(
     ]
 
 
-def _finding(counts: Tensor, concept_count: int) -> Finding:
-    found = counts.isfinite()
+def _finding(answers: WrongAnswers, concept_count: int) -> Finding:
+    counts, found, proven = answers.count, answers.count.isfinite(), int(answers.exact.sum())
+    rows = counted(len(counts), "correct prediction")
     if (median := median_of(counts[found]).value) is None:
         text = (
-            f"The search found no wrong answers that flip any of {len(found)} correct predictions. "
-            "That is no proof that none exist, and a lever that does nothing looks just as safe."
+            f"No wrong answers can flip any of {rows}. A lever"
+            if proven == len(counts)
+            else f"No single wrong answer flips any of {rows}, and the search found no larger set "
+            "that does. That is no proof that none exists, and a lever"
         )
-        return Finding("no-flip-found", "note", text)
-    single = float((counts == 1).float().mean())
+        return Finding("no-flip-found", "note", f"{text} that does nothing looks just as safe.")
+    single = float((counts == 1).double().mean())
     text = (
-        f"Wrong answers flip {found.float().mean():.1%} of the {len(found)} correct predictions "
-        f"tried. Half of those take at most {math.ceil(median)} of the {concept_count} concepts; "
-        f"a single answer flips {single:.1%} of all."
+        f"One wrong answer flips {single:.1%} of the {rows} tried. With any number of them, "
+        f"{found.double().mean():.1%} were flipped, half of those by at most {math.ceil(median)} "
+        f"of the {counted(concept_count, 'concept')}. "
+    ) + (
+        "These counts are exact."
+        if proven == len(counts)
+        else f"The first share is exact; for {counted(len(counts) - proven, 'row')}, fewer answers "
+        "may do than were found."
     )
     if single < TOO_MANY_BY_ONE:
         return Finding("wrong-answers", "note", text)

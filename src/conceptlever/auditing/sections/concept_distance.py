@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from conceptlever.attacks.concepts.distance import concept_flip
-from conceptlever.auditing.glossary import Bound
+from conceptlever.auditing.glossary import Bound, plain_number
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.results import (
+    ByRow,
     Details,
     Figure,
     Finding,
@@ -79,7 +80,8 @@ def measure_distances(
     def exact_or(bound: Bound, estimate: Estimate) -> QualifiedEstimate:
         return QualifiedEstimate(**vars(estimate), bound="exact" if exact else bound)
 
-    median = median_of(flip.distance[flip.distance.isfinite()])
+    flipped = flip.distance.isfinite()
+    median = median_of(flip.distance[flipped])
     scores = robustness.attackability(flip.distance)
     by_class = robustness.class_means(scores, rows.labels, len(model.classes))
     budgets = torch.linspace(0, float(flip.distance.nan_to_num(0, 0).max()), CURVE_POINTS)
@@ -102,6 +104,7 @@ def measure_distances(
         },
         class_matrix=_class_matrix(rows, by_class) if linear else None,
         findings=[] if median.value is None else [_finding(rows, median, linear)],
+        by_row={"concept_distance_median": ByRow(rows.rows[flipped.cpu()], flip.distance[flipped])},
     )
     return distances, flip
 
@@ -143,8 +146,9 @@ def _finding(rows: Evaluation, median: Estimate, linear: bool) -> Finding:
     # A categorical concept changes two columns by 1, and a yes/no concept one.
     largest = math.sqrt(sum(1 + concept.is_group for concept in rows.model.concept_set))
     text = (
-        f"A change of {median.value:.3g} in the concept probabilities flips half of the "
-        f"correct predictions {which} ({median.n} of {len(rows.rows)}). Turning one "
-        f"yes/no concept fully round is a change of 1, and turning all is at most {largest:.3g}."
+        f"A change of {plain_number(median.value or 0)} in the concept probabilities flips half "
+        f"of the correct predictions {which} ({median.n:,} of {len(rows.rows):,}). Turning one "
+        f"yes/no concept fully round is a change of 1, and turning all is at most "
+        f"{plain_number(largest)}."
     )
     return Finding("concept-distance", "note", text)

@@ -7,10 +7,14 @@ import torch
 from torch import Tensor
 
 from conceptlever.auditing.measurements import Measurements
-from conceptlever.auditing.results import Check, Details, Figure, Finding, Result, figure
+from conceptlever.auditing.results import ByRow, Details, Figure, Finding, Result, figure
+from conceptlever.auditing.sections.lever import judge_lever
 from conceptlever.auditing.sections.policies import Policies, accuracy_curve, compare_policies
 from conceptlever.auditing.sections.scores import Scores, class_scores, with_concept_scores
+from conceptlever.data.concept_data import any_known
+from conceptlever.interventions.curves import labelled_rows
 from conceptlever.interventions.simulation import SHARES, InterventionPlan, run_interventions
+from conceptlever.metrics.ceiling import best_logits
 from conceptlever.metrics.classes import gap_closed, intervenability
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import (
@@ -29,31 +33,43 @@ ENOUGH_OF_GAP = 0.75
 
 @dataclass(frozen=True, kw_only=True)
 class Interventions(Result):
-    """Without concept labels on the test rows, only `accuracy` and the class scores are given."""
+    """All but `accuracy` and the class scores are measured on the test rows with concept labels."""
 
     accuracy: Figure = figure(
         "Accuracy", "share", "exact", "Test rows classified correctly, unedited."
+    )
+    labelled_accuracy: Figure = figure(
+        "Accuracy before corrections",
+        "share",
+        "exact",
+        "The same, on the test rows that have concept labels. Only those can be corrected, so all "
+        "figures on corrections are about them, and start from this one.",
     )
     corrected_accuracy: Figure = figure(
         "Corrected accuracy",
         "share",
         "exact",
-        "The same, with every labelled concept set to its true value.",
+        "The accuracy on the test rows that have concept labels, with every labelled concept set "
+        "to its true value.",
     )
     correction_gain: Figure = figure(
-        "Gain from corrections", "points", "exact", "The difference of the two, row by row."
+        "Gain from corrections",
+        "points",
+        "exact",
+        "The accuracy after corrections minus that before, on the same rows.",
     )
     ceiling_accuracy: Figure = figure(
         "Ceiling",
         "share",
         "estimate",
-        "The accuracy of a new head, given the model's representation and all true concepts.",
+        "The accuracy of a new head, given the model's representation and all true concepts; or "
+        "the model's own, with or without corrections, if that is higher.",
     )
     gap_closed: Figure = figure(
         "Gap to the ceiling closed",
         "share",
         "estimate",
-        "The gain, as a share of the way from accuracy to ceiling. It can pass 100%.",
+        "The gain, as a share of the way from the accuracy before corrections to the ceiling.",
     )
     correction_area: Figure = figure(
         "Area under the correction curve",
@@ -75,21 +91,27 @@ class Interventions(Result):
 
 def audit_interventions(measurements: Measurements) -> Interventions:
     evaluation, concepts = measurements.evaluation, measurements.model.concept_set
-    before, scores = evaluation.correct, class_scores(evaluation)
-    label_counts = evaluation.map_blocks(lambda block: concepts.known(block.truth).sum(1))
-    labelled = label_counts > 0
-    findings = [*_accuracy_findings(evaluation), *_label_findings(labelled)]
+    accuracy, scores = share_of(evaluation.correct), class_scores(evaluation)
+    labelled = any_known(evaluation.truth)
+    findings = [*_accuracy_findings(evaluation), *_label_findings(evaluation.correct, labelled)]
     if not labelled.any():
-        return Interventions(accuracy=share_of(before), scores=scores, findings=findings)
+        return Interventions(accuracy=accuracy, scores=scores, findings=findings)
 
-    curve = spilled_state(map(_intervene_at_random, evaluation.blocks()), len(before))
-    right, after = curve["right"], curve["right"][:, -1]
+    rows = labelled_rows(evaluation)
+    curve = spilled_state(map(_intervene_at_random, rows.blocks()), len(rows.rows))
+    before, right, after = rows.correct, curve["right"], curve["right"][:, -1]
     area = torch.trapezoid(right.float(), torch.tensor(SHARES, device=right.device))
-    lever, checks = _judge_lever(before, after, label_counts / len(concepts))
-    ceiling, closed, ceiling_findings = _compare_with_ceiling(measurements, after)
-    policies, worth = compare_policies(evaluation, right.T)
+    label_counts = rows.map_blocks(lambda block: concepts.known(block.truth).sum(1))
+    lever, checks = judge_lever(measurements, before, after, label_counts / len(concepts))
+    ceiling, closed, ceiling_findings = None, None, list[Finding]()
+    if (fitted := measurements.ceiling_logits) is not None:
+        ceiling, closed, ceiling_findings = _compare_with_ceiling(
+            rows, curve["logits"], fitted[labelled]
+        )
+    policies, worth = compare_policies(rows, right.T)
     return Interventions(
-        accuracy=share_of(before),
+        accuracy=accuracy,
+        labelled_accuracy=share_of(before),
         corrected_accuracy=share_of(after),
         correction_gain=gain_in_share(before, after),
         ceiling_accuracy=ceiling,
@@ -99,9 +121,13 @@ def audit_interventions(measurements: Measurements) -> Interventions:
         intervenability=mean_of(curve["loss_fall"]) if label_counts.max() > 1 else None,
         correction_curve=accuracy_curve(right.T),
         policies=policies,
-        scores=with_concept_scores(scores, evaluation, labelled, curve["logits"], worth),
+        scores=with_concept_scores(scores, rows, label_counts > 0, curve["logits"], worth),
         findings=[*findings, lever, *ceiling_findings],
         checks=checks,
+        by_row={
+            "labelled_accuracy": ByRow(rows.rows, before),
+            "corrected_accuracy": ByRow(rows.rows, after),
+        },
     )
 
 
@@ -122,21 +148,30 @@ def _intervene_at_random(block: Evaluation) -> State:
 
 
 def _compare_with_ceiling(
-    measurements: Measurements, after: Tensor
+    rows: Evaluation, corrected: Tensor, fitted: Tensor
 ) -> tuple[Figure, Figure, list[Finding]]:
-    """The ceiling's accuracy, the share of the gap to it that is closed, and any warning."""
-    if (logits := measurements.ceiling_logits) is None:
-        return None, None, []
-    evaluation = measurements.evaluation
-    before, top = evaluation.correct, logits.argmax(1) == evaluation.labels
-    ceiling = share_of(top)
+    """The ceiling's accuracy, the share of the gap to it that is closed, and any finding.
+
+    Args:
+        corrected: The model's logits with all true concepts; `fitted`, those of the new head.
+    """
+    best = best_logits(rows.labels, fitted, corrected, rows.logits)
+    before, (after, top) = rows.correct, (z.argmax(1) == rows.labels for z in (corrected, best))
+    ceiling, findings = share_of(top), []
+    if best is not fitted:
+        text = (
+            "A new head that is given the true concepts reaches only "
+            f"{share_of(fitted.argmax(1) == rows.labels).value:.1%}, so the ceiling shown is the "
+            f"model's own {ceiling.value:.1%}. More may be possible."
+        )
+        findings.append(Finding("ceiling-too-low", "note", text))
     # Unless the ceiling is significantly above the accuracy, a share of the gap would be noise.
     if (gain_in_share(before, top).low or 0) <= 0:
-        return ceiling, None, []
-    shares = (gap_closed(before[rows], after[rows], top[rows]) for rows in jackknife_masks(top))
-    closed = jackknifed(shares, len(top), (-math.inf, math.inf))
+        return ceiling, None, findings
+    shares = (gap_closed(before[at], after[at], top[at]) for at in jackknife_masks(top))
+    closed = jackknifed(shares, len(top), (-math.inf, 1))
     if (gain_in_share(after, top).low or 0) <= 0 or not 0 <= (closed.value or 0) < ENOUGH_OF_GAP:
-        return ceiling, closed, []
+        return ceiling, closed, findings
     text = (
         f"Corrections close {closed.value:.0%} of the gap to the ceiling: a head that is given "
         f"the true concepts reaches {ceiling.value:.1%}."
@@ -158,47 +193,16 @@ def _accuracy_findings(evaluation: Evaluation) -> list[Finding]:
     return [Finding("no-better-than-guessing", "serious", text, advice)]
 
 
-def _label_findings(labelled: Tensor) -> list[Finding]:
+def _label_findings(right: Tensor, labelled: Tensor) -> list[Finding]:
     if labelled.all():
         return []
-    text = (
-        f"{int((~labelled).sum())} of {len(labelled)} test rows have no concept label, so "
-        "they cannot be corrected here, and the gain from corrections is understated."
-    )
     advice = "Label the concepts of the test rows."
-    return [Finding("unlabelled-rows", "note" if labelled.any() else "warning", text, advice)]
-
-
-def _judge_lever(before: Tensor, after: Tensor, known: Tensor) -> tuple[Finding, list[Check]]:
-    """Do interventions help, harm or do nothing? There is no check if the rows cannot tell.
-
-    Args:
-        before: Whether each row is right without interventions; `after`, with all of them.
-        known: The share of each row's concepts that have a label. Rows with none are left out.
-    """
-    before, after, known = (part[known > 0] for part in (before, after, known))
-    gain = gain_in_share(before, after)
-    errors, mended = int((~before).sum()), int((after & ~before).sum())
-    broken = int((before & ~after).sum())
-    evidence = (
-        f"with all labelled concepts corrected, accuracy on {len(before)} rows goes from "
-        f"{before.float().mean():.1%} to {after.float().mean():.1%} ({mended} of {errors} errors "
-        f"mended, {broken} new ones)."
+    if not labelled.any():
+        text = f"None of the {len(right):,} test rows has a concept label to correct it with."
+        return [Finding("unlabelled-rows", "warning", text, advice)]
+    text = (
+        f"Only {int(labelled.sum()):,} of the {len(right):,} test rows have concept labels, and "
+        "all figures on corrections are about those. Before corrections, accuracy is "
+        f"{share_of(right[labelled]).value:.1%} on them and {share_of(right).value:.1%} on all."
     )
-    advice = "Do not let experts rely on it. Check the concept labels, and tune the model."
-    if (gain.low or 0) > 0:
-        text = f"The lever works: {evidence}"
-        checks = [Check("lever-dead", True, text), Check("lever-reversed", True, text)]
-        return Finding("lever-works", "note", text), checks
-    if (gain.high or 0) < 0:
-        text = f"The lever is dead, and does harm: {evidence}"
-        checks = [Check("lever-reversed", False, text)]
-        return Finding("lever-reversed", "serious", text, advice), checks
-    if errors >= 10 and (share := known[~before].mean()) < 0.5:
-        text = f"Too few concepts of the wrong rows ({share:.0%}) have labels to tell: {evidence}"
-        return Finding("lever-unproven", "note", text, "Label more concepts of the test rows."), []
-    if errors >= 10 and mended - broken <= errors / 10:
-        text = f"The lever is dead: {evidence}"
-        return Finding("lever-dead", "serious", text, advice), [Check("lever-dead", False, text)]
-    text = f"The test rows are too few to show whether corrections help: {evidence}"
-    return Finding("lever-unproven", "note", text, "Audit on more, or harder, test rows."), []
+    return [Finding("unlabelled-rows", "note", text, advice)]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from conceptlever.auditing.results import Details, Figure, Finding, Result, figure
 from conceptlever.interventions.corrections import concept_count_at_share
+from conceptlever.interventions.effects import effects_add_up
 from conceptlever.interventions.policies import true_class_after_each
 from conceptlever.interventions.simulation import SHARES, InterventionPlan, run_interventions
 from conceptlever.metrics.evaluation import Evaluation
@@ -17,7 +18,7 @@ ERROR_RATE = 0.1
 # rows x answers x rankings, where a ranking is repeated after each batch of answers.
 MOST_EDITS = 150_000
 MOST_RANKINGS = 3
-FEWEST_ROWS = 200
+ENOUGH_ROWS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +26,9 @@ class Policies(Result):
     fallible_accuracy: Figure = figure(
         "Accuracy with a fallible expert",
         "share",
-        "exact",
-        f"With every labelled concept set by someone who is wrong on {ERROR_RATE:.0%} of them.",
+        "estimate",
+        "With every labelled concept set by a simulated expert, who gives a random wrong value "
+        f"for {ERROR_RATE:.0%} of them. Other random errors give a slightly different figure.",
     )
     policy_curves: dict[str, list[Details]]
 
@@ -39,13 +41,18 @@ def accuracy_curve(right: Tensor) -> list[Details]:
 def compare_policies(evaluation: Evaluation, at_random: Tensor) -> tuple[Policies, Tensor]:
     """A curve for each policy, all on the same sample of rows; and each concept's worth.
 
+    The fallible expert's curve is on all rows, as its last point is also a figure.
+
     A concept's worth is the mean rise of the true class's probability when it alone is set.
 
     Args:
         at_random: Whether each row is right at each share under the random policy (S x N).
     """
-    answers = len(evaluation.model.concept_set.answers)
-    size = max(FEWEST_ROWS, MOST_EDITS // (2 * answers))
+    model, answers = evaluation.model, len(evaluation.model.concept_set.answers)
+    # An edit costs more the more concepts there are, so beyond the limit rows must give way. If
+    # effects add up, nothing has to be edited.
+    affordable = ENOUGH_ROWS if effects_add_up(model, evaluation.state) else MOST_EDITS // answers
+    size = max(MOST_EDITS // (2 * answers), min(ENOUGH_ROWS, affordable), 1)
     at = torch.randperm(len(evaluation.rows))[:size].sort().values
     max_policy_calls = min(max(1, MOST_EDITS // (len(at) * answers)), MOST_RANKINGS)
     sample = evaluation.subset(at)
@@ -56,9 +63,9 @@ def compare_policies(evaluation: Evaluation, at_random: Tensor) -> tuple[Policie
         curves[policy] = _right_after(
             sample, InterventionPlan(policy, max_policy_calls=max_policy_calls)
         )
-    curves["fallible"] = _right_after(sample, InterventionPlan(error_rate=ERROR_RATE))
-    all_asked = InterventionPlan(error_rate=ERROR_RATE, shares=(1.0,))
-    fallible = evaluation.map_blocks(lambda block: _right_after(block, all_asked)[0])
+    erring = InterventionPlan(error_rate=ERROR_RATE)
+    curves["fallible"] = evaluation.map_blocks(lambda block: _right_after(block, erring).T).T
+    fallible = curves["fallible"][-1]
     policies = Policies(
         fallible_accuracy=share_of(fallible),
         policy_curves={name: accuracy_curve(right) for name, right in curves.items()},
@@ -78,8 +85,9 @@ def _fallible_findings(before: Tensor, after: Tensor) -> list[Finding]:
     if (gain_in_share(before, after).high or 0) >= 0:
         return []
     text = (
-        f"An expert who is wrong on {ERROR_RATE:.0%} of the answers does harm: accuracy falls "
-        f"from {before.float().mean():.1%} to {after.float().mean():.1%}."
+        f"A simulated expert who is wrong on {ERROR_RATE:.0%} of the answers does harm: accuracy "
+        f"on {len(after):,} rows falls from {share_of(before).value:.1%} to "
+        f"{share_of(after).value:.1%}."
     )
     advice = "Have experts set only what they are sure of, or tune the model."
     return [Finding("fallible-expert", "warning", text, advice)]
