@@ -27,6 +27,7 @@ from conceptlever.auditing.sections.concept_distance import (
 )
 from conceptlever.auditing.sections.examples import attack_in_words, flip_examples
 from conceptlever.core.concepts import ConceptSet
+from conceptlever.interventions.effects import effects_add_up
 from conceptlever.metrics import robustness
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import Estimate, median_of, share_of
@@ -147,8 +148,9 @@ def _search_sample(
     # Edits are cheap where the search allows itself many.
     left = max(most_edits, ENOUGH_ROWS * edits_per_row(model, rows.state))
     cost = max(1, floats_per_row(rows.state) / USUAL_FLOATS)
-    # Every answer is tried on every row, so with thousands of concepts the rows must be fewer.
-    size = min(ENOUGH_ROWS, max(1, MOST_EDITS // answers))
+    # Unless effects add up, every answer is tried: thousands of concepts allow only a few rows.
+    affordable = ENOUGH_ROWS if effects_add_up(model, rows.state) else MOST_EDITS // answers
+    size = max(1, min(ENOUGH_ROWS, affordable))
     order, found = torch.randperm(len(rows.rows)), []
     for at in order.split(size):
         aim = None if targets is None else targets[at]

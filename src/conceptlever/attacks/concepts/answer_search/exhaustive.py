@@ -7,6 +7,7 @@ from torch import Tensor
 
 from conceptlever.attacks.concepts.answer_search.problem import AnswerProblem
 from conceptlever.interventions.effects import with_answer
+from conceptlever.runtime.blocks import rows_per_block
 
 
 def try_single_answers(problem: AnswerProblem) -> None:
@@ -27,8 +28,10 @@ def try_small_sets(problem: AnswerProblem, budget: int) -> None:
     for size, edits in enumerate(_sets_by_size(problem, budget), 1):
         rows = problem.open_rows()
         rows = rows[problem.at_least[rows] == size]
-        works, _ = problem.offer(rows, edits.expand(len(rows), -1, -1))
-        problem.prove(rows[~works.any(1)], size + 1)
+        floats = problem.concepts.width + problem.logits.shape[1]
+        for block in rows.split(rows_per_block(floats, copies=len(edits))):
+            works, _ = problem.offer(block, edits.expand(len(block), -1, -1))
+            problem.prove(block[~works.any(1)], size + 1)
 
 
 def _sets_by_size(problem: AnswerProblem, budget: int) -> Iterator[Tensor]:

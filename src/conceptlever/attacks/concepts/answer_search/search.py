@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from conceptlever.attacks.concepts.answer_search.beam_search import beam_search
+from conceptlever.attacks.concepts.answer_search.beam_search import MOST_STEPS, beam_search
 from conceptlever.attacks.concepts.answer_search.exhaustive import (
     try_single_answers,
     try_small_sets,
@@ -36,8 +36,9 @@ def search_blocks(
 ) -> Iterator[AnswerProblem]:
     """The finished search of each block of rows."""
     concepts, budget = model.concept_set, edits_per_row(model, state)
-    edits = max(budget, len(concepts.answers))
-    size = rows_per_block(edits * len(model.classes) + budget * concepts.width)
+    # A row holds the effects of all answers, and one step of the beam search.
+    step = budget // min(len(concepts), MOST_STEPS) * (concepts.width + len(model.classes))
+    size = rows_per_block(len(concepts.answers) * len(model.classes) + step)
     for start in track(range(0, max(length(state), 1), size), "Trying wrong answers"):
         rows = slice(start, start + size)
         aim = None if target is None else target[rows]
