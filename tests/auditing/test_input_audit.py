@@ -107,8 +107,8 @@ TRIPS = {
     "outputs-vary": deciding(lambda logits: logits + torch.randn_like(logits)),
     "outputs-are-probabilities": deciding(lambda logits: logits.softmax(1)),
     "zero-gradient": lifting(lambda z: 1e6 * z),
-    # The values are the same, and the gradient points the wrong way.
-    "attack-weak": lifting(lambda z: 2 * z.detach() - z),
+    # The classes are the same, but a lead grows towards the boundary, so the gradient leads away.
+    "attack-weak": deciding(lambda logits: logits / logits.topk(2).values.diff().square()),
     # A row's class depends on how many others share its batch.
     "example-unverified": deciding(lambda logits: logits + 9 * torch.eye(3)[0] * (len(logits) < 5)),
     "bounds-out-of-order": {

@@ -3,29 +3,38 @@
 Most of them look for gradient masking.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from conceptlever.attacks.inputs.goals import untargeted_margins
+from conceptlever.attacks.inputs.masking.probe import hides_gradient
 from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.smallest_change import batched_logits
 from conceptlever.auditing.results import Check
 from conceptlever.auditing.sections.input_attacks.attacked import Attacked
 from conceptlever.auditing.sections.input_attacks.certificates import DistanceRelation
+from conceptlever.models.backbones.single_rows import with_two_rows
 
 SCALE = 1e4
 # Relative tolerances: between two searches for one distance, and for floating-point rounding.
 SEARCH_SLACK, ROUNDING = 0.1, 1e-3
+# The gradient is checked on this many times the rows that are attacked again. It may be zero on
+# this share of them, as a sound model saturates on the odd row.
+GRADIENT_ROWS, FLAT_ALLOWED = 8, 0.01
 
 
 def check_attack(attacked: Attacked) -> list[Check]:
     correct, flipped = attacked.correct(), attacked.flipped()
     sample = attacked.correct(attacked.check_rows)
-    checks = [_check_counts(attacked)]
+    sloped = attacked.correct(GRADIENT_ROWS * attacked.check_rows)
+    checks = [_check_gradients(sloped)] if len(correct) else []
+    if not attacked.effort:  # only the attack of one grey level was run
+        return checks
+    checks.append(_check_counts(attacked))
     if len(correct):
-        checks.append(_check_gradients(correct))
         never = 0 if attacked.space.has_locks else len(correct) - len(flipped)
         checks.append(_check_against_black_box(sample, never))
         checks.append(_check_scale(sample))
@@ -35,14 +44,26 @@ def check_attack(attacked: Attacked) -> list[Check]:
 
 
 def _check_gradients(attacked: Attacked) -> Check:
-    labels, flat = attacked.evaluation.labels, 0
+    """The gradient should be there, and should account for what a finite change does."""
+    labels, rows = attacked.evaluation.labels, torch.arange(len(attacked))
     with ready_for_attack(attacked.evaluation.model) as model:
         threat = attacked.threat(model)
-        for rows in threat.batches(torch.arange(len(attacked))):
-            search = threat.search(lambda x, at: untargeted_margins(model(x), labels[at]), rows)
-            flat += int((search.linearise(search.best).gradient == 0).all(1).sum())
+
+        def goal(x: Tensor, at: Tensor) -> Tensor:
+            return untargeted_margins(with_two_rows(model, x), labels[at])
+
+        # Locked columns count here. A model that reads only those has a sound gradient.
+        unlocked = replace(threat, mask=threat.mask.new_ones(()).expand_as(threat.mask))
+        searches = (unlocked.search(goal, batch) for batch in threat.batches(rows))
+        flat = sum(int((search.linearise(search.best).slope == 0).sum()) for search in searches)
+        hidden = hides_gradient(goal, threat, rows)
     text = f"The gradient is zero on {flat} of {len(attacked)} correct predictions."
-    return Check("zero-gradient", not flat, text)
+    if hidden:
+        text += (
+            " The outputs respond to changes of the input that the gradient does not show, so the"
+            " attack had to estimate it."
+        )
+    return Check("zero-gradient", not hidden and flat <= FLAT_ALLOWED * len(attacked), text)
 
 
 def _check_against_black_box(attacked: Attacked, never: int) -> Check:
@@ -106,7 +127,7 @@ def _check_scale(attacked: Attacked) -> Check:
     moved = int((~torch.isclose(scaled, attacked.distance, rtol=SEARCH_SLACK, atol=0)).sum())
     text = f"Scaling the logits by {SCALE:g} changed the distance on {moved} of {len(scaled)} rows."
     # Rounding can send a search down another path on the odd row.
-    return Check("scale-dependent", moved <= len(scaled) // 4, text)
+    return Check("scale-dependent", moved <= max(len(scaled) // 4, len(scaled) > 1), text)
 
 
 def _check_counts(attacked: Attacked) -> Check:
