@@ -71,6 +71,24 @@ def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CONCEPTLEVER_CACHE", str(tmp_path / "cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _short_tuning():
+    """The toys need only a part of the steps and simulations that `tune` takes for real data."""
+    from conceptlever.methods.recipes import evidence
+
+    usual = {name: getattr(evidence, name) for name in ("epochs_for", "MIX_ROWS")}
+    evidence.epochs_for = lambda steps, *sizes: usual["epochs_for"](steps // 6, *sizes)
+    evidence.MIX_ROWS //= 4
+    return usual
+
+
+@pytest.fixture
+def full_tuning(_short_tuning, monkeypatch):
+    """`tune` as users get it. Take no tuned model from `made` with it, as that would be kept."""
+    for name, value in _short_tuning.items():
+        monkeypatch.setattr(f"conceptlever.methods.recipes.evidence.{name}", value)
+
+
 @pytest.fixture(scope="session")
 def data():
     from toys import toy_data

@@ -53,6 +53,7 @@ def test_help_imports_no_torch():
     assert "--split-by" in done.stdout
 
 
+@pytest.mark.usefixtures("full_tuning")
 def test_the_demo_compares_models_that_corrections_improve(run, tmp_path):
     assert "report.html" in run("demo --out demo").out
     models = json.loads((tmp_path / "demo/report.json").read_text())["models"]

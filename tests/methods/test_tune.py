@@ -13,9 +13,10 @@ def without_labels(data, rows):
     return replace(data, concepts=data.concepts.index_fill(0, rows, torch.nan))
 
 
+@pytest.mark.usefixtures("full_tuning")
 def test_unedited_classes_stay_and_corrections_reach_the_ceiling(made, data, held_out):
     x, labels, truth = held_out
-    before, tuned = made("attached"), made("tuned")
+    tuned = cl.tune(before := made("attached"), data)
     assert torch.equal(tuned(x).argmax(1), before(x).argmax(1))
     assert torch.equal(tuned.predict(x).concepts, before.predict(x).concepts)
     # The toy's concepts settle its class, so the ceiling is 1.
@@ -87,9 +88,12 @@ def test_with_beta_0_the_concepts_play_no_part(made, data, held_out):
 
 
 @pytest.mark.parametrize("options", [{"probe": "nonlinear"}, {"distance": "cosine"}])
-def test_either_probe_and_either_distance_correct(options, data, held_out):
+def test_either_probe_and_either_distance_correct(options, data, held_out, monkeypatch):
+    # Each strength that is tried costs a solve, which is slow for a nonlinear probe.
+    if "probe" in options:
+        monkeypatch.setattr("conceptlever.methods.probe_fitting.STRENGTHS", (3.0, 30.0))
     x, labels, truth = held_out
-    few = without_labels(data, data.rows("train", "val")[200:])
+    few = without_labels(data, torch.cat([data.rows("train")[150:], data.rows("val")[50:]]))
     model = cl.attach(toy_network(), "1", few, **options)
     assert accuracy(model.predict(x, truth).logits, labels) > accuracy(model(x), labels) + 0.03
 

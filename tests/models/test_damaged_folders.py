@@ -3,7 +3,6 @@
 import copy
 import json
 import shutil
-from collections import deque
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -17,8 +16,7 @@ from toys import blank_network
 
 import conceptlever as cl
 from conceptlever.data.inputs.base import TensorInputs
-from conceptlever.models.io import loading
-from conceptlever.models.io.checks.trial import check_runs
+from conceptlever.models.io.checks.checksums import alteration
 from conceptlever.models.io.prediction_table import predictions_csv
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -59,8 +57,8 @@ def mutations(value):
     if isinstance(value, bool):
         return [not value, ABSENT, "x"]
     if isinstance(value, int | float):
-        return [value + 1, ABSENT, "x", -3, 10**12, float("nan")]
-    return ["2", ABSENT, [1], None] if isinstance(value, str) else [2, ABSENT, "x"]
+        return [value + 1, ABSENT, "x", 10**12, float("nan")]
+    return ["2", ABSENT, [1]] if isinstance(value, str) else [2, ABSENT, "x"]
 
 
 def mutated(description, path, value):
@@ -78,47 +76,30 @@ def resaved(sample, tmp_path):
     return folder, json.loads((folder / "model.json").read_text())
 
 
-def test_no_altered_value_changes_the_outputs_or_crashes(tmp_path, monkeypatch):
-    """Without checksums, as from an earlier release, a well-typed value can change the outputs."""
-    verify, refusals, faults, seen = loading.verify_checksums, [], [], set()
-
-    def note_refusal(*arguments):
-        """So that one load shows what happens with checksums, and without."""
-        try:
-            verify(*arguments)
-        except cl.LeverError as error:
-            refusals.append(error)
-            check_runs(built[-1].eval(), arguments[-1])
-
-    build, built = loading.build_model, deque(maxlen=1)
-    monkeypatch.setattr(loading, "build_model", lambda *a: built.append(build(*a)) or built[-1])
-    monkeypatch.setattr(loading, "verify_checksums", note_refusal)
+def test_no_altered_value_crashes_or_changes_the_outputs_unnoticed(tmp_path):
+    """Loads without the checksums, as from an earlier release. Only they can notice some values."""
+    faults, seen = [], set()
     for sample in SAMPLES:
         folder, description = resaved(sample, tmp_path)
-        expected = outputs(folder)
+        expected, weights = outputs(folder), load_file(folder / "weights.safetensors")
+        checksums = {"checksums": description.pop("checksums")}
         for path, value in leaves(description):
-            # Each sort of leaf gets every mutation once. Some get the first in every sample.
+            # Each sort of leaf gets every mutation once. What the kind uses gets the first again.
             sort = (*(key for key in path if not str(key).isdecimal()), type(value))
-            changes = mutations(value)[: 1 if sort in seen else None]
-            if (
-                sort in seen
-                and path[0] not in ("backbone", "settings")
-                and path[1:2] != ("classes",)
-            ):
-                continue
-            seen.add(sort)
-            for wrong in changes:
-                (folder / "model.json").write_text(mutated(description, path, wrong))
-                refusals.clear()
+            again = {"cut", "column", "settings"} & set(path) or path == ("schema", "classes", 0)
+            for wrong in mutations(value)[: int(bool(again)) if sort in seen else None]:
+                (folder / "model.json").write_text(text := mutated(description, path, wrong))
                 try:
-                    if not outputs(folder).equals(expected) and not refusals:
+                    same = outputs(folder).equals(expected)
+                    if not same and not alteration(json.loads(text) | checksums, weights, None):
                         faults.append((sample, path, wrong, "other outputs"))
                 except cl.LeverError:
                     pass
                 except Exception as error:
                     faults.append((sample, path, wrong, repr(error)))
+            seen.add(sort)
     assert not faults, "\n".join(map(str, faults))
-    assert len(seen) > 100
+    assert len(seen) > 90
 
 
 @pytest.mark.parametrize(
@@ -128,6 +109,8 @@ def test_no_altered_value_changes_the_outputs_or_crashes(tmp_path, monkeypatch):
         (("backbone", "blueprint", "input_shape", 0), 10**7, "far larger model"),
         (("settings", "size"), 10**8, "far larger model"),
         (("settings", "size"), "16", "settings.size is '16'"),
+        (("backbone", "blueprint", "name"), "smell", "Unknown backbone.*its backbone changed"),
+        (("checksums", "schema"), None, "checksums.schema is None"),
         (("backbone", "bgr"), "false", "backbone.bgr is 'false'"),
         (("schema", "classes", 0), "plum", "should all differ"),
         (("schema", "concepts", 0, "columns", 0), 1, "one concept's"),

@@ -74,9 +74,9 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], str | 
         raise LeverError(f"The model in {folder} is damaged or cut off: {error}") from error
     if not isinstance(description, dict) or description.get("format") != FORMAT:
         raise LeverError(f"{folder} holds a model that conceptlever did not save.")
-    if description.get("version") not in range(1, VERSION + 1):
+    if isinstance(version := description.get("version"), int) and version > VERSION:
         raise LeverError(
-            f"{folder} has format version {description.get('version')}, and this conceptlever "
+            f"{folder} has format version {version}, and this conceptlever "
             f"reads versions 1 to {VERSION}. Upgrade conceptlever."
         )
     check_description(description, folder / DESCRIPTION)

@@ -1,8 +1,9 @@
 """`load`: opens a model folder."""
 
 from pathlib import Path
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
@@ -16,7 +17,7 @@ from conceptlever.models import (  # noqa: F401  (they define the kinds of model
 )
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
-from conceptlever.models.io.checks.checksums import verify_checksums
+from conceptlever.models.io.checks.checksums import alteration
 from conceptlever.models.io.checks.size_limit import SizeLimit
 from conceptlever.models.io.checks.trial import check_runs
 from conceptlever.models.io.folder import read_folder
@@ -41,9 +42,32 @@ def load(
         device: Where to put the model; by default the CPU.
     """
     folder = Path(folder)
-    description, weights, tokenizer = read_folder(folder)
+    description, weights, tokenizer = saved = read_folder(folder)
+    altered = alteration(*saved)
+    with isolated():
+        # An altered model is built too, as the error from that says more exactly what is wrong.
+        try:
+            model = _rebuilt(description, weights, tokenizer, folder, network)
+        except LeverError as error:
+            if altered:
+                raise LeverError(f"{error} The model in {folder} is damaged. {altered}") from error
+            raise
+        if altered:
+            raise LeverError(f"The model in {folder} is damaged. {altered}")
+        if description.get("checksums") is None:
+            check_runs(model.eval(), folder)
+    model.method = description.get("method")
+    return model.to(checked_device(device or "cpu")).eval()
 
-    def rebuilt(own: nn.Module | None) -> LeverModel:
+
+def _rebuilt(
+    description: dict[str, Any],
+    weights: dict[str, Tensor],
+    tokenizer: str | None,
+    folder: Path,
+    network: nn.Module | None,
+) -> LeverModel:
+    def around(own: nn.Module | None) -> LeverModel:
         try:
             with SizeLimit(weights, folder):
                 backbone = Backbone.from_json(description["backbone"], own, tokenizer)
@@ -59,22 +83,11 @@ def load(
         set_weights(model.to("cpu", dtype), weights, folder)
         return model
 
-    with isolated():
-        if not isinstance(network, nn.Module):
-            model = rebuilt(network)
-        else:
-            try:
-                model = rebuilt(unwrapped(copy_of(innermost(network))))
-            except LeverError:  # earlier releases saved a network together with its wrappers
-                if not any(
-                    name.rpartition(".")[2] in WRAPPERS for name, _ in network.named_modules()
-                ):
-                    raise
-                model = rebuilt(copy_of(network))
-        # Last, as the checks above can say more exactly what is wrong.
-        if description.get("checksums") is None:
-            check_runs(model.eval(), folder)
-        else:
-            verify_checksums(description, weights, tokenizer, folder)
-    model.method = description.get("method")
-    return model.to(checked_device(device or "cpu")).eval()
+    if not isinstance(network, nn.Module):
+        return around(network)
+    try:
+        return around(unwrapped(copy_of(innermost(network))))
+    except LeverError:  # earlier releases saved a network together with its wrappers
+        if not any(name.rpartition(".")[2] in WRAPPERS for name, _ in network.named_modules()):
+            raise
+        return around(copy_of(network))

@@ -7,13 +7,10 @@ guard against accidents only, as anyone can compute new ones.
 import hashlib
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-
-from conceptlever.core.errors import LeverError
 
 PARTS = ("kind", "settings", "backbone", "schema", "method")
 DIGITS = 16
@@ -29,24 +26,26 @@ def checksums(
     return found | {"weights": _of_tensors(weights)}
 
 
-def verify_checksums(
-    description: Mapping[str, Any],
-    weights: Mapping[str, Tensor],
-    tokenizer: str | None,
-    folder: Path,
-) -> None:
-    saved = description["checksums"]
+def alteration(
+    description: Mapping[str, Any], weights: Mapping[str, Tensor], tokenizer: str | None
+) -> str:
+    """Sentences on what differs from the description's checksums; empty if nothing does."""
+    if (saved := description.get("checksums")) is None:
+        return ""
     found = checksums(description, weights, tokenizer if "tokenizer" in saved else None)
-    if changed := [name for name in found if found[name] != saved.get(name)]:
-        raise LeverError(
-            f"The model in {folder} is not as it was saved: its {' and '.join(changed)} changed. "
-            'If you edited it on purpose, delete the entry "checksums" from its model.json.'
-        )
+    changed = " and ".join(name for name in found if found[name] != saved.get(name))
+    return changed and (
+        f"Since it was saved, its {changed} changed. If you edited it on purpose, delete the "
+        'entry "checksums" from its model.json.'
+    )
 
 
 def _of_json(text: str) -> str:
     # Formatters sort keys, and write 1.0 as 1. Order matters only in a Sequential's "layers".
-    value = json.loads(text, parse_int=float, object_hook=_with_layers_in_order)
+    try:
+        value = json.loads(text, parse_int=float, object_hook=_with_layers_in_order)
+    except ValueError:  # a tokenizer that is cut off
+        return ""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:DIGITS]
 
 

@@ -240,6 +240,7 @@ def _checked_settings(kind: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 class Description(Part):
+    version: PositiveInt
     kind: str
     settings: dict[str, Any]
     backbone: Backbone
