@@ -56,7 +56,7 @@ MAKERS = {
     "hard": lambda data: cl.train(data, "cbm-independent", hard=True, epochs=20),
     "cem": lambda data: cl.train(data, "cem", epochs=15),
     "tuned": lambda data: cl.tune(attached(data), data),
-    "tuned-cbm": lambda data: cl.tune(cl.train(data, epochs=10), data),
+    "tuned-cbm": lambda data: cl.tune(cl.train(data, epochs=15), data),
     "finetune-i": lambda data: cl.tune(attached(data), data, "finetune-i", epochs=20),
     "finetune-mt": lambda data: cl.tune(attached(data), data, "finetune-mt", epochs=30),
     "finetune-a": lambda data: cl.tune(attached(data), data, "finetune-a"),

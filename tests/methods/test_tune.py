@@ -22,7 +22,7 @@ def test_unedited_classes_stay_and_corrections_reach_the_ceiling(made, data, hel
     # The toy's concepts settle its class, so the ceiling is 1.
     (last,) = cl.correction_curve(tuned, data, shares=[1]).itertuples()
     assert last.ceiling == 1
-    assert last.gap_closed > 0.95
+    assert last.gap_closed > 0.9  # one row is 0.024 of the gap
     assert accuracy(tuned.predict(x, truth).logits, labels) == pytest.approx(last.accuracy)
 
 

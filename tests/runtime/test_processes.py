@@ -92,7 +92,7 @@ if __name__ == "__main__":
     gc.disable()  # in a process this short, collecting takes seconds and frees little
     folder, data = Path(sys.argv[1]), toy_data()
     passes = audit_and_count_passes(data, folder, "two")
-    trained = cl.train(data, epochs=12)
+    trained = cl.train(data, epochs=30)
     trained.save(folder / "trained")
     torch.save((passes, trained.state_dict()), folder / f"{os.environ['RANK']}.pt")
     gc.freeze()
