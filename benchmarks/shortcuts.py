@@ -93,10 +93,8 @@ def measure(model: cl.LeverModel, clean: cl.ConceptData, painted: cl.ConceptData
     entry = cl.audit(model, painted, attack_rows=0, spurious="corner").models[0]
     findings = [(finding["id"], finding["text"]) for finding in entry["findings"]]
     dominant = [text.split("'")[1] for kind, text in findings if kind == "dominant-concept"]
-    shares, worst = (
-        cl.reliance(model, painted)["flip_share"],
-        entry["figures"]["worst_group_accuracy"],
-    )
+    shares = cl.reliance(model, painted)["flip_share"]
+    worst = entry["figures"]["worst_group_accuracy"]
     return {
         "accuracy, as painted": f"{entry['accuracy']:.1%}",
         "monocyte recall, no corners": f"{never[is_monocyte].float().mean():.0%}",

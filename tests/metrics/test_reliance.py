@@ -21,7 +21,9 @@ def bits(rows, columns):
     return torch.randint(2, (rows, columns), generator=torch.Generator().manual_seed(0)).float()
 
 
-def test_flip_shares_agree_with_setting_each_value_through_predict(model, data, held_out):
+@pytest.mark.parametrize("kind", ["cbm", "attached", "cem", "tuned", "wrapped-logits"])
+def test_flip_shares_agree_with_setting_each_value_through_predict(kind, made, data, held_out):
+    model = made(kind)
     x, untuned = held_out[0], model.untuned
     before = untuned.predict(x).logits.argmax(1)
     table = cl.reliance(model, data)
@@ -34,7 +36,7 @@ def test_flip_shares_agree_with_setting_each_value_through_predict(model, data, 
 
 
 def test_a_linear_heads_contribution_is_its_weight_times_the_distance_from_the_mean():
-    model, data = linear_model([[0, 0, 0], [4, -1, 0], [-9, 0, 0]], [0, -2, -9], bits(200, 3))
+    model, data = linear_model([[0, 0, 0], [4, -1, 0], [0, -9, 9]], [0, -2, -4], bits(200, 3))
     table = cl.contributions(model, data, torch.tensor([[0.9, 1.0, 0.3]]))
     mean = data.concepts[data.rows("train")].mean(0)
     expected = torch.tensor([4, -1, 0]) * (torch.tensor([0.9, 1.0, 0.3]) - mean)

@@ -51,6 +51,7 @@ def audit_reliance(measurements: Measurements) -> Reliance:
     is_tuned = test.model.untuned is not test.model
     shares = leading_flip_shares(Evaluation.of(test.model.untuned, test.data) if is_tuned else test)
     groups = group_accuracies(test, measurements.spurious)
+    groups.sort(key=lambda group: group.accuracy.value or 0)
     evidence = _by_flips(shares) | {m.concept: _by_marker(m) for m in overruling_markers(test)}
     findings = [
         Finding("dominant-concept", "warning", text, _advice(name, measurements.spurious))
@@ -59,8 +60,7 @@ def audit_reliance(measurements: Measurements) -> Reliance:
     return Reliance(
         worst_group_accuracy=_worst_group_figure(groups),
         reliance=[{"concept": name, "flip_share": asdict(s)} for name, s in shares.items()],
-        groups=[_group_details(g) for g in sorted(groups, key=lambda g: g.accuracy.value or 0)]
-        or None,
+        groups=[_group_details(g) for g in groups] or None,
         findings=[*findings, *_worst_group_findings(groups), *_small_group_findings(groups)],
     )
 

@@ -43,9 +43,10 @@ def tcav(test: Evaluation) -> pd.DataFrame:
     slopes = (gradients * spread) @ directions
 
     present, position = test.labels.unique(return_inverse=True)
-    class_means = F.normalize(F.one_hot(position).T.to(u), p=1, dim=1)
-    steepest, best_class = (class_means @ slopes).max(0)
-    scores = (class_means @ (slopes > 0).to(u)).gather(0, best_class[None])[0]
+    members = F.one_hot(position).T.to(u)
+    sizes = members.sum(1, keepdim=True)
+    steepest, best_class = (members @ slopes / sizes).max(0)
+    scores = (members @ (slopes > 0).to(u) / sizes).gather(0, best_class[None])[0]
     own, random = steepest.split([labels.shape[1], RANDOM_DIRECTIONS])
     enough = torch.minimum(labels.nansum(0), (1 - labels).nansum(0)) >= FEWEST_ROWS
     top, answer = (part[0] for part in concepts.best_answers(own.where(enough, -torch.inf)[None]))
