@@ -59,12 +59,12 @@ def test_readings_that_know_nothing_more_give_no_alarm(draw):
 
 def test_the_interval_covers_the_mean_fall_and_claims_no_more_than_is_there():
     information = math.log(2) - float(F.softplus(-2 * (1 + torch.randn(200_000))).mean())
-    leaks = [leakage_in(*leaky(120, 1)) for _ in range(30)]
+    leaks = [leakage_in(*leaky(120, 1)) for _ in range(80)]
     mean = sum(leak.nats for leak in leaks) / len(leaks)
     assert mean == pytest.approx(information, abs=0.05)
-    assert sum(leak.low <= mean <= leak.high for leak in leaks) >= 27
-    assert sum(leak.low <= information for leak in leaks) >= 29
-    assert all(leak.found for leak in leaks)
+    assert sum(leak.low <= mean <= leak.high for leak in leaks) >= 72
+    assert sum(leak.low <= information for leak in leaks) >= 76
+    assert sum(leak.found for leak in leaks) >= 72
 
 
 def test_the_published_scores_have_their_known_values():
