@@ -12,7 +12,7 @@ from torch import nn
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument, listed, unknown_name
 from conceptlever.data.concept_data import ConceptData
-from conceptlever.interventions.curves import labelled_evaluation, scores_of
+from conceptlever.interventions.curves import labelled_evaluation, labelled_rows, scores_of
 from conceptlever.interventions.simulation import InterventionPlan, run_interventions
 from conceptlever.methods.method import METHODS
 from conceptlever.methods.train import train
@@ -74,7 +74,8 @@ def compare(
             for name in track(list(makers), f"Seed {seed}"):
                 require_lever(model := makers[name](seed=seed))
                 with isolated(seed):
-                    run = measured_run(labelled_evaluation(model, data, split), (0.0, 0.5, 1.0))
+                    labelled = labelled_rows(labelled_evaluation(model, data, split))
+                    run = measured_run(labelled, (0.0, 0.5, 1.0))
                 rows.append({"method": name, **_figures(run)})
             black_box.cache_clear()
     runs = pd.DataFrame(rows).set_index("method").astype(float)

@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 
 from conceptlever.data.concept_data import ConceptData, any_known
-from conceptlever.interventions.curves import labelled_evaluation
+from conceptlever.interventions.curves import labelled_evaluation, labelled_rows
 from conceptlever.interventions.simulation import InterventionPlan, run_interventions
 from conceptlever.methods.tune import tune
 from conceptlever.metrics.intervals import gain_in_share, share_of
@@ -24,9 +24,9 @@ def label_curve(
     """Tune the model with the concept labels of all rows, of half of them, a quarter, and so on.
 
     The table has a row for each number of `labelled_rows`, in rising order. It gives the accuracy
-    on the `n` test rows after an intervention on every labelled concept, and the `gain` over no
-    intervention with its 95% interval (`low`, `high`). If the gain is still rising in the last
-    row, it is worth labelling more.
+    on the `n` test rows that have concept labels, after an intervention on all of these, and the
+    `gain` over no intervention with its 95% interval (`low`, `high`). If the gain is still rising
+    in the last row, it is worth labelling more.
 
     Args:
         device: Where to run, such as "cpu" or "cuda:1". By default CUDA if there is one.
@@ -40,7 +40,7 @@ def label_curve(
         pool = pool[torch.randperm(len(pool))]
         for count in track([*(n for n in counts if n >= FEWEST_LABELLED), len(pool)], "Tuning"):
             fewer = replace(data, concepts=data.concepts.index_fill(0, pool[count:], torch.nan))
-            test = labelled_evaluation(tune(model, fewer, seed=seed), data)
+            test = labelled_rows(labelled_evaluation(tune(model, fewer, seed=seed), data))
             plan = InterventionPlan(shares=(1.0,))
             (logits,) = run_interventions(test.model, test.state, test.truth, test.labels, plan)
             right = logits.argmax(1) == test.labels

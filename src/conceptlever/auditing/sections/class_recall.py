@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.results import ByRow, Details, Figure, Finding, Result, figure
 from conceptlever.core.errors import listed
+from conceptlever.data.concept_data import any_known
 from conceptlever.metrics.intervals import Estimate, share_of
 from conceptlever.metrics.recall import balanced_accuracy, by_class, worst_recall
 
@@ -33,17 +36,19 @@ class ClassRecall(Result):
 def audit_class_recall(measurements: Measurements) -> ClassRecall:
     evaluation, names = measurements.evaluation, measurements.model.classes
     labels, right = evaluation.labels, evaluation.correct
-    right_corrected = measurements.corrected_classes == labels
-    before = {c: share_of(hits) for c, hits in by_class(right, labels).items()}
-    after = {c: share_of(hits) for c, hits in by_class(right_corrected, labels).items()}
+    labelled = evaluation.map_blocks(lambda block: any_known(block.truth))
+    before = _recalls(right, labels)
+    # Only rows with concept labels can be corrected, so `after` has a `before` of its own.
+    labelled_before = _recalls(right[labelled], labels[labelled])
+    after = _recalls((measurements.corrected_classes == labels)[labelled], labels[labelled])
     predicted = evaluation.logits.argmax(1).bincount(minlength=len(names)).tolist()
-    has_concepts = evaluation.map_blocks(lambda block: block.truth.isfinite().any(1)).any()
     table = [
         {
             "name": names[c],
             "predicted": predicted[c],
             "before": before[c],
-            "after": after[c] if has_concepts else None,
+            "labelled_before": labelled_before.get(c),
+            "after": after.get(c),
         }
         for c in before
     ]
@@ -53,9 +58,12 @@ def audit_class_recall(measurements: Measurements) -> ClassRecall:
         worst_class_recall=worst_recall(right, labels),
         class_recall=table,
         findings=_missed_classes({names[c]: r for c, r in before.items()}) + _untested(absent),
-        by_row={"accuracy": ByRow(evaluation.rows, right)}
-        | ({"corrected_accuracy": ByRow(evaluation.rows, right_corrected)} if has_concepts else {}),
+        by_row={"accuracy": ByRow(evaluation.rows, right)},
     )
+
+
+def _recalls(right: Tensor, labels: Tensor) -> dict[int, Estimate]:
+    return {c: share_of(hits) for c, hits in by_class(right, labels).items()}
 
 
 def _missed_classes(recalls: dict[str, Estimate]) -> list[Finding]:
