@@ -55,4 +55,4 @@ def format_value(value: float | None, unit: str) -> str:
         return "–"
     if unit == "share":
         return f"{value:.1%}"
-    return f"{100 * value:+.1f}" if unit == "points" else plain_number(value)
+    return f"{100 * value:+z.1f}" if unit == "points" else plain_number(value)

@@ -12,6 +12,7 @@ RENAMED = {
     "share": "",
     "count": "",
     "concepts": "",
+    "0 to 1": "of 1",
     "L2 over concept probabilities": "where one yes/no concept is 1",
 }
 

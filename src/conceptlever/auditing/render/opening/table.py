@@ -67,4 +67,4 @@ def measured_criteria(models: list[Entry]) -> list[Criterion]:
 def budget_of(models: list[Entry]) -> str:
     """The input attack's budget in words. It is the same for all models of an audit."""
     attacks = (model["input_attack"] for model in models if model["input_attack"])
-    return next((attack.get("budget_words", str(attack["epsilon"])) for attack in attacks), "")
+    return next((attack["budget_words"] for attack in attacks), "")

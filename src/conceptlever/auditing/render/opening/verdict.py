@@ -12,7 +12,7 @@ from conceptlever.auditing.render.opening.choice import (
     quoted,
     serious_findings,
 )
-from conceptlever.auditing.render.opening.table import CRITERIA, budget_of
+from conceptlever.auditing.render.opening.table import CRITERIA
 
 # What was not tested, by the id of the finding that says so.
 UNTESTED = {
@@ -108,7 +108,7 @@ def _untested_in_any(models: list[Entry]) -> list[str]:
 
 def _untested(entry: Entry) -> list[str]:
     gaps = []
-    if entry["robust_accuracy"] is None and entry.get("grey_level_accuracy") is None:
+    if entry["robust_accuracy"] is None and entry["grey_level_accuracy"] is None:
         gaps.append("attacks on the input")
     if entry["corrected_accuracy"] is None:
         gaps.append("corrections by an expert")
@@ -182,11 +182,11 @@ def _on_changed_inputs(entry: Entry) -> list[str]:
         )
     elif attack:
         sentences.append(
-            f"Changing the input by {budget_of([entry])} "
-            + _fall(entry, "robust_accuracy", attack["curve"][0]["value"])
+            f"Changing the input by {attack['budget_words']} "
+            + _fall(entry, "robust_accuracy", attack["clean_accuracy"])
         )
-    if attack and attack.get("median_words"):
-        typical = f" (typically {attack['typical_words']})" if attack.get("typical_words") else ""
+    if attack and attack["median_words"]:
+        typical = f" (typically {attack['typical_words']})" if attack["typical_words"] else ""
         sentences.append(
             f"A change of {attack['median_words']} flips half of its right predictions{typical}."
         )
