@@ -8,7 +8,7 @@ from conceptlever.auditing.contents import CHAPTERS, GLOSSARY, glossary_of
 from conceptlever.auditing.glossary import counted, format_value, plain_change, plain_number
 from conceptlever.auditing.render import attack_charts, intervention_charts, tables, units
 from conceptlever.auditing.render.opening.choice import joined
-from conceptlever.auditing.render.opening.table import budget_of, measured_criteria
+from conceptlever.auditing.render.opening.table import accuracy_before, budget_of, measured_criteria
 
 # The page's "Key figures". The others follow by chapter.
 KEY_FIGURES = (
@@ -41,6 +41,7 @@ def render(content: dict[str, Any]) -> str:
         **content,
         "glossary": GLOSSARY,
         "criteria": measured_criteria(content["models"]),
+        "accuracy_before": accuracy_before,
         "budget": budget_of(content["models"]),
         "key_figures": [key for key in KEY_FIGURES if key in GLOSSARY],
         "other_figures": {

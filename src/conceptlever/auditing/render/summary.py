@@ -11,7 +11,8 @@ from conceptlever.auditing.render.opening.table import measured_criteria
 
 def summary(content: dict[str, Any]) -> str:
     verdict, models = content["verdict"], content["models"]
-    lines = [verdict["heading"], verdict["decision"], *verdict["reasons"], "", _table(models), ""]
+    reasons = "\n".join(verdict["reasons"])
+    lines = [verdict["heading"], f"{verdict['decision']} {reasons}", "", _table(models), ""]
     lines += [f"What an expert gains with “{verdict['described']}”: {verdict['expert']}"]
     lines += [f"What an attacker needs: {' '.join(verdict['attacker'])}"]
     for model in models:

@@ -40,6 +40,16 @@ def matrix_cells(distances: list[list[float | None]]) -> dict[str, Any]:
     return {"low": low, "high": high, "cells": [[(d, ease(d)) for d in row] for row in distances]}
 
 
+def shared_galleries(models: list[Entry]) -> list[tuple[Entry, list[str]]]:
+    """The first model with each gallery of changed inputs, and the names of all that have it."""
+    found: dict[str, tuple[Entry, list[str]]] = {}
+    for model in models:
+        if gallery := model.get("input_gallery"):
+            shown = [{**item, "probabilities": None} for item in gallery]
+            found.setdefault(repr(shown), (model, []))[1].append(model["name"])
+    return list(found.values())
+
+
 def shared_findings(models: list[Entry], severity: str) -> list[tuple[Entry, list[str]]]:
     """Each finding of this severity once, with the names of the models that it holds for."""
     found: dict[str, tuple[Entry, list[str]]] = {}

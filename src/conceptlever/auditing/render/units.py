@@ -16,6 +16,13 @@ RENAMED = {
     "L2 over concept probabilities": "where one yes/no concept is 1",
 }
 
+# What the terms in a unit's name mean.
+MEANINGS = {
+    "root mean square": "The root mean square is an average over the pixels.",
+    "standard deviation": "A standard deviation is how far values usually lie from their mean.",
+    "column scale": "A column's scale is the change of it that was declared to count as 1.",
+}
+
 
 @dataclass(frozen=True)
 class Unit:
@@ -24,19 +31,24 @@ class Unit:
     name: str
     factor: float = 1.0
 
+    @property
+    def meaning(self) -> str:
+        return " ".join(text for term, text in MEANINGS.items() if term in self.name)
+
 
 def shown_unit(model: Entry, stored: str) -> Unit:
     """The unit in which to show this model's figures whose unit in report.json is `stored`."""
     norm, is_input_distance, measure = stored.partition(" in ")
     if not is_input_distance:
         return Unit(RENAMED.get(stored, stored))
-    if not (grey := (model["input_attack"] or {}).get("grey_levels")):
-        return Unit(f"{measure}, {'all columns together' if norm == 'L2' else 'in any column'}")
-    if norm == "L2":
-        return Unit(
-            "grey levels per pixel, root mean square", grey.get("per_l2_unit", grey["per_unit"])
-        )
-    return Unit("grey levels in any pixel", grey["per_unit"])
+    attack = model["input_attack"] or {}
+    if grey := attack.get("grey_levels"):
+        if norm != "L2":
+            return Unit("grey levels in any pixel", grey["per_unit"])
+        # Certificates are in L2 even if the attack is not.
+        if factor := grey["per_unit"] if attack["norm"] == norm else grey.get("per_l2_unit"):
+            return Unit("grey levels per pixel, root mean square", factor)
+    return Unit(f"{measure}, {'all values together' if norm == 'L2' else 'in any value'}")
 
 
 def attack_unit(models: list[Entry]) -> Unit:

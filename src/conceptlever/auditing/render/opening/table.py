@@ -46,13 +46,13 @@ CRITERIA = (
     ),
     Criterion(
         "grey_level_accuracy",
-        "right if no pixel moves by more than 1 of 255",
+        "right though an attacker moves each pixel by 1 of its 255 grey levels",
         "withstands a change of one grey level more often",
         "inputs can come from an attacker",
     ),
     Criterion(
         "robust_accuracy",
-        "right if the input moves by up to {budget}",
+        "right though an attacker moves the input by {budget}",
         "withstands a changed input more often",
         "inputs can come from an attacker",
     ),
@@ -64,7 +64,18 @@ def measured_criteria(models: list[Entry]) -> list[Criterion]:
     return [c for c in CRITERIA if any(model.get(c.key) is not None for model in models)]
 
 
+def accuracy_before(model: Entry, key: str) -> float | None:
+    """The plain accuracy on the rows of an accuracy after corrections or under attack.
+
+    Those may be few of the test rows, so the accuracy on all of them is nothing to compare with.
+    """
+    if key == "corrected_accuracy":
+        return model.get("labelled_accuracy")
+    detail = {"grey_level_accuracy": "grey_level", "robust_accuracy": "input_attack"}.get(key)
+    return model[detail]["clean_accuracy"] if detail else None
+
+
 def budget_of(models: list[Entry]) -> str:
-    """The input attack's budget in words. It is the same for all models of an audit."""
+    """The input attack's budget in few words. It is the same for all models of an audit."""
     attacks = (model["input_attack"] for model in models if model["input_attack"])
-    return next((attack["budget_words"] for attack in attacks), "")
+    return next((attack["budget_words"].partition(" (")[0] for attack in attacks), "")

@@ -12,7 +12,7 @@ from conceptlever.auditing.render.opening.choice import (
     quoted,
     serious_findings,
 )
-from conceptlever.auditing.render.opening.table import CRITERIA
+from conceptlever.auditing.render.opening.table import CRITERIA, accuracy_before
 
 # What was not tested, by the id of the finding that says so.
 UNTESTED = {
@@ -175,28 +175,23 @@ def _on_wrong_answers(entry: Entry) -> str | None:
 
 def _on_changed_inputs(entry: Entry) -> list[str]:
     sentences, attack = [], entry["input_attack"]
-    if grey := entry.get("grey_level"):
-        sentences.append(
-            "Moving no pixel by more than one grey level of 255, too little to see, "
-            + _fall(entry, "grey_level_accuracy", grey["clean_accuracy"])
-        )
-    elif attack:
-        sentences.append(
-            f"Changing the input by {attack['budget_words']} "
-            + _fall(entry, "robust_accuracy", attack["clean_accuracy"])
-        )
-    if attack and attack["median_words"]:
-        typical = f" (typically {attack['typical_words']})" if attack["typical_words"] else ""
-        sentences.append(
-            f"A change of {attack['median_words']} flips half of its right predictions{typical}."
-        )
+    if entry["grey_level_accuracy"] is not None:
+        change = "Moving each pixel by at most one grey level, too little to see,"
+        sentences.append(f"{change} {_fall(entry, 'grey_level_accuracy')}.")
+    if attack and (size := attack["median_words"]):
+        text = f"Half of its right predictions flip with a change of {size}"
+        typical = attack["typical_words"]
+        sentences.append(f"{text}: typically {typical}." if typical else f"{text}.")
+    if attack and entry["grey_level_accuracy"] is None:
+        sentences.append(f"A change of {attack['budget_words']} {_fall(entry, 'robust_accuracy')}.")
+    if attack and (reason := entry["figures"]["robust_accuracy"]["distrusted"]):
+        sentences.append(f"An attacker may need far less, as {reason}.")
     return sentences or ["Attacks on its input were not measured."]
 
 
-def _fall(entry: Entry, key: str, before: float) -> str:
-    """Before and after are on the same rows: the sample that was attacked."""
-    rows, after = counted(entry["figures"][key]["n"], "attacked row"), entry[key]
-    doubt = ", a figure that is in doubt" if entry["figures"][key]["distrusted"] else ""
-    if math.isclose(after, before, abs_tol=1e-6):
-        return f"was not found to lower its accuracy of {before:.1%} on {rows}{doubt}."
-    return f"takes its accuracy on {rows} from {before:.1%} to {after:.1%}{doubt}."
+def _fall(entry: Entry, key: str) -> str:
+    rows = counted(entry["figures"][key]["n"], "attacked row")
+    before, after = f"{accuracy_before(entry, key):.1%}", f"{entry[key]:.1%}"
+    if after == before:
+        return f"was not found to lower its accuracy of {before} on {rows}"
+    return f"takes its accuracy on {rows} from {before} to {after}"
