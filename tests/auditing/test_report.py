@@ -37,11 +37,10 @@ def test_the_page_and_the_summary_open_with_what_was_missed_and_not_tested(repor
     assert re.fullmatch(r"Missed: .* Not tested: attacks on the input\.", verdict["heading"])
     assert "Not tested: attacks on the input" in entry["verdict"][0]
     assert repr(report).startswith(verdict["heading"])
-    counts = entry["wrong_answers"]["values"]
     for said in (
         verdict["heading"],
         f"Corrected accuracy: {entry['corrected_accuracy']:.1%}, and it must be above 100.0%.",
-        f"One wrong answer flips {counts.count(1) / len(counts):.1%}",
+        f"One wrong answer flips {entry['one_answer_flip_share']:.1%}",
     ):
         assert said in repr(report)
         assert words.index(said) < words.index("Findings")

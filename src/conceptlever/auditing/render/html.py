@@ -43,7 +43,7 @@ def render(content: dict[str, Any]) -> str:
         "criteria": measured_criteria(content["models"]),
         "accuracy_before": accuracy_before,
         "budget": budget_of(content["models"]),
-        "key_figures": [key for key in KEY_FIGURES if key in GLOSSARY],
+        "key_figures": KEY_FIGURES,
         "other_figures": {
             chapter: [key for key in glossary_of(sections) if key not in KEY_FIGURES]
             for chapter, sections in CHAPTERS.items()

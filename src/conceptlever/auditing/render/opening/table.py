@@ -61,7 +61,7 @@ CRITERIA = (
 
 def measured_criteria(models: list[Entry]) -> list[Criterion]:
     """The table's columns: the criteria that were measured for at least one model."""
-    return [c for c in CRITERIA if any(model.get(c.key) is not None for model in models)]
+    return [c for c in CRITERIA if any(model[c.key] is not None for model in models)]
 
 
 def accuracy_before(model: Entry, key: str) -> float | None:
@@ -70,7 +70,7 @@ def accuracy_before(model: Entry, key: str) -> float | None:
     Those may be few of the test rows, so the accuracy on all of them is nothing to compare with.
     """
     if key == "corrected_accuracy":
-        return model.get("labelled_accuracy")
+        return model["labelled_accuracy"]
     detail = {"grey_level_accuracy": "grey_level", "robust_accuracy": "input_attack"}.get(key)
     return model[detail]["clean_accuracy"] if detail else None
 

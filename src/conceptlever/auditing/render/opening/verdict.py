@@ -123,7 +123,7 @@ def _doubted(entry: Entry) -> list[str]:
     """The figures of the first screen that the audit's own checks distrust, with the reason."""
     labels: dict[str, list[str]] = {}
     for criterion in CRITERIA:
-        if entry.get(criterion.key) is None:
+        if entry[criterion.key] is None:
             continue
         if reason := entry["figures"][criterion.key]["distrusted"]:
             labels.setdefault(reason, []).append(criterion.label.lower())
@@ -164,9 +164,9 @@ def _on_wrong_answers(entry: Entry) -> str | None:
         if entry["figures"]["flippable_share"]["bound"] == "exact":
             return "No wrong answers can flip the right predictions that were tried."
         return "The search found no wrong answers that flip it, which is no proof."
+    text = f"One wrong answer flips {entry['one_answer_flip_share']:.1%} of its right predictions"
     # The median over all rows tried. A row that was never flipped counts as needing the most.
     counts = sorted(count or math.inf for count in entry["wrong_answers"]["values"])
-    text = f"One wrong answer flips {counts.count(1) / len(counts):.1%} of its right predictions"
     median = counts[(len(counts) - 1) // 2]
     if median == math.inf:
         return f"{text}, and several were found to flip {entry['flippable_share']:.1%}."
