@@ -89,7 +89,10 @@ def with_concept_scores(
     qualities = concept_qualities(concepts, readings, truth, masks)
     curves = Calibration.of(readings, truth, masks)
     means, quality = concept_means(qualities, n), qualities[0]
-    columns = vars(quality) | {"unreadable": quality.unreadable, "verdict": quality.verdicts}
+    columns: Details = vars(quality) | {
+        "unreadable": quality.unreadable,
+        "verdict": quality.verdicts,
+    }
     for q, entry in enumerate(table):
         entry |= {key: values[q] for key, values in columns.items()}
     return replace(
