@@ -90,8 +90,8 @@ class Blueprint(Part):
     @field_validator("config")
     @classmethod
     def _fits_name(cls, config: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        if schema := {LAYERS: Layer, PAIR: Parts, OWN: Parts}.get(info.data.get("name", "")):
-            schema.model_validate(config)
+        schemas: dict[str, type[Part]] = {LAYERS: Layer, PAIR: Parts, OWN: Parts}
+        schemas.get(info.data.get("name", ""), Part).model_validate(config)
         return config
 
 
