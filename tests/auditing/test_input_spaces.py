@@ -135,7 +135,7 @@ def test_a_resnet_gets_32_rows_and_a_larger_network_one_grey_level(monkeypatch):
     assert (result.distance, result.one_level.grey_level_accuracy.n) == (None, 32)
     assert "too costly" in result.input_left_out["input distance"]
     assert findings(result).keys() == {"one-grey-level", "input-attack-reduced"}
-    assert [check.passed for check in result.checks] == [None] * 6
+    assert [check.passed for check in result.checks] == [None] * 5
 
 
 # For age, male, dose, and site=arm, back and leg.

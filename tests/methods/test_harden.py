@@ -71,6 +71,8 @@ def test_each_method_ends_by_showing_before_and_after(method, made, data, capsys
     assert [line.split()[0] for line in shown[2:5]] == ["corrected", "concept", "input"]
     assert not torch.equal(hardened.head.weight, model.head.weight)
     assert shown[0].startswith("Validation rows")
+    assert hardened.before_after.unit == "standard deviations"
+    assert hardened.method.get("column_scales", "std") == "std"
     assert repr(hardened.before_after).splitlines() == shown
     no_gain = replace(hardened.before_after, after=hardened.before_after.before)
     assert "has not grown" in repr(no_gain)

@@ -84,6 +84,7 @@ def _in_plain_units(attacked: Attacked, median: float | None) -> Details:
     if inputs.are_images:
         per_unit, each = sizes.levels_per_unit(inputs, space.norm), sizes.grey_levels_of(delta)
         levels = {"per_unit": per_unit, "budget": per_unit * attacked.epsilon}
+        levels["per_l2_unit"] = sizes.levels_per_unit(inputs, 2)  # for the certificates
         levels |= {f"median_{key}": median_of(each[key]).value for key in ("rms", "largest")}
     columns = sizes.column_changes(space, delta)
     is_finite = median is not None and median < torch.inf

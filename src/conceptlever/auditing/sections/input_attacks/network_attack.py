@@ -9,6 +9,7 @@ from torch import Tensor
 from conceptlever.attacks.inputs.attack import LEAST_EFFORT, InputChange
 from conceptlever.attacks.inputs.goals import untargeted_margins
 from conceptlever.attacks.inputs.grid.one_level import flip_within_one_level
+from conceptlever.attacks.inputs.masking.gradients import gradient_of, traced
 from conceptlever.attacks.inputs.preparation import ready_for_attack, working_like
 from conceptlever.attacks.inputs.smallest_change import batched_logits, smallest_input_change
 from conceptlever.attacks.spaces.input_space import InputSpace
@@ -73,10 +74,8 @@ class Behaviour:
             size = space.reach if space.unit != "input units" else x.std().nan_to_num()
             noisy = x[[0, -1]] + 0.01 * size.to(x) * torch.randn_like(x[[0, -1]])
             noisy = noisy.to(working_like(model, x)).requires_grad_()
-            logits, gradient = model(noisy.clone()), torch.zeros_like(noisy)
-            if logits.requires_grad:
-                margin = (logits[:, 0] - logits[:, 1:].mean(1)).sum()
-                (gradient,) = torch.autograd.grad(margin, noisy, materialize_grads=True)
+            logits = traced(model, noisy)
+            gradient = gradient_of(logits[:, 0] - logits[:, 1:].mean(1), noisy)
         parts = [part - part.mean(1, keepdim=True) for part in (rows.logits, logits.detach())]
         units = (F.normalize(part.cpu().double().flatten(), dim=0) for part in (*parts, gradient))
         return cls(x, tuple(units))

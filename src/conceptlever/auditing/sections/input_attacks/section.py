@@ -32,7 +32,6 @@ from conceptlever.runtime.isolation import isolated, working_copy
 
 # The checks that look at the search for the smallest change.
 ON_THE_SEARCH: tuple[CheckId, ...] = (
-    "zero-gradient",
     "attack-weak",
     "example-unverified",
     "scale-dependent",
@@ -102,10 +101,13 @@ def audit_input_attacks(measurements: Measurements) -> InputAttacks:
     left_out = [part for part in LEFT_OUT_WORDS if part not in done]
     text = f"Left out, as {reason}: {'; '.join(LEFT_OUT_WORDS[part] for part in left_out)}."
     if 0 < plan.effort < effort.EFFORT:
-        text += f" Each row's search had {plan.effort} passes, and a longer one may find less."
-    checks = list(network.checks) or [Check(name, None, text) for name in ON_THE_SEARCH]
+        text += f" Each row's search had {plan.effort} passes, and more may find smaller changes."
+    checks = [
+        *network.checks,
+        *(Check(name, None, text) for name in ON_THE_SEARCH if not plan.effort),
+    ]
     if bound is None:
-        checks.append(Check("bounds-out-of-order", None, text))
+        checks.append(Check("bounds-out-of-order", None, f"Left out, as {reason}."))
     # The concept distance bounds the attack only if the class depends on the concepts alone.
     elif bound.distance_relation is not None and bound.distance_relation.concepts_alone:
         checks.append(check_order(bound.distance_relation, attacked))
@@ -179,7 +181,7 @@ def _attack_once(
     with isolated(torch.initial_seed()):
         attack = NetworkAttack.of(rows, x, space, plan.effort)
         attacked = Attacked(rows, attack.smallest, epsilon, space, plan.effort, plan.check_rows)
-        checks = check_attack(attacked) if plan.effort else []
+        checks = check_attack(attacked)
         smoothing = certify_by_smoothing(attacked) if "smoothing" in plan.extras else None
     known.append(_Network(behaviour, attack, checks, smoothing))
     return known[-1], False
