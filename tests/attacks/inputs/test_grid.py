@@ -100,6 +100,21 @@ def test_a_mixed_table_comes_near_brute_force(norm):
     assert not change.delta[:, 5].any()
 
 
+def test_the_search_comes_back_from_where_a_model_saturates():
+    linear, _, x, limits = table_problem()
+    step, head = nn.Linear(3, 1, bias=False), nn.Linear(1, 2, bias=False)
+    step.weight.data, head.weight.data = torch.tensor([[4.0, -4, 0]]), torch.tensor([[1.0], [-1]])
+    plain, flat = (
+        nn.Sequential(linear, step, head),
+        nn.Sequential(linear, step, nn.Softsign(), head),
+    )
+    least, found = (
+        cl.smallest_input_change(net, x, plain(x).argmax(1), **limits, effort=60).distance
+        for net in (plain, flat)
+    )
+    assert (found <= 1.05 * least).float().mean() > 0.9
+
+
 @pytest.mark.parametrize("on_grid", [True, False])
 def test_a_columns_unit_changes_no_distance(on_grid):
     net, _, x, limits = table_problem()

@@ -31,10 +31,15 @@ def grid_search(search: Search, passes: int) -> None:
     steps = left // 2 // tried
     for candidate in candidates[:, :tried].split(1, dim=1):
         _follow(search, torch.zeros_like(nearest), steps, candidate, weights=(0.6, 0.2))
-    left -= tried * steps
-    exploring = left // 2 if left >= 2 * MIN_STEPS else 0
-    _follow(search, search.best, exploring, weights=(0.3, 0.3), noise=EXPLORING_NOISE)
-    _follow(search, search.best, left - exploring, weights=(0.3, 0.02))
+    # Where a model saturates, a success may lie far past the boundary, with no gradient back.
+    bisections = min(MIN_STEPS, left // 8)
+    search.bisect(bisections)
+    left -= tried * steps + bisections
+    exploring = left // 3 if left >= 2 * MIN_STEPS else 0
+    _follow(
+        search, search.best, exploring, weights=(0.3, 0.3), first_trust=0.2, noise=EXPLORING_NOISE
+    )
+    _follow(search, search.best, left - exploring, weights=(0.3, 0.02), first_trust=0.2)
 
 
 def _rank_candidates(search: Search, count: int) -> tuple[Tensor, Tensor]:
@@ -61,15 +66,18 @@ def _follow(
     candidate: Tensor | None = None,
     *,
     weights: tuple[float, float],
+    first_trust: float = 1.0,
     noise: float = TIE_NOISE,
 ) -> None:
     """Follow one candidate's boundary, or else the one with the largest margin at each step.
 
     Args:
         weights: The newest gradient's weight in the average, in the first step and in the last.
+        first_trust: The longest first step, as a share of the way from the input to `start`.
     """
     delta, average = search.snap(start), None
     overshoot = torch.full_like(search.distance, 0.05)
+    trust, was_past = torch.full_like(overshoot, first_trust), None
     # All rows get the same noise, so that a row's result does not depend on its batch.
     generator = torch.Generator().manual_seed(steps)
     for weight in cosine_schedule(*weights, steps):
@@ -77,9 +85,14 @@ def _follow(
         average = here.gradient if average is None else average.lerp(here.gradient, weight)
         overshoot = (overshoot * torch.where(here.margin > 0, 0.6, 1.5)).clamp(1e-3, 1)
         reached = dot(delta, average).abs()
-        # A trust region: the linearisation is believed only this far.
+        # A trust region: the linearisation is believed only this far. It halves whenever the
+        # boundary is crossed, which turns the steps into a bisection where the model saturates.
+        past = here.margin > 0
+        if was_past is not None:
+            trust = (trust * torch.where(past == was_past, 1.3, 0.5)).clamp(max=1)
+        was_past = past
         trusted = reached.maximum((FIRST_STEP * search.diameter).minimum(search.distance / 2))
-        gap = here.gap.clamp(-reached / 2, trusted)
+        gap = here.gap.clamp(-trust.clamp(max=0.5) * reached, trust * trusted)
         wanted = dot(delta, average) + gap + overshoot * weight * reached.maximum(gap)
         factors = (noise * torch.randn(delta.shape[1], generator=generator)).exp().to(delta)
         delta = cross_plane(search, average, wanted, factors)
