@@ -31,15 +31,13 @@ def grid_search(search: Search, passes: int) -> None:
     steps = left // 2 // tried
     for candidate in candidates[:, :tried].split(1, dim=1):
         _follow(search, torch.zeros_like(nearest), steps, candidate, weights=(0.6, 0.2))
+    left -= tried * steps
+    exploring, bisections = left // 3, min(MIN_STEPS, left // 6)
+    _follow(search, search.best / 3, exploring, weights=(0.3, 0.3), noise=EXPLORING_NOISE)
     # Where a model saturates, a success may lie far past the boundary, with no gradient back.
-    bisections = min(MIN_STEPS, left // 8)
     search.bisect(bisections)
-    left -= tried * steps + bisections
-    exploring = left // 3 if left >= 2 * MIN_STEPS else 0
-    _follow(
-        search, search.best, exploring, weights=(0.3, 0.3), first_trust=0.2, noise=EXPLORING_NOISE
-    )
-    _follow(search, search.best, left - exploring, weights=(0.3, 0.02), first_trust=0.2)
+    left -= exploring + bisections
+    _follow(search, search.best, left, weights=(0.3, 0.02), first_trust=0.2)
 
 
 def _rank_candidates(search: Search, count: int) -> tuple[Tensor, Tensor]:
