@@ -80,7 +80,8 @@ def _details(attacked: Attacked) -> Details:
 
 def _in_plain_units(attacked: Attacked, median: float | None) -> Details:
     space, inputs = attacked.space, attacked.evaluation.data.inputs
-    delta, levels = attacked.flipped().change.delta, None
+    delta = attacked.flipped().change.delta
+    levels: Details | None = None
     if inputs.are_images:
         per_unit, each = sizes.levels_per_unit(inputs, space.norm), sizes.grey_levels_of(delta)
         levels = {"per_unit": per_unit, "budget": per_unit * attacked.epsilon}

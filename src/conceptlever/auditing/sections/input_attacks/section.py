@@ -112,7 +112,7 @@ def audit_input_attacks(measurements: Measurements) -> InputAttacks:
     elif bound.distance_relation is not None and bound.distance_relation.concepts_alone:
         checks.append(check_order(bound.distance_relation, attacked))
     return InputAttacks(
-        one_level=attack.one_level and measure_grey_level(rows.rows, attack.one_level),
+        one_level=measure_grey_level(rows.rows, attack.one_level) if attack.one_level else None,
         distance=measure_distance(attacked, reused) if plan.effort else None,
         input_gallery=gallery(attacked.at(attack.shown), attack.examples),
         input_left_out=dict.fromkeys(left_out, reason) or None,
