@@ -9,7 +9,7 @@ import torch
 import conceptlever as cl
 from conceptlever.attacks.concepts import distance
 from conceptlever.auditing import measurements
-from conceptlever.auditing.contents import CHAPTERS, GLOSSARY, SECTIONS, glossary_of
+from conceptlever.auditing.contents import CHAPTERS, GLOSSARY, SECTIONS, Summary, glossary_of
 from conceptlever.auditing.glossary import Term
 from conceptlever.auditing.results import Figure, Result, figure, terms_of
 from conceptlever.metrics import ceiling
@@ -77,7 +77,9 @@ def test_a_result_declares_its_figures_and_those_of_its_parts():
 
 
 def test_no_two_sections_declare_the_same_figure():
-    assert sum(len(glossary_of([section])) for section in SECTIONS) == len(GLOSSARY)
+    assert sum(len(glossary_of([section])) for section in SECTIONS) + len(terms_of(Summary)) == len(
+        GLOSSARY
+    )
 
 
 def test_a_device_that_does_not_exist_is_refused(made, data):

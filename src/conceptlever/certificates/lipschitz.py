@@ -96,7 +96,7 @@ def _entrywise_bound(
         return None
     if at and output is args[0]:  # written into a tensor that may have views of other shapes
         return None
-    slopes, same_shape = bound.slopes, output.shape == args[at].shape
+    slopes, same_shape = bound.slopes.to(output.device), output.shape == args[at].shape
     match name, at:
         case ("mm", 0) | ("addmm", 1) if len(slopes) == 1:
             return _spectral_norm(slopes.T * args[at + 1])

@@ -12,7 +12,7 @@ from conceptlever.runtime.blocks import rows_per_block
 
 def additive_effects(model: LeverModel, state: State) -> Tensor | None:
     """Each answer's change of the logits (N x A x C), if the model states that these add up."""
-    if (stated := getattr(model, "answer_effects", lambda _: None)(state)) is not None:
+    if (stated := model.answer_effects(state)) is not None:
         return stated
     if not model.head_takes_concepts or (head := model.affine_head(state)) is None:
         return None

@@ -191,6 +191,17 @@ class LeverModel(nn.Module, ABC):
         """
         return None
 
+    def answer_effects(self, state: State) -> Tensor | None:
+        """How each answer alone changes the logits (N x A x C), if these changes add up.
+
+        A model that gives them states that answers to different concepts change the logits by the
+        sum of their effects, also in an edited state. Its counts of wrong answers can then be
+        proven, and no answer has to be tried. The answers are those of `concept_set.answers`, and
+        a soft answer has the mean effect of its values. A model with `head_takes_concepts` and an
+        `affine_head` need not write this.
+        """
+        return None
+
     def refit(self, rows: RefitRows) -> None:
         """Estimate anew whatever depends on the backbone's features but is not learnt by the loss.
 

@@ -41,7 +41,8 @@ def compare(
     figures are `accuracy`, `auroc`, `aupr` and `brier` without interventions; `concept_auroc`;
     `accuracy_half_corrected`, with a random half of each row's concepts set to the truth; and
     `corrected_accuracy` and `intervenability`, with all of them set. All seeds use the same
-    split, so "sd" shows the spread of training, and not that of drawing other rows.
+    split, so "sd" shows the spread of training, and not that of drawing other rows. Rows
+    without any concept label are left out of every figure.
 
     Args:
         methods: A list, or a dict from the rows' names. Each is a method or a model class that
