@@ -132,7 +132,7 @@ def _worst_group_findings(groups: list[Group]) -> list[Finding]:
     ]
     if not far_below:
         return []
-    worst = min(far_below, key=lambda group: group.p)
+    worst = min(far_below, key=lambda group: group.accuracy.value or 0)
     alike = [g for g in filled if (g.concept, g.label) == (worst.concept, worst.label)]
     rows = sum(group.accuracy.n for group in alike) - worst.accuracy.n
     right = sum(group.right for group in alike) - worst.right

@@ -29,10 +29,16 @@ def _affine_logits(model: LeverModel, state: State, now: Tensor, answers: Tensor
     """An answer takes its concept's term out of the logits, and puts its own weights in."""
     layout, head = model.concept_set.layout(now.device), model.affine_head(state)
     assert head is not None
-    weights, terms = head[0].T, now.new_zeros(len(now), len(model.concept_set), now.shape[1])
-    terms.index_add_(1, layout.column_concept, model.read(state)[..., None] * weights)
+    weights, owners = head[0].T, layout.answer_concept[answers]
+    tried, position = owners.unique(return_inverse=True)
+    columns = torch.isin(layout.column_concept, tried)
+    terms = now.new_zeros(len(now), len(tried), now.shape[1]).index_add_(
+        1,
+        torch.searchsorted(tried, layout.column_concept[columns]),
+        model.read(state)[:, columns, None] * weights[columns],
+    )
     own = weights[layout.answer_column[answers]] * ~layout.answer_negated[answers, None]
-    return now[:, None] + (own - terms[:, layout.answer_concept[answers]])
+    return now[:, None] + (own - terms[:, position])
 
 
 def _edited_logits(model: LeverModel, state: State, now: Tensor, answers: Tensor) -> Tensor:
