@@ -10,7 +10,6 @@ from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.methods.losses import class_loss, concept_loss
 from conceptlever.methods.method import Method
-from conceptlever.methods.refitting import refit
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.isolation import without_cudnn_for_rnns
 
@@ -39,9 +38,8 @@ def train_further(
     *,
     loss: ModelLoss = further_loss,
     schedule: Schedule = SCHEDULE,
-    before_refit: Callable[[], object] = lambda: None,
 ) -> None:
-    """Train a working copy in place, and then let it refit its probe or its tuning.
+    """Train a working copy in place. Follow it with `refit`, for its probe or its tuning.
 
     All that follows the features is trained; and the backbone's last block too, unless `training`
     is frozen. Batch norm keeps its statistics.
@@ -49,7 +47,6 @@ def train_further(
     Args:
         weights: One for each position in `training`. Rows are drawn in proportion to them.
         loss: It is given the untuned model.
-        before_refit: Called when the weights are trained. It may still change them.
     """
     base, positions = model.untuned, training.fit_positions
     chances = torch.ones(len(positions)) if weights is None else weights.cpu()[positions].double()
@@ -73,9 +70,6 @@ def train_further(
                 parameters=trained,
                 before_epoch=begin_epoch,
             )
-    before_refit()
-    refit(model, training)
-    model.history = model.before_after = None
 
 
 def last_block(training: TrainingSet, front: set[nn.Parameter]) -> list[nn.Parameter]:
