@@ -49,8 +49,9 @@ def test_only_a_trusted_interval_that_leaves_out_zero_decides(comparison, use):
 def test_a_trade_off_names_the_other_model_and_when_to_take_it():
     assert chosen([A, B], pair("a", "b", corrected_accuracy=ABOVE, robust_accuracy=BELOW)) == (
         ["a"],
-        "Use “a”. It is right more often after corrections than “b”. If inputs can come from an "
-        "attacker, consider “b”, which withstands a changed input more often.",
+        "Use “a”. It is right more often after corrections than “b”. In accuracy alone, they "
+        "cannot be told apart. If inputs can come from an attacker, consider “b”, which "
+        "withstands a changed input more often.",
     )
 
 

@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 import conceptlever as cl
 from conceptlever.auditing.glossary import plain_change, plain_number
 from conceptlever.auditing.render.html import render
+from conceptlever.auditing.render.units import Unit, shown_unit
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,26 @@ def test_a_serious_finding_is_in_the_heading_although_the_requirements_are_met(r
     verdict = cl.Report.of(content).content["verdict"]
     assert "but the model has a serious finding" in verdict["heading"]
     assert verdict["use"] == []
+
+
+def test_a_shortcut_is_on_the_first_screen_although_it_is_only_a_warning(report):
+    content = copy.deepcopy(report.content)
+    ids = ("wrong-answers", "below-ceiling", "fallible-expert", "dominant-concept")
+    content["models"][0]["findings"] = [
+        {"id": name, "severity": "warning", "text": f"Found {name}.", "advice": ""} for name in ids
+    ]
+    first_screen = words_of(cl.Report.of(content).content).partition("Findings")[0]
+    assert "Found dominant-concept. Found below-ceiling. What an expert" in first_screen
+
+
+def test_distances_of_images_are_shown_in_grey_levels():
+    # In an image of 100 values, an L2 distance of 1 moves each by a tenth of 255.
+    image = {"input_attack": {"norm": "L2", "grey_levels": {"per_unit": 25.5}}}
+    assert shown_unit(image, "L2 in input units").factor == 25.5
+    image = {"input_attack": {"norm": "L∞", "grey_levels": {"per_unit": 255, "per_l2_unit": 25.5}}}
+    assert shown_unit(image, "L∞ in input units").factor == 255
+    assert shown_unit(image, "L2 in input units").factor == 25.5
+    assert shown_unit(image, "nats") == Unit("nats", 1)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")

@@ -2,9 +2,16 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
-from conceptlever.auditing.render.charts import Entry, chart, models_with, plot_estimates, styles
+from conceptlever.auditing.render.charts import (
+    Entry,
+    chart,
+    models_with,
+    percent,
+    plot_estimates,
+    styles,
+)
 from conceptlever.auditing.render.units import attack_unit
 
 
@@ -19,7 +26,7 @@ def flipped_by(axes: Axes, models: list[Entry], key: str, label: str, factor: fl
         axes.step([0, *found, end], shares, where="post", gid=name, **style)
     axes.set(xlabel=label, ylabel="right predictions flipped", ylim=(0, 1.02), xlim=(0, end))
     axes.xaxis.set_major_locator(MaxNLocator(integer=key == "wrong_answers", nbins=7))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(percent)
 
 
 @chart
@@ -30,7 +37,7 @@ def accuracy_left(axes: Axes, models: list[Entry], key: str, label: str) -> None
         axes.plot(curve["budgets"], curve["values"], gid=name, drawstyle=steps, **style)
     axes.set(xlabel=label, ylabel="accuracy", ylim=(0, 1.02))
     axes.xaxis.set_major_locator(MaxNLocator(integer=key == "wrong_answers", nbins=7))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(percent)
 
 
 @chart
@@ -41,7 +48,7 @@ def robust_accuracy(axes: Axes, models: list[Entry]) -> None:
         plot_estimates(axes, attack["curve"], budgets, name, style)
         axes.axvline(unit.factor * attack["epsilon"], color="#8a949e", linewidth=1)
     axes.set(xlabel=unit.name, ylabel="accuracy", ylim=(0, 1.02))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(percent)
 
 
 @chart
@@ -68,5 +75,5 @@ def trade_off(axes: Axes, models: list[Entry], key: str, label: str) -> None:
         axes.text(x["value"], y["value"], str(number), ha="center", va="center", size=9, bbox=ring)
     axes.set(xlabel=label, ylabel="corrected accuracy", xlim=(-0.04, 1.04))
     axes.margins(y=0.12)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(percent)
+    axes.yaxis.set_major_formatter(percent)

@@ -43,6 +43,11 @@ class Chart:
     legend: list[tuple[str, str, str, float]]
 
 
+def percent(share: float, _position: int) -> str:
+    """A tick's label, without the trailing zeros that would push the axis's name off the chart."""
+    return f"{plain_number(round(100 * share, 6), 4)}%"
+
+
 def styles() -> Iterator[dict[str, Any]]:
     looks = [(width, dashes) for width in (1.5, 3) for dashes in DASHES]
     for colour, (width, dashes) in zip(cycle(COLOURS), cycle(looks)):

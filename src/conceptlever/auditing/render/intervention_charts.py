@@ -1,9 +1,15 @@
 """Intervention curves and reliability diagrams, drawn from a report's entries."""
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
-from conceptlever.auditing.render.charts import Entry, chart, models_with, plot_estimates, styles
+from conceptlever.auditing.render.charts import (
+    Entry,
+    chart,
+    models_with,
+    percent,
+    plot_estimates,
+    styles,
+)
 from conceptlever.auditing.sections.policies import ERROR_RATE
 
 POLICIES = {
@@ -21,8 +27,8 @@ def _shares(curve: list[Entry]) -> list[float]:
 
 def _percent_axes(axes: Axes, xlabel: str, ylabel: str) -> None:
     axes.set(xlabel=xlabel, ylabel=ylabel)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(percent)
+    axes.yaxis.set_major_formatter(percent)
 
 
 @chart

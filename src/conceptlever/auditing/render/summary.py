@@ -13,8 +13,9 @@ def summary(content: dict[str, Any]) -> str:
     verdict, models = content["verdict"], content["models"]
     reasons = "\n".join(verdict["reasons"])
     lines = [verdict["heading"], f"{verdict['decision']} {reasons}", "", _table(models), ""]
-    lines += [f"What an expert gains with “{verdict['described']}”: {verdict['expert']}"]
-    lines += [f"What an attacker needs: {' '.join(verdict['attacker'])}"]
+    name = f"“{verdict['described']}”"
+    lines += [f"What an attacker needs against {name}: {' '.join(verdict['attacker'])}"]
+    lines += [f"What an expert gains with {name}: {verdict['expert']}"]
     for model in models:
         lines += ["", f"{model['name']}: {model['verdict'][0]}"]
         findings = (finding for finding in model["findings"] if finding["severity"] != "note")

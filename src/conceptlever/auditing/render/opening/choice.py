@@ -109,6 +109,8 @@ def _ranking(best: list[str], rivals: list[str], comparisons: Comparisons) -> st
             left = [name for name in left if name not in beaten]
     if reasons:
         sentences.append(f"{'Each' if best[1:] else 'It'} {', and '.join(reasons)}.")
+    if others and not any(comparisons.beats(a, b, CRITERIA[0]) for a in rivals for b in rivals):
+        sentences.append("In accuracy alone, they cannot be told apart.")
     for name in left:
         winner, criterion = next(
             (rival, c) for c in CRITERIA for rival in rivals if comparisons.beats(rival, name, c)

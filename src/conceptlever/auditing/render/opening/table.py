@@ -46,13 +46,13 @@ CRITERIA = (
     ),
     Criterion(
         "grey_level_accuracy",
-        "right though an attacker moves each pixel by 1 of its 255 grey levels",
+        "right though an attacker moves each pixel that far",
         "withstands a change of one grey level more often",
         "inputs can come from an attacker",
     ),
     Criterion(
         "robust_accuracy",
-        "right though an attacker moves the input by {budget}",
+        "right though the input moves by {budget}",
         "withstands a changed input more often",
         "inputs can come from an attacker",
     ),

@@ -26,6 +26,10 @@ LEFT_OUT = {
     "smoothing": "proofs of robustness",
     "certificate": "proofs of robustness",
 }
+# The warnings that the first screen gives as figures anyway, and those that it puts first.
+IN_THE_TABLE = ("wrong-answers", "input-distance", "one-grey-level")
+WEIGHTIEST = ("split-overlap", "split-differs", "dominant-concept", "leakage")
+WARNINGS_SHOWN = 2
 
 
 def report_verdict(content: dict[str, Any]) -> dict[str, Any]:
@@ -49,6 +53,7 @@ def report_verdict(content: dict[str, Any]) -> dict[str, Any]:
         "untested": untested,
         "doubted": doubted,
         **vars(choice),
+        "warnings": _main_warnings(described),
         "expert": _on_interventions(described),
         "attacker": _on_attacks(described),
     }
@@ -91,7 +96,7 @@ def _outcome(judged: list[Entry], status: str) -> str:
         return f"Passed: {who(judged)} meets the requirements, with no serious finding."
     if unfit:
         return f"Not ready to rely on: {who(unfit)} has a serious finding."
-    return "No serious finding. No requirement was set."
+    return "No serious finding, and no requirement to meet."
 
 
 def _untested_in_any(models: list[Entry]) -> list[str]:
@@ -131,6 +136,12 @@ def _doubted(entry: Entry) -> list[str]:
         f"{'every figure' if 'accuracy' in some else joined(some)}, as {reason}"
         for reason, some in labels.items()
     ]
+
+
+def _main_warnings(entry: Entry) -> list[str]:
+    found = [finding for finding in entry["findings"] if finding["severity"] == "warning"]
+    found.sort(key=lambda finding: finding["id"] not in WEIGHTIEST)
+    return [f["text"] for f in found if f["id"] not in IN_THE_TABLE][:WARNINGS_SHOWN]
 
 
 def _on_interventions(entry: Entry) -> str:
@@ -176,7 +187,7 @@ def _on_wrong_answers(entry: Entry) -> str | None:
 def _on_changed_inputs(entry: Entry) -> list[str]:
     sentences, attack = [], entry["input_attack"]
     if entry["grey_level_accuracy"] is not None:
-        change = "Moving each pixel by at most one grey level, too little to see,"
+        change = "Moving each pixel by one grey level (1 of 255 steps from black to white)"
         sentences.append(f"{change} {_fall(entry, 'grey_level_accuracy')}.")
     if attack and (size := attack["median_words"]):
         text = f"Half of its right predictions flip with a change of {size}"
