@@ -71,9 +71,7 @@ def test_a_shortcut_is_on_the_first_screen_although_it_is_only_a_warning(report)
 
 def test_distances_of_images_are_shown_in_grey_levels():
     # In an image of 100 values, an L2 distance of 1 moves each by a tenth of 255.
-    image = {"input_attack": {"norm": "L2", "grey_levels": {"per_unit": 25.5}}}
-    assert shown_unit(image, "L2 in input units").factor == 25.5
-    image = {"input_attack": {"norm": "L∞", "grey_levels": {"per_unit": 255, "per_l2_unit": 25.5}}}
+    image = {"input_attack": {"grey_levels": {"per_unit": 255, "per_l2_unit": 25.5}}}
     assert shown_unit(image, "L∞ in input units").factor == 255
     assert shown_unit(image, "L2 in input units").factor == 25.5
     assert shown_unit(image, "nats") == Unit("nats", 1)

@@ -41,13 +41,10 @@ def shown_unit(model: Entry, stored: str) -> Unit:
     norm, is_input_distance, measure = stored.partition(" in ")
     if not is_input_distance:
         return Unit(RENAMED.get(stored, stored))
-    attack = model["input_attack"] or {}
-    if grey := attack.get("grey_levels"):
-        if norm != "L2":
-            return Unit("grey levels in any pixel", grey["per_unit"])
-        # Certificates are in L2 even if the attack is not.
-        if factor := grey["per_unit"] if attack["norm"] == norm else grey.get("per_l2_unit"):
-            return Unit("grey levels per pixel, root mean square", factor)
+    if grey := (model["input_attack"] or {}).get("grey_levels"):
+        if norm == "L2":
+            return Unit("grey levels per pixel, root mean square", grey["per_l2_unit"])
+        return Unit("grey levels in any pixel", grey["per_unit"])
     return Unit(f"{measure}, {'all values together' if norm == 'L2' else 'in any value'}")
 
 
