@@ -57,6 +57,7 @@ MAKERS = {
     "cem": lambda data: cl.train(data, "cem", epochs=15),
     "tuned": lambda data: cl.tune(attached(data), data),
     "tuned-cbm": lambda data: cl.tune(cl.train(data, epochs=15), data),
+    "bounded": lambda data: cl.tune(attached(data), data, max_influence=2.0),
     "finetune-i": lambda data: cl.tune(attached(data), data, "finetune-i", epochs=20),
     "finetune-mt": lambda data: cl.tune(attached(data), data, "finetune-mt", epochs=30),
     "finetune-a": lambda data: cl.tune(attached(data), data, "finetune-a"),
@@ -74,11 +75,12 @@ def _own_cache(tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def _short_tuning():
     """The toys need only a part of the steps and simulations that `tune` takes for real data."""
-    from conceptlever.methods.recipes import evidence
+    from conceptlever.methods.recipes import bounded, evidence
 
     usual = {name: getattr(evidence, name) for name in ("epochs_for", "MIX_ROWS")}
     evidence.epochs_for = lambda steps, *sizes: usual["epochs_for"](steps // 6, *sizes)
     evidence.MIX_ROWS //= 4
+    bounded.OTHER_BOUNDS, bounded.MOST_CASES = (0.5,), 1000
     return usual
 
 

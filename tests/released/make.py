@@ -22,12 +22,14 @@ from conceptlever.app.store import Key, Store
 
 HERE = Path(__file__).parent
 SAVED = ("sequential", "attached", "tuned", "finetune-a", "posthoc", "cem", "wrapped-logits")
+# The kinds that came with version 2 of the format.
+SAVED_LATER = ("bounded",)
 
 data = toy_data()
 x, edits = data.inputs.take(torch.arange(8)), data.concepts[:8].clone()
 edits[::2, :3] = torch.nan
-for name in SAVED:
-    if not (folder := HERE / "format-1" / name).exists():
+for name in SAVED + SAVED_LATER:
+    if not (folder := HERE / f"format-{1 if name in SAVED else 2}" / name).exists():
         model = MAKERS[name](data)
         model.save(folder)
         edited = model.predict(x, edits)

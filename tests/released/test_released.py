@@ -16,7 +16,8 @@ from conceptlever.app.store import Key, Store
 from conceptlever.models.registry import KINDS
 
 HERE = Path(__file__).parent
-FOLDERS = sorted(path.parent for path in HERE.glob("format-1/*/model.json"))
+# The model folders that have their outputs beside them.
+FOLDERS = sorted(f for f in HERE.glob("format-*/*/") if f.with_suffix(".safetensors").exists())
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -16,6 +16,7 @@ def tune(
     data: Data,
     out: Out,
     method: str = "evidence",
+    max_influence: float | None = None,
     edits: Path | None = None,
     beta: float | None = None,
     train_backbone: bool = False,
@@ -32,6 +33,8 @@ def tune(
         method: evidence, which weighs an expert's answers against the prediction, and changes no
             class until there are answers; or a method of Laguna et al. (2024): finetune-i,
             finetune-mt, finetune-a, posthoc-cbm or posthoc-cbm-residual.
+        max_influence: Resist wrong answers: giving one answer moves the log-odds of any two
+            classes by at most this much, such as 1.2. It prints what other bounds would give.
         edits: A table of corrections, as the page exports. They replace the data's concept labels.
         beta: For finetune-i, the weight of the loss after interventions, from 0 to 1; by default 1.
         train_backbone: For finetune-i, also train the layers before the probe.
@@ -45,7 +48,17 @@ def tune(
         if edits is not None:
             rows = rows.corrected(read_edits(edits, rows.concept_set, rows.inputs))
         return cl.tune(
-            loaded, rows, method, beta=beta, train_backbone=train_backbone, epochs=epochs, seed=seed
+            loaded,
+            rows,
+            method,
+            max_influence=max_influence,
+            beta=beta,
+            train_backbone=train_backbone,
+            epochs=epochs,
+            seed=seed,
         )
 
-    write_model(make, out, overwrite)
+    tuned = write_model(make, out, overwrite)
+    if (table := getattr(tuned, "influence_range", None)) is not None:
+        print("\nOn validation rows, with each bound:")
+        print(table.to_string(float_format="{:.1%}".format, na_rep="-"))

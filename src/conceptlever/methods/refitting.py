@@ -7,6 +7,7 @@ from torch import Tensor
 
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.probe_fitting import fit_probe_and_strength
+from conceptlever.methods.recipes.bounded import fit_bounded
 from conceptlever.methods.recipes.evidence import fit_evidence
 from conceptlever.models.base import LeverModel
 from conceptlever.models.probed import ProbedModel
@@ -50,3 +51,7 @@ class _Rows:
     @torch.enable_grad()
     def fit_tuned_model(self, base: LeverModel) -> LeverModel:
         return fit_evidence(base, self._training)
+
+    @torch.enable_grad()
+    def fit_bounded_model(self, base: LeverModel, max_influence: float) -> LeverModel:
+        return fit_bounded(base, self._training, max_influence)

@@ -1,10 +1,15 @@
 """`tune`: makes a model easier to correct."""
 
+import logging
+
+from conceptlever.core.errors import argument
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.checkpoints import defer_checkpoint_deletion
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.method import MethodChoice, find_method
-from conceptlever.methods.recipes import evidence, finetuning  # noqa: F401  (they define methods)
+from conceptlever.methods.recipes import finetuning
+from conceptlever.methods.recipes.bounded import Bounded
+from conceptlever.methods.recipes.evidence import Evidence
 from conceptlever.models.base import LeverModel, require_lever
 from conceptlever.models.registry import is_built_in
 from conceptlever.runtime.devices import Device, reference_tensor, using_device
@@ -19,6 +24,7 @@ def tune(
     data: ConceptData,
     method: MethodChoice = "evidence",
     *,
+    max_influence: float | None = None,
     beta: float | None = None,
     train_backbone: bool = False,
     epochs: int | None = None,
@@ -32,6 +38,10 @@ def tune(
             it. The others are the recipes of Laguna et al. (2024) as published: "finetune-i",
             "finetune-mt", "finetune-a", "posthoc-cbm" and "posthoc-cbm-residual". Or your own
             `Method`, whose loss trains the layers after the backbone.
+        max_influence: Makes a bounded model: giving one answer, of any value, moves the log-odds
+            of any two classes by at most this much, whatever else is answered. Replacing an answer
+            moves them by at most twice that. The result's `influence_range` shows what other
+            bounds give on validation rows.
         beta: For "finetune-i", the weight of the loss after corrections, from 0 to 1; by default 1.
         train_backbone: For "finetune-i", train the layers before the probe too.
         epochs: For the published recipes; by default their 100.
@@ -39,9 +49,19 @@ def tune(
     """
     require_lever(model)
     chosen = find_method("tune", method)
-    chosen = chosen.with_settings(beta=beta, train_backbone=train_backbone or None)
+    if max_influence is not None and type(chosen) is Evidence:
+        chosen = Bounded()
+    chosen = chosen.with_settings(
+        max_influence=max_influence, beta=beta, train_backbone=train_backbone or None
+    )
     chosen.check(model.untuned, data)
     schedule = chosen.schedule(finetuning.PUBLISHED.lasting(epochs), epochs)
+    if (bound := getattr(model, "max_influence", None)) and not isinstance(chosen, Bounded):
+        logging.getLogger(__name__).warning(
+            "The model bounds what one answer can do, and the new one will not. To keep the "
+            "bound, give %s.",
+            argument("max_influence", bound),
+        )
     with using_device(device), isolated(seed):
         ours, data = working_copy(model.untuned), data.aligned_to(model.schema)
         resumable = is_built_in(chosen) and is_built_in(ours)

@@ -54,10 +54,11 @@ class RefitRows(Protocol):
     def labels(self) -> Tensor:
         """Each row's class index."""
 
-    # For ProbedModel and TunedModel. These fits use the whole training set, and are passed in
+    # For the built-in models. These fits use the whole training set, and are passed in
     # because `models` may not import `fitting` or `methods`.
     def fit_probe(self, model: Any) -> None: ...
     def fit_tuned_model(self, base: "LeverModel") -> "LeverModel": ...
+    def fit_bounded_model(self, base: "LeverModel", max_influence: float) -> "LeverModel": ...
 
 
 class LeverModel(nn.Module, ABC):
@@ -97,8 +98,10 @@ class LeverModel(nn.Module, ABC):
     history: pd.DataFrame | None = None
     before_after: Any = None
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, abstract: bool = False) -> None:
         super().__init_subclass__()
+        if abstract:  # it only holds what several kinds share
+            return
         if "_edit" in vars(cls):  # the name under which `intervene` was released
             cls.intervene = vars(cls)["_edit"]  # type: ignore[method-assign]
         # A kind is never inherited, or a saved model would load as its parent class.

@@ -1,6 +1,7 @@
 """What `tune` makes by default: a model that weighs an expert's answers as evidence."""
 
-from typing import Any
+from abc import abstractmethod
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -19,37 +20,35 @@ KNOTS = 4
 SAVED_NAME = "witness"
 
 
-class TunedModel(LeverModel):
+class EvidenceModel(LeverModel, abstract=True):
     """An untouched base model, plus the evidence in whatever concepts an expert has answered.
 
-    Its logits are a weighted sum of the base model's logits and four evidence terms (`terms`).
-    The weights depend on the share of concepts answered: they are interpolated between a few
-    fixed shares (knots). Without answers the base logits are only scaled, so no class changes.
+    Without answers the base logits are only scaled, so no class changes.
 
     Attributes:
-        rates: C x A. For naive Bayes: how often each answer is given in each class.
-        mix: KNOTS x TERMS. The weights; that of the base logits is kept as its logarithm.
+        rates: C x A. How often each answer is given in each class.
     """
 
-    kind = "tuned"
     rates: Tensor
 
     def __init__(
-        self, schema: Schema, backbone: Backbone, base: str, base_settings: dict[str, Any]
+        self,
+        schema: Schema,
+        backbone: Backbone,
+        base: str,
+        base_settings: dict[str, Any],
+        **settings: Any,
     ) -> None:
-        super().__init__(schema, backbone, base=base, base_settings=base_settings)
+        super().__init__(schema, backbone, base=base, base_settings=base_settings, **settings)
         self.base = build_model(base, schema, backbone, base_settings)
         self.reads_concepts = self.base.reads_concepts
         # The base holds the backbone too. Registered twice, its weights would be saved twice.
         vars(self)["backbone"] = self._modules.pop("backbone")
-        answers, classes = len(schema.concepts.answers), len(schema.classes)
-        self.register_buffer("rates", torch.ones(classes, answers))
-        self.add_module(SAVED_NAME, perceptron([answers, HIDDEN, HIDDEN, classes]))
-        self.mix = nn.Parameter(torch.zeros(KNOTS, TERMS))
+        self.register_buffer("rates", torch.ones(len(schema.classes), len(schema.concepts.answers)))
 
     @classmethod
-    def around(cls, base: LeverModel) -> "TunedModel":
-        model = cls(base.schema, base.backbone, base.kind, base.settings)
+    def around(cls, base: LeverModel, **settings: Any) -> Self:
+        model = cls(base.schema, base.backbone, base.kind, base.settings, **settings)
         model.base = base
         return model
 
@@ -58,14 +57,23 @@ class TunedModel(LeverModel):
         return self.base
 
     @property
-    def answer_classifier(self) -> nn.Module:
-        """Predicts the class from answers alone (N x A). An unanswered concept enters as zeros."""
-        return self.get_submodule(SAVED_NAME)
+    def max_influence(self) -> float | None:
+        """The most by which one answer moves the log-odds of two classes; None for no bound."""
+        return self.settings.get("max_influence")
+
+    @abstractmethod
+    def unanswered_logits(self, state: State) -> Tensor:
+        """The logits if no concept were answered."""
+
+    @abstractmethod
+    def tuned_again(self, rows: RefitRows) -> LeverModel:
+        """A model like this one, fitted anew around the same base model."""
 
     def refit(self, rows: RefitRows) -> None:
         self.base.refit(rows)
-        self.settings["base_settings"] = self.base.settings
-        self.load_state_dict(rows.fit_tuned_model(self.base).state_dict())
+        fresh = self.tuned_again(rows)
+        self.settings = {**fresh.settings, "base_settings": self.base.settings}
+        self.load_state_dict(fresh.state_dict())
 
     def lift(self, features: State) -> State:
         state = self.base.lift(features)
@@ -80,9 +88,57 @@ class TunedModel(LeverModel):
     def intervene(self, state: State, edits: Tensor) -> State:
         return {**state, "answers": torch.where(edits.isnan(), state["answers"], edits)}
 
+    def read(self, state: State) -> Tensor:
+        """The answers; and the other concepts, updated for the change in the class probabilities.
+
+        Each predicted value is multiplied by P(value | classes after) / P(value | classes before).
+        """
+        readings, answers, concepts = state["readings"], state["answers"], self.concept_set
+        if _unanswered(answers):
+            return readings
+        before = self.unanswered_logits(state).softmax(1) @ self.rates
+        after = self.decide(state).softmax(1) @ self.rates
+        moved = concepts.from_value_weights(
+            concepts.to_value_probabilities(readings) * after / before
+        )
+        moved = torch.where(answers.isnan().all(1, keepdim=True), readings, moved)
+        return torch.where(answers.isnan(), moved, answers)
+
+
+class TunedModel(EvidenceModel):
+    """Its logits are a weighted sum of the base model's logits and four evidence terms (`terms`).
+
+    The weights depend on the share of concepts answered: they are interpolated between a few
+    fixed shares (knots).
+
+    Attributes:
+        mix: KNOTS x TERMS. The weights; that of the base logits is kept as its logarithm.
+    """
+
+    kind = "tuned"
+
+    def __init__(
+        self, schema: Schema, backbone: Backbone, base: str, base_settings: dict[str, Any]
+    ) -> None:
+        super().__init__(schema, backbone, base, base_settings)
+        answers, classes = len(schema.concepts.answers), len(schema.classes)
+        self.add_module(SAVED_NAME, perceptron([answers, HIDDEN, HIDDEN, classes]))
+        self.mix = nn.Parameter(torch.zeros(KNOTS, TERMS))
+
+    @property
+    def answer_classifier(self) -> nn.Module:
+        """Predicts the class from answers alone (N x A). An unanswered concept enters as zeros."""
+        return self.get_submodule(SAVED_NAME)
+
+    def tuned_again(self, rows: RefitRows) -> LeverModel:
+        return rows.fit_tuned_model(self.base)
+
+    def unanswered_logits(self, state: State) -> Tensor:
+        return state["logits"] * self.mix[0, 0].exp()
+
     def decide(self, state: State) -> Tensor:
         if _unanswered(state["answers"]):
-            return state["logits"] * self.mix[0, 0].exp()
+            return self.unanswered_logits(state)
         return self.logits_from_terms(self.terms(state), self.knot_weights(state))
 
     def terms(self, state: State) -> Tensor:
@@ -116,22 +172,6 @@ class TunedModel(LeverModel):
         weights = knots @ self.mix
         weights = torch.cat([weights[:, :1].exp(), weights[:, 1:]], dim=1)
         return (weights[..., None] * terms).sum(1)
-
-    def read(self, state: State) -> Tensor:
-        """The answers; and the other concepts, updated for the change in the class probabilities.
-
-        Each predicted value is multiplied by P(value | classes after) / P(value | classes before).
-        """
-        readings, answers, concepts = state["readings"], state["answers"], self.concept_set
-        if _unanswered(answers):
-            return readings
-        before = (state["logits"] * self.mix[0, 0].exp()).softmax(1) @ self.rates
-        after = self.decide(state).softmax(1) @ self.rates
-        moved = concepts.from_value_weights(
-            concepts.to_value_probabilities(readings) * after / before
-        )
-        moved = torch.where(answers.isnan().all(1, keepdim=True), readings, moved)
-        return torch.where(answers.isnan(), moved, answers)
 
 
 def _unanswered(answers: Tensor) -> bool:

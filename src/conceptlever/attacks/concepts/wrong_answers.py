@@ -29,6 +29,7 @@ class WrongAnswers(Tabular):
         status: N `Status` strings: "solved", "already" or "not_found".
         exact: N. True where it is proven that no smaller set flips the class. With a count of inf,
             that no set does. Elsewhere the count is an upper bound.
+        at_least: N. It is proven that fewer answers fail. It equals `count` where that is exact.
     """
 
     count: Tensor
@@ -36,10 +37,13 @@ class WrongAnswers(Tabular):
     target: Tensor
     status: np.ndarray
     exact: Tensor = None  # type: ignore[assignment]
+    at_least: Tensor = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         if self.exact is None:
             object.__setattr__(self, "exact", torch.zeros(len(self.count), dtype=torch.bool))
+        if self.at_least is None:
+            object.__setattr__(self, "at_least", self.count.clamp(max=1))
 
 
 def fewest_wrong_answers(
@@ -89,13 +93,14 @@ def search_wrong_answers(
         count, exact = done.count, done.at_least >= done.count
         status = np.where(count.isfinite().cpu().numpy(), Status.SOLVED, Status.NOT_FOUND)
         status = np.where((count == 0).cpu().numpy(), Status.ALREADY, status)
-        found.append(WrongAnswers(count, done.edits, done.reached, status, exact))
+        at_least = done.at_least.minimum(count)
+        found.append(WrongAnswers(count, done.edits, done.reached, status, exact, at_least))
         edits_tried += done.edits_tried
     return joined(found, torch.arange(len(logits))), edits_tried
 
 
 def joined(parts: list[WrongAnswers], order: Tensor) -> WrongAnswers:
     """The rows of all parts, taken in this order."""
-    names = ("count", "edits", "target", "exact")
+    names = ("count", "edits", "target", "exact", "at_least")
     tensors = {name: torch.cat([getattr(part, name) for part in parts])[order] for name in names}
     return WrongAnswers(**tensors, status=np.concatenate([p.status for p in parts])[order.numpy()])

@@ -26,7 +26,7 @@ from conceptlever.interventions.experts import mistaken
 from conceptlever.methods.method import Method
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, join, take
-from conceptlever.models.tuned import TunedModel
+from conceptlever.models.tuned import EvidenceModel, TunedModel
 from conceptlever.runtime.blocks import BLOCK_ROWS
 from conceptlever.runtime.devices import reference_tensor
 
@@ -41,7 +41,7 @@ MIX_LOGITS, MIX_ROWS = 400_000, 12_000
 
 
 @dataclass(frozen=True)
-class _Rows:
+class TuningRows:
     """The base model's state, the class and the concept labels of every row of a training set."""
 
     state: State
@@ -58,7 +58,7 @@ class Evidence(Method):
     def schedule(self, usual: Schedule, epochs: int | None) -> Schedule:
         if epochs is not None:
             raise LeverError(
-                f"The method 'evidence' sets its own number of epochs, so it takes no "
+                f"The method {self.name!r} sets its own number of epochs, so it takes no "
                 f"{argument('epochs')}."
             )
         return usual
@@ -69,35 +69,44 @@ class Evidence(Method):
 
 def fit_evidence(base: LeverModel, training: TrainingSet) -> TunedModel:
     model = TunedModel.around(base).to(reference_tensor(base)).eval().requires_grad_(False)
-    if not len(training.val):
-        raise LeverError(
-            "Tuning needs validation rows with a class: only rows that the model was not trained "
-            "on show how far to trust it."
-        )
-    training = training.sample()
-    everywhere = torch.arange(len(training.rows))
-    state = join([model.lift(training.features(at)) for at in training.blocks(everywhere)])
-    rows, folds = _Rows(state, training.labels, training.concepts()), concept_folds(training)
+    training, rows = tuning_rows(model, training)
+    folds = concept_folds(training)
     untrained, simulations = copy.deepcopy(model.answer_classifier.state_dict()), []
     for fold in folds:
         model.answer_classifier.load_state_dict(untrained)
-        _fit_answer_classifiers(model, rows, fold.fit, everywhere[~training.has_concepts])
+        _fit_answer_classifiers(model, training, rows, fold.fit)
         simulations.append(
-            _simulate(model, rows, *_simulation_rows(training, fold), share=1 / len(folds))
+            _simulate(model, rows, *simulation_rows(training, fold), share=1 / len(folds))
         )
     if len(folds) > 1:
         model.answer_classifier.load_state_dict(untrained)
-        _fit_answer_classifiers(
-            model, rows, training.with_concept_labels(), everywhere[~training.has_concepts]
-        )
+        _fit_answer_classifiers(model, training, rows, training.with_concept_labels())
     # Rows without any intervention fix the weights of the first knot. They need no concept labels.
-    unedited = take(state, training.val)
+    unedited = take(rows.state, training.val)
     labels = training.labels[training.val]
     simulations.append(
         {"terms": model.terms(unedited), "knots": model.knot_weights(unedited), "y": labels}
     )
     _fit_mix(model, join(simulations), len(labels))
     return model
+
+
+def tuning_rows(model: EvidenceModel, training: TrainingSet) -> tuple[TrainingSet, TuningRows]:
+    """The training set, or a sample if it is large, and the model's state on all its rows."""
+    if not len(training.val):
+        raise LeverError(
+            "Tuning needs validation rows with a class: only rows that the model was not trained "
+            "on show how far to trust it."
+        )
+    training = training.sample()
+    blocks = training.blocks(torch.arange(len(training.rows)))
+    state = join([model.lift(training.features(at)) for at in blocks])
+    return training, TuningRows(state, training.labels, training.concepts())
+
+
+def initial_log_scale(logits: Tensor) -> Tensor:
+    """A fit starts where the base logits have a spread of 3, whatever their own scale."""
+    return (3 / logits.std(1).mean().clamp(min=1e-12)).log()
 
 
 def simulated_expert(concepts: ConceptSet, truth: Tensor) -> Tensor:
@@ -108,10 +117,10 @@ def simulated_expert(concepts: ConceptSet, truth: Tensor) -> Tensor:
     return concepts.reveal(answers, asked)
 
 
-def _fit_answer_classifiers(
-    model: TunedModel, rows: _Rows, labelled: Tensor, unlabelled: Tensor
+def count_answer_rates(
+    model: EvidenceModel, training: TrainingSet, rows: TuningRows, labelled: Tensor
 ) -> None:
-    """Count naive Bayes' answer rates, and train the neural classifier on answers."""
+    """Set the model's `rates`, from the concept labels of the rows `labelled`."""
     concepts, classes = model.concept_set, len(model.classes)
 
     def by_class(values: Tensor, at: Tensor) -> Tensor:
@@ -119,12 +128,19 @@ def _fit_answer_classifiers(
 
     # The prior is one pseudo-row for each class: the mean predicted concepts of its rows. Without
     # it, every answer would rule out a class that has no concept-labelled row.
-    seen = torch.cat([labelled, unlabelled])
+    seen = torch.cat([labelled, (~training.has_concepts).nonzero()[:, 0]])
     readings = by_class(concepts.to_value_probabilities(rows.state["readings"][seen]), seen)
     counts = by_class(concepts.to_value_probabilities(rows.truth[labelled]).nan_to_num(), labelled)
     rates = concepts.normalise(counts + concepts.normalise(readings + 0.01))
     model.rates.copy_(concepts.normalise(rates + ERROR_RATE / 2))
 
+
+def _fit_answer_classifiers(
+    model: TunedModel, training: TrainingSet, rows: TuningRows, labelled: Tensor
+) -> None:
+    """Count naive Bayes' answer rates, and train the neural classifier on answers."""
+    concepts, classes = model.concept_set, len(model.classes)
+    count_answer_rates(model, training, rows, labelled)
     truth = torch.cat([rows.truth[labelled], concepts.from_value_weights(model.rates)])
     labels = torch.cat([rows.labels[labelled], torch.arange(classes, device=truth.device)])
 
@@ -149,7 +165,7 @@ def _schedule(rows: int) -> Schedule:
     return Schedule(epochs, rate, batch_size, weight_decay=0.1, warmup=epochs / 20)
 
 
-def _simulation_rows(training: TrainingSet, fold: Fold) -> tuple[Tensor, Tensor]:
+def simulation_rows(training: TrainingSet, fold: Fold) -> tuple[Tensor, Tensor]:
     """Held-out rows to simulate interventions on, and for each the row that gives its answers.
 
     That is the row itself. But where too few validation rows have concept labels, each takes the
@@ -167,7 +183,7 @@ def _simulation_rows(training: TrainingSet, fold: Fold) -> tuple[Tensor, Tensor]
 
 
 def _simulate(
-    model: TunedModel, rows: _Rows, cases: Tensor, answer_rows: Tensor, share: float
+    model: TunedModel, rows: TuningRows, cases: Tensor, answer_rows: Tensor, share: float
 ) -> State:
     """The `terms` and `knot_weights` under simulated interventions, and the true classes."""
     count = max(1, int(share * min(MIX_ROWS, MIX_LOGITS / len(model.classes))))
@@ -184,9 +200,8 @@ def _simulate(
 
 
 def _fit_mix(model: TunedModel, simulations: State, rows: int) -> None:
-    # Start where the base logits have a spread of 3, whatever their own scale.
     start = torch.zeros_like(model.mix)
-    start[:, 0] = (3 / simulations["terms"][:, 0].std(1).mean().clamp(min=1e-12)).log()
+    start[:, 0] = initial_log_scale(simulations["terms"][:, 0])
     model.mix = nn.Parameter(start.clone())
 
     def loss() -> Tensor:

@@ -10,6 +10,7 @@ from conceptlever.core.schema import Schema
 from conceptlever.models import (  # noqa: F401  (they define the kinds of model)
     appended,
     bottleneck,
+    bounded,
     embedding,
     probed,
     tuned,

@@ -50,6 +50,13 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
+def _count_and_rows(pair: list[int]) -> list[int]:
+    _require(len(pair) == 2 and pair[0] <= pair[1], "It should be a count and its number of rows")
+    return pair
+
+
+Share = Annotated[list[NonNegativeInt], AfterValidator(_count_and_rows)]
+Influence = Annotated[float, Field(gt=0, le=1e6)]
 Names = Annotated[list[str], AfterValidator(_distinct)]
 Size = Annotated[
     list[Annotated[int, Field(ge=1, le=2 * LARGEST_SIDE)]], Field(min_length=2, max_length=2)
@@ -225,12 +232,26 @@ class TunedSettings(Part):
         return _checked_settings(info.data.get("base", ""), settings)
 
 
+class Trial(Part):
+    max_influence: Influence
+    corrected_accuracy: Share
+    half_corrected_accuracy: Share
+    one_answer_flip_share: Share
+    altered_answer_flip_share: Share
+
+
+class BoundedSettings(TunedSettings):
+    max_influence: Influence
+    trials: Annotated[list[Trial], Field(min_length=1)]
+
+
 # The other kinds check their settings themselves.
 SETTINGS: dict[str, type[Part]] = {
     "bottleneck": BottleneckSettings,
     "probed": ProbedSettings,
     "embedding": EmbeddingSettings,
     "tuned": TunedSettings,
+    "bounded": BoundedSettings,
 }
 
 
