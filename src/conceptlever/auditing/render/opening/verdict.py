@@ -139,9 +139,13 @@ def _doubted(entry: Entry) -> list[str]:
 
 
 def _main_warnings(entry: Entry) -> list[str]:
-    found = [finding for finding in entry["findings"] if finding["severity"] == "warning"]
-    found.sort(key=lambda finding: finding["id"] not in WEIGHTIEST)
-    return [f["text"] for f in found if f["id"] not in IN_THE_TABLE][:WARNINGS_SHOWN]
+    """The first warning of each kind, for a few kinds."""
+    texts: dict[str, str] = {}
+    for finding in entry["findings"]:
+        if finding["severity"] == "warning" and finding["id"] not in IN_THE_TABLE:
+            texts.setdefault(finding["id"], finding["text"])
+    kinds = sorted(texts, key=lambda kind: kind not in WEIGHTIEST)
+    return [texts[kind] for kind in kinds[:WARNINGS_SHOWN]]
 
 
 def _on_interventions(entry: Entry) -> str:
