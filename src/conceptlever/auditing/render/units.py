@@ -33,7 +33,12 @@ class Unit:
 
     @property
     def meaning(self) -> str:
-        return " ".join(text for term, text in MEANINGS.items() if term in self.name)
+        return meanings_in(self.name)
+
+
+def meanings_in(words: str) -> str:
+    """What the terms for units in these words mean."""
+    return " ".join(text for term, text in MEANINGS.items() if term in words)
 
 
 def shown_unit(model: Entry, stored: str) -> Unit:

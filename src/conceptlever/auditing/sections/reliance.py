@@ -83,9 +83,9 @@ def _by_marker(marker: Marker) -> str:
     return (
         f"The concept {marker.concept!r} dominates the class {marker.label!r}. It is "
         f"{marker.value!r} in {marker.in_class:.0%} of that class's rows, and in "
-        f"{marker.elsewhere:.0%} of the others. On the {marker.disagreeing} test rows where "
-        f"concept and class disagree, the model goes with the concept, and is wrong, in "
-        f"{marker.followed}. Its usual errors would explain {marker.expected:.1f}."
+        f"{marker.elsewhere:.0%} of the others. Of the {marker.disagreeing} test rows that break "
+        f"this pattern, it misleads the model on {marker.followed}, where about "
+        f"{marker.expected:.1f} such errors were to be expected."
     )
 
 

@@ -16,15 +16,15 @@ from conceptlever.auditing.render.opening.table import CRITERIA, accuracy_before
 
 # What was not tested, by the id of the finding that says so.
 UNTESTED = {
-    "columns-not-attacked": "attacks on some columns",
+    "columns-not-attacked": "changes of columns that are locked, or whose steps are too large",
     "classes-untested": "classes without test rows",
 }
 # The same by its key in a model's `input_left_out`.
 LEFT_OUT = {
     "input distance": "attacks of more than one grey level",
     "repair": "whether corrections undo an attack",
-    "smoothing": "proofs of robustness",
-    "certificate": "proofs of robustness",
+    "smoothing": "guarantees against tampering",
+    "certificate": "guarantees against tampering",
 }
 # The warnings that the first screen gives as figures anyway, and those that it puts first.
 IN_THE_TABLE = ("wrong-answers", "input-distance", "one-grey-level")
@@ -89,14 +89,16 @@ def _outcome(judged: list[Entry], status: str) -> str:
     unfit = [model for model in judged if serious_findings(model)]
     if status == "missed":
         missing = [m for m in judged if not all(gate["met"] for gate in m["requirements"])]
-        return f"Missed: {who(missing)} falls short of a requirement."
+        text = f"Missed: {who(missing)} falls short of a requirement"
+        others = [model["name"] for model in judged if model not in missing]
+        return f"{text}, but {quoted(others)} passed." if others else f"{text}."
     if status == "passed":
         if unfit:
             return f"Passed the requirements, but {who(unfit)} has a serious finding."
         return f"Passed: {who(judged)} meets the requirements, with no serious finding."
     if unfit:
         return f"Not ready to rely on: {who(unfit)} has a serious finding."
-    return "No serious finding, and no requirement to meet."
+    return "No serious finding, but no pass mark was set."
 
 
 def _untested_in_any(models: list[Entry]) -> list[str]:
@@ -193,7 +195,10 @@ def _on_changed_inputs(entry: Entry) -> list[str]:
     if entry["grey_level_accuracy"] is not None:
         change = "Moving each pixel by one grey level (1 of 255 steps from black to white)"
         sentences.append(f"{change} {_fall(entry, 'grey_level_accuracy')}.")
-    if attack and (size := attack["median_words"]):
+    # If one grey level flips most rows, a distance in fractions of a level would add nothing.
+    left = entry["grey_level_accuracy"]
+    one_is_enough = left is not None and 2 * left < entry["grey_level"]["clean_accuracy"]
+    if attack and not one_is_enough and (size := attack["median_words"]):
         text = f"Half of its right predictions flip with a change of {size}"
         typical = attack["typical_words"]
         sentences.append(f"{text}: typically {typical}." if typical else f"{text}.")

@@ -32,8 +32,9 @@ def measure_grey_level(rows: Tensor, change: InputChange) -> GreyLevel:
     eight_bit, findings = is_eight_bit(change.original), []
     if clean - left > WARNING_LOSS * clean:
         text = (
-            f"When no pixel moves by more than one grey level of 255, accuracy on the {len(rows)} "
-            f"rows attacked falls from {clean:.1%} to {left:.1%}{' or less' if left else ''}."
+            "An attacker who moves each pixel by just one grey level of 255 takes accuracy on a "
+            f"sample of {len(rows)} rows from {clean:.1%} to {left:.1%}"
+            f"{' or less' if left else ''}."
         )
         if not eight_bit:
             text += " These images are not 8-bit, so a level here is 1/255 of white."
