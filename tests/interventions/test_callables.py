@@ -88,7 +88,7 @@ def test_an_experts_answers_are_what_the_model_gets(curve, made, held_out):
         ({"policy": lambda state: 0}, r"policy\(model, state, asked\)"),
         ({"policy": lambda model, state, asked, *, truth: 0}, "expert_answers"),
         ({"policy": ["random"]}, "Unknown policy"),
-        ({"expert": "careful"}, "must be a function"),
+        ({"expert": 0.9}, "must be a table"),
         ({"expert": lambda truth: truth[:5]}, "expert's answers.*shape"),
         ({"expert": lambda truth: 2 * truth}, "from 0 to 1"),
         ({"expert": lambda truth: truth * torch.nan}, "All of the expert's answers are NaN"),

@@ -6,7 +6,7 @@ from typing import Literal
 import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_model
-from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Seed
+from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Expert, Seed
 from conceptlever.core.errors import LeverError
 
 
@@ -19,6 +19,7 @@ def curve(
     policy: str = "random",
     by: str = "concept",
     error_rate: float = 0.0,
+    expert: Expert = None,
     network: Network = None,
     seed: Seed = 0,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
@@ -36,12 +37,16 @@ def curve(
             that share a name before '::'.
         error_rate: How often the simulated expert gives a wrong value, from 0 to 1.
     """
-    if against != "concepts" and (policy, by, error_rate) != ("random", "concept", 0):
-        raise LeverError("--policy, --by and --error-rate apply only to --against concepts.")
+    if against != "concepts" and (policy, by, error_rate, expert) != ("random", "concept", 0, None):
+        raise LeverError(
+            "--policy, --by, --error-rate and --expert apply only to --against concepts."
+        )
     loaded = load_model(model, network)
     rows = options.load(data, loaded)
     if against == "concepts":
-        table = cl.correction_curve(loaded, rows, policy, by=by, error_rate=error_rate, seed=seed)
+        table = cl.correction_curve(
+            loaded, rows, policy, by=by, error_rate=error_rate, expert=expert, seed=seed
+        )
     else:
         table = cl.label_curve(loaded, rows, seed=seed)
     print(table.to_csv(index=False, float_format="%.4g", lineterminator="\n"), end="")

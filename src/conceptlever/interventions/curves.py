@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 import torch
@@ -10,8 +11,9 @@ from torch import Tensor
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.concept_data import ConceptData, any_known
+from conceptlever.data.tables.expert_table.reading import ExpertTable
 from conceptlever.interventions.corrections import corrected_logits
-from conceptlever.interventions.experts import Expert
+from conceptlever.interventions.experts import Answers, GivenExpert, answers_for, checked_expert
 from conceptlever.interventions.policies import Policy
 from conceptlever.interventions.simulation import SHARES, InterventionPlan, run_interventions
 from conceptlever.metrics.ceiling import best_logits, ceiling_logits
@@ -37,7 +39,7 @@ def correction_curve(
     *,
     by: str = "concept",
     error_rate: float = 0.0,
-    expert: Expert | None = None,
+    expert: GivenExpert = None,
     shares: Sequence[float] = SHARES,
     seed: int = 0,
     device: Device = None,
@@ -61,11 +63,14 @@ def correction_curve(
         by: "concept"; or "family" (also "group"), to ask at once about all concepts whose names
             are the same before `::`. A family's score is the sum of its concepts' scores.
         error_rate: The probability that an answer is replaced by a random wrong value.
-        expert: A function `expert(truth)` that returns the answers; by default they are the truth.
-            It is called once. `truth` is on the CPU, with a row for each of `data.rows("test")`
-            and a column for each of `model.concept_names`, and NaN where there is no label. The
-            answers may have any form that edits have. NaN means "I do not know": the question
-            counts, and the concept is left alone. Unlabelled concepts are never asked.
+        expert: By default a simulated one, who answers with the data's labels. Or a table of a
+            real expert's answers (a path or a DataFrame); only the test rows in it then count.
+
+            Or a function `expert(truth)` that returns the answers. It is called once. `truth` is
+            on the CPU, with a row for each of `data.rows("test")` and a column for each of
+            `model.concept_names`, and NaN where there is no label. The answers may have any form
+            that edits have. NaN means "I do not know": the question counts, and the concept is
+            left alone. Unlabelled concepts are never asked.
         shares: The shares of each row's labelled concepts, or groups, to ask about. Each count is
             rounded down.
         device: Where a copy of the model runs; by default CUDA if there is one.
@@ -81,19 +86,41 @@ def correction_curve(
     shares = as_list(shares)
     if not shares or not all(0 <= share <= 1 for share in shares):
         raise LeverError(f"{argument('shares')} must hold numbers from 0 to 1, not {shares}.")
-    plan = InterventionPlan(policy, by, error_rate, tuple(sorted(shares)), len(shares), expert)
+    plan = InterventionPlan(policy, by, error_rate, tuple(sorted(shares)), len(shares))
+    checked = checked_expert(expert, data.aligned_to(model.schema))
     with using_device(device), isolated(seed):
-        test = labelled_evaluation(model, data)
+        if isinstance(checked, ExpertTable):
+            test = Evaluation.of(model, data)
+            test, plan = with_real_expert(test, plan, answers_for(checked, test.data, test.rows))
+        else:
+            test, plan = labelled_evaluation(model, data), replace(plan, expert=checked)
         curve = run_interventions(test.model, test.state, test.truth, test.labels, plan)
         curve, test = curve[:, any_known(test.truth)], labelled_rows(test)
         if (ceiling := ceiling_logits(test.model, test.data, test.rows)) is not None:
             with torch.no_grad():
                 corrected = corrected_logits(test.model, test.state, test.truth)
             ceiling = best_logits(test.labels, ceiling, corrected, test.logits)
-    rows = [scores_of(test, logits, ceiling) for logits in curve]
+    who = {"simulated_expert": not isinstance(checked, ExpertTable)}
+    rows = [scores_of(test, logits, ceiling) | who for logits in curve]
     return pd.DataFrame(
         {"share": share} | row for share, row in zip(plan.shares, rows, strict=True)
     )
+
+
+def with_real_expert(
+    test: Evaluation, plan: InterventionPlan, answers: Answers
+) -> tuple[Evaluation, InterventionPlan]:
+    """The rows that a table covers, and the plan with its answers.
+
+    A concept without a label can then be asked too, if the table answers it.
+    """
+    if not any_known(answers.values).any():
+        raise LeverError(
+            f"{answers.expert} has no answer for any of the {len(test.rows):,} test rows."
+        )
+    test = test.subset(answers.covered)
+    truth = torch.where(test.truth.isnan(), answers.values.to(test.truth), test.truth)
+    return replace(test, truth=truth), replace(plan, expert=lambda _: answers.values)
 
 
 def scores_of(test: Evaluation, logits: Tensor, ceiling: Tensor | None) -> dict[str, float | None]:

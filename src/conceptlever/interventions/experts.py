@@ -1,6 +1,9 @@
-"""Simulated experts, who turn the true concepts into the answers that a model is given."""
+"""Experts, who give a model its answers: simulated from the true concepts, or from a table."""
 
+import logging
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -8,10 +11,54 @@ from torch import Tensor
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor
 from conceptlever.core.errors import LeverError
+from conceptlever.data.concept_data import ConceptData, any_known
+from conceptlever.data.tables.expert_table.reading import ExpertSource, ExpertTable, read_expert
+from conceptlever.runtime.isolation import isolated
 
 # Takes the true concepts of all rows (N x K, NaN where unlabelled), and returns the answers in any
 # form that edits may have. An answer of NaN means "I do not know", and leaves the concept alone.
 Expert = Callable[[Tensor], Edits]
+# What users pass as `expert=`: such a function, a table of real answers, or None for the truth.
+GivenExpert: TypeAlias = Expert | ExpertSource | None
+SIMULATED = "simulated"
+
+
+@dataclass(frozen=True)
+class Answers:
+    """An expert's answers (`values`, M x K) for those M of some rows that they cover (`covered`).
+
+    Attributes:
+        expert: SIMULATED, or the name of the table.
+    """
+
+    expert: str
+    covered: Tensor
+    values: Tensor
+
+
+def checked_expert(expert: GivenExpert, data: ConceptData) -> Expert | ExpertTable | None:
+    """Read a table, for data that is aligned to the model. Its notes are logged."""
+    if expert is None or callable(expert):
+        return expert
+    table = read_expert(expert, data)
+    if table.notes:
+        logging.getLogger(__name__).warning("%s: %s", table.name, " ".join(table.notes))
+    return table
+
+
+def answers_for(expert: Expert | ExpertTable | None, data: ConceptData, rows: Tensor) -> Answers:
+    """A table covers the `rows` that it names, and a simulated expert those that have labels."""
+    if isinstance(expert, ExpertTable):
+        covered = torch.isin(rows, expert.rows)
+        values = expert.answers[torch.searchsorted(expert.rows, rows[covered])]
+        return Answers(expert.name, covered, values)
+    values = data.concepts[rows]
+    covered = any_known(values)
+    if expert is not None and covered.any():
+        # Its own random numbers, so that the choice of expert does not alter any other draw.
+        with isolated(torch.initial_seed() ^ 1):
+            values = answers_of(expert, data.concept_set, values)
+    return Answers(SIMULATED, covered, values[covered])
 
 
 def answers_of(expert: Expert, concepts: ConceptSet, truth: Tensor) -> Tensor:

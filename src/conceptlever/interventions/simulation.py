@@ -24,7 +24,8 @@ class InterventionPlan:
     """Who is asked what, and when the model is scored.
 
     Attributes:
-        policy, by, error_rate, expert: As for `correction_curve`.
+        policy, by, error_rate: As for `correction_curve`.
+        expert: A function from the true concepts to the answers.
         shares: Rising shares of each row's labelled concepts, or families, to have asked about.
         max_policy_calls: The policy is called before each new share, but at most this many times.
             After that its last scores stay in use, which saves time.
@@ -44,11 +45,6 @@ class InterventionPlan:
         if not 0 <= self.error_rate <= 1:
             raise LeverError(
                 f"{argument('error_rate')} must be from 0 to 1, not {self.error_rate}."
-            )
-        if self.expert is not None and not callable(self.expert):
-            raise LeverError(
-                f"{argument('expert')} must be a function from the true concepts to the answers, "
-                f"not a {type(self.expert).__name__}."
             )
 
 

@@ -1,7 +1,8 @@
 """Reads users' tables.
 
-There are three kinds: `data_table` (a row for each sample), `edit_table` (corrections) and
-`activations` (another model's concept outputs). A data table goes through these steps:
+There are four kinds: `data_table` (a row for each sample), `edit_table` (corrections),
+`expert_table` (a second annotator's answers) and `activations` (another model's concept outputs).
+A data table goes through these steps:
 
     files            a file or a DataFrame becomes columns of strings
     table_set        the files of the splits are stacked

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from conceptlever.core.concepts import ConceptSet
-from conceptlever.core.edits import as_edit_tensor
+from conceptlever.core.edits import DO_NOT_KNOW, as_edit_tensor, asked_concepts
 from conceptlever.core.errors import LeverError, unknown_name
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.files.reading import read_table
+from conceptlever.data.tables.files.reading import Table, read_table
 from conceptlever.data.tables.files.strings import ROW_NUMBERS
 
 KEY = "input"
@@ -34,40 +34,71 @@ def read_edits(path: Path, concepts: ConceptSet, inputs: Inputs) -> Tensor:
     Each column is a concept, except one that names the inputs: `key_title`, or a column of image
     paths. Without it, the table needs a row for every input, in their order.
     """
+    return read_edits_and_asked(path, concepts, inputs)[0]
+
+
+def read_edits_and_asked(path: Path, concepts: ConceptSet, inputs: Inputs) -> tuple[Tensor, Tensor]:
+    """`read_edits`, and which concepts were asked (N x Q): those with an edit, or with a "?"."""
     table = read_table(path, keep_empty_rows=True)
-    count = len(table.numbers)
-    known = [*concepts.column_names, *concepts.by_name]
-    names = {folded(name): name for name in known} | {name: name for name in known}
-    edits, key = {}, None
-
-    def place(row: int) -> str:
-        return f"row {table.numbers[row]} of {path.name}"
-
-    for title in (title for title in table.columns if title != ROW_NUMBERS):
-        name = names.get(title, names.get(folded(title)))
-        values = concepts.by_name[name].values if name in concepts.by_name else ()
-        column = Column(title, table.columns[title], place, values)
-        if name is not None:
-            edits[name] = _edits(column, name, values, concepts)
-        elif key is None and (folded(title) == key_title(concepts) or column.holds_images):
+    count, names, columns, key = (
+        len(table.numbers),
+        concept_titles(table.columns, concepts),
+        {},
+        None,
+    )
+    for column in (column for column in columns_of(table, path) if column.name != ROW_NUMBERS):
+        if column.name in names:
+            columns[names[column.name]] = column
+        elif key is None and (folded(column.name) == key_title(concepts) or column.holds_images):
             key = column
         else:
-            raise unknown_name(f"concept in {path.name}:", title, concepts.by_name)
-    _refuse_overlap(path, edits, concepts)
-    lines = as_edit_tensor(edits, concepts, count)
-    tensor = torch.full((len(inputs), concepts.width), torch.nan)
-    given = (~lines.isnan()).any(1).nonzero()[:, 0]
+            raise unknown_name(f"concept in {path.name}:", column.name, concepts.by_name)
+    by_name = edits_by_name(path, columns, concepts)
+    lines = as_edit_tensor(by_name, concepts, count)
+    asked_in_line = asked_concepts(by_name, lines, concepts)
+    given = asked_in_line.any(1).nonzero()[:, 0].tolist()
     if key is not None:
-        line_of = _lines_by_row(key, given.tolist(), inputs)
-        tensor[list(line_of)] = lines[list(line_of.values())]
-    elif count >= len(inputs) and not (given >= len(inputs)).any():
-        tensor[given] = lines[given]
+        line_of = _lines_by_row(key, given, inputs)
+    elif count >= len(inputs) and max(given, default=0) < len(inputs):
+        line_of = {line: line for line in given}
     else:
         raise LeverError(
             f"{path} has {count} rows for {len(inputs)} inputs. Give it a row for each, or "
             f"a column {key_title(concepts)!r} that names the inputs as the predictions do."
         )
-    return tensor
+    edits = torch.full((len(inputs), concepts.width), torch.nan)
+    asked = concepts.known(edits)
+    edits[list(line_of)] = lines[list(line_of.values())]
+    asked[list(line_of)] = asked_in_line[list(line_of.values())]
+    return edits, asked
+
+
+def columns_of(table: Table, path: Path) -> list[Column]:
+    def place(row: int) -> str:
+        return f"row {table.numbers[row]} of {path.name}"
+
+    return [Column(title, cells, place) for title, cells in table.columns.items()]
+
+
+def concept_titles(titles: Iterable[str], concepts: ConceptSet) -> dict[str, str]:
+    """Those titles that name a concept, or a column such as `colour=red`, with its exact name."""
+    known = [*concepts.column_names, *concepts.by_name]
+    names = {folded(name): name for name in known} | {name: name for name in known}
+    found = ((title, names.get(title, names.get(folded(title)))) for title in titles)
+    return {title: name for title, name in found if name is not None}
+
+
+def edits_by_name(
+    path: Path, columns: Mapping[str, Column], concepts: ConceptSet
+) -> dict[str, list[object]]:
+    """The cells of these columns, which go by their concepts' exact names, as checked edits."""
+    edits = {}
+    for name, column in columns.items():
+        values = concepts.by_name[name].values if name in concepts.by_name else ()
+        column = Column(column.name, column.cells, column.place, (*values, DO_NOT_KNOW))
+        edits[name] = _edits(column, name, values, concepts)
+    _refuse_overlap(path, edits, concepts)
+    return edits
 
 
 def _refuse_overlap(path: Path, titles: Collection[str], concepts: ConceptSet) -> None:
@@ -110,10 +141,10 @@ def _lines_by_row(key: Column, lines: list[int], inputs: Inputs) -> dict[int, in
     """For each corrected input, its line. Inputs that share a name share their corrections."""
     rows = defaultdict(list)
     for row in range(len(inputs)):
-        rows[_comparable(inputs.name(row))].append(row)
+        rows[comparable_name(inputs.name(row))].append(row)
     line_of: dict[int, int] = {}
     for line in lines:
-        name = _comparable(key.cells.at(line))
+        name = comparable_name(key.cells.at(line))
         if name not in rows:
             raise unknown_name(f"input in {key.place(line)}:", name, rows)
         if rows[name][0] in line_of:
@@ -122,5 +153,5 @@ def _lines_by_row(key: Column, lines: list[int], inputs: Inputs) -> dict[int, in
     return line_of
 
 
-def _comparable(name: str) -> str:
+def comparable_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().replace("\\", "/").removeprefix("./")
