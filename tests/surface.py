@@ -25,6 +25,7 @@ MEMBERS = {
     "Schema": "concepts classes input_shape preprocessing",
     "Status": " ".join(status.name for status in cl.Status),
     "TrainingBatch": "inputs features labels concepts epoch",
+    "TriagePlan": "next_questions save load threshold accuracy questions reached",
 }
 # The dataclasses that users make themselves. The others are results, which they only read.
 SETTINGS = ("Access", "Spectra")

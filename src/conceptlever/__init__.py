@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from conceptlever.data.load import load_data as load_data
     from conceptlever.fitting.training_set import TrainingBatch as TrainingBatch
     from conceptlever.interventions.curves import correction_curve as correction_curve
+    from conceptlever.interventions.triage.fitting import triage as triage
+    from conceptlever.interventions.triage.plan import TriagePlan as TriagePlan
     from conceptlever.labelling.label import Labelled as Labelled
     from conceptlever.labelling.label import label as label
     from conceptlever.methods.attach import attach as attach
@@ -84,6 +86,7 @@ _MODULES = {
     "Spectra": "methods.recipes.spectra",
     "Status": "core.status",
     "TrainingBatch": "fitting.training_set",
+    "TriagePlan": "interventions.triage.plan",
     "WrongAnswers": "attacks.concepts.wrong_answers",
     "attach": "methods.attach",
     "audit": "auditing.audit",
@@ -109,6 +112,7 @@ _MODULES = {
     "smallest_input_change": "attacks.inputs.smallest_change",
     "steer_concepts": "attacks.inputs.steer_concepts",
     "train": "methods.train",
+    "triage": "interventions.triage.fitting",
     "tune": "methods.tune",
     "wrap": "methods.wrap",
 }

@@ -29,6 +29,7 @@ from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument, unknown_name
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.splits import SPLITS
+from conceptlever.data.tables.expert_table.reading import ExpertSource, read_expert
 from conceptlever.metrics.ceiling import CeilingCache
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import Estimate
@@ -56,6 +57,7 @@ def audit(
     spurious: str | Sequence[str] = (),
     locked_columns: str | Sequence[str] = (),
     column_scales: Literal["std"] | Mapping[str, float] | None = None,
+    expert: ExpertSource | None = None,
 ) -> Report:
     """Measure on the test rows what interventions gain, and how little an attacker needs.
 
@@ -77,6 +79,8 @@ def audit(
         locked_columns: A table's input columns that an attacker cannot change.
         column_scales: What counts as a change of 1 in each input column: "std" for its standard
             deviation, or amounts by name. `epsilon` is then in these units.
+        expert: A table of a real expert's answers, as a path or a DataFrame. The audit gives their
+            gain on the test rows that it covers. All other gains are a simulated expert's.
     """
     gates = parse_gates(require, has_baseline=baseline is not None)
     options = AttackOptions(
@@ -89,9 +93,10 @@ def audit(
     # In TF32, a GPU's default for convolutions, a change that just flips a class would not.
     with using_device(device), full_precision():
         for name, model in named.items():
+            table = None if expert is None else read_expert(expert, data.aligned_to(model.schema))
             with isolated(seed):
                 evaluation = Evaluation.of(model, data)
-                measurements = Measurements(evaluation, options, ceilings, spurious, shared)
+                measurements = Measurements(evaluation, options, ceilings, spurious, shared, table)
             entries[name], audited[name] = _audit_one(name, measurements, seed)
     for name, entry in entries.items():
         changes = differences(audited[name], audited[baseline]) if baseline else {}

@@ -19,12 +19,14 @@ from conceptlever.auditing.sections.interventions import audit_interventions
 from conceptlever.auditing.sections.leakage import audit_leakage
 from conceptlever.auditing.sections.model_checks import check_model_and_split
 from conceptlever.auditing.sections.reliance import audit_reliance
+from conceptlever.auditing.sections.triage import audit_triage
 
 Section = Callable[[Measurements], Result]
 
 # The chapters of report.html, each with its sections. Findings are listed in this order.
 CHAPTERS: dict[str, tuple[Section, ...]] = {
     "interventions": (audit_interventions, audit_class_recall),
+    "triage": (audit_triage,),
     "reliance": (audit_reliance,),
     "leakage": (audit_leakage,),
     "concept_attacks": (audit_head_collapse, audit_concept_attacks),

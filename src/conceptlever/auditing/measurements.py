@@ -11,6 +11,7 @@ from torch import Tensor
 from conceptlever.attacks.concepts.distance import concept_flip
 from conceptlever.auditing.options import AttackOptions
 from conceptlever.data.concept_data import ConceptData
+from conceptlever.data.tables.expert_table.reading import ExpertTable
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.metrics.ceiling import CeilingCache, ceiling_logits
 from conceptlever.metrics.class_separation import Separation, separation
@@ -29,6 +30,7 @@ class Measurements:
         options: How the model's inputs are to be attacked.
         spurious: The names of the concepts that should not matter to the class.
         shared: Results that another model of the same audit can use again.
+        expert: A real expert's answers, if the user gave any.
     """
 
     def __init__(
@@ -38,8 +40,9 @@ class Measurements:
         ceilings: CeilingCache | None = None,
         spurious: Sequence[str] = (),
         shared: dict[Any, Any] | None = None,
+        expert: ExpertTable | None = None,
     ) -> None:
-        self.evaluation, self.model = evaluation, evaluation.model
+        self.evaluation, self.model, self.expert = evaluation, evaluation.model, expert
         self.options, self._ceilings = options or AttackOptions(), ceilings
         self.spurious, self.shared = tuple(spurious), {} if shared is None else shared
         # The concept distances so far, and each data row's position among them (-1 if absent).

@@ -15,6 +15,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Parameter
 
 from conceptlever.cli import (
+    ask,
     attach,
     audit,
     audit_head,
@@ -32,6 +33,7 @@ from conceptlever.cli import (
     run,
     serve,
     train,
+    triage,
     tune,
     wrap,
 )
@@ -63,6 +65,8 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     predict.predict,
     export.export,
     serve.serve,
+    triage.triage,
+    ask.ask,
     curve.curve,
     reliance.reliance,
     leakage.leakage,

@@ -12,6 +12,7 @@ from conceptlever.cli.shared.options import (
     ColumnOptions,
     Data,
     DataOptions,
+    Expert,
     Overwrite,
     Require,
     Seed,
@@ -30,6 +31,7 @@ def audit(
     require: Require = None,
     baseline: Baseline = None,
     spurious: Spurious = None,
+    expert: Expert = None,
     attack_rows: int | None = None,
     epsilon: float | None = None,
     norm: float = 2,
@@ -73,6 +75,7 @@ def audit(
         seed=seed,
         baseline=list(loaded)[-1] if baseline else None,
         spurious=comma_separated(spurious),
+        expert=expert,
         **columns.given,
     )
     return write_report(report, out, overwrite)

@@ -18,6 +18,8 @@ Edits = Mapping[str, Any] | Tensor | np.ndarray
 
 # Spellings of yes and no, in lower case, for tables and edits alike.
 TRUTH_WORDS = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
+# In edits by name, the answer "I do not know". It leaves the concept alone, but counts as asked.
+DO_NOT_KNOW = "?"
 
 
 def as_edit_tensor(edits: Edits, concepts: ConceptSet, rows: int) -> Tensor:
@@ -35,6 +37,16 @@ def as_edit_tensor(edits: Edits, concepts: ConceptSet, rows: int) -> Tensor:
             f"{rows} x {concepts.width}, but their shape is {tuple(tensor.shape)}."
         )
     return checked_probabilities(tensor, concepts)
+
+
+def asked_concepts(edits: Edits, tensor: Tensor, concepts: ConceptSet) -> Tensor:
+    """Which concepts (N x Q) have any column set in `tensor`, or `DO_NOT_KNOW` in its `edits`."""
+    is_set = ~tensor.isnan()
+    for name, given in edits.items() if hasattr(edits, "items") else ():
+        unknown = [str(value).strip() == DO_NOT_KNOW for value in as_list(given)]
+        is_set[:, _find(name, concepts).columns[0]] |= is_set.new_tensor(unknown)
+    first_columns = concepts.layout(tensor.device).first_column
+    return concepts.concept_totals(is_set.float())[:, first_columns] > 0
 
 
 def from_given_columns(values: Tensor, concepts: ConceptSet) -> Tensor:
@@ -121,7 +133,7 @@ def _encode(concept: Concept, value: object) -> list[float]:
     words = [name.casefold() for name in concept.values]
     if value is not None and not isinstance(value, float) and word in words:
         return [float(word == other) for other in words][-width:]
-    if value is None or word in ("", "nan", "<na>"):
+    if value is None or word in ("", "nan", "<na>", DO_NOT_KNOW):
         return [torch.nan] * width
     if concept.values == YES_NO and word in TRUTH_WORDS:
         return [TRUTH_WORDS[word]]

@@ -6,7 +6,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from conceptlever.auditing.contents import CHAPTERS, GLOSSARY, glossary_of
 from conceptlever.auditing.glossary import counted, format_value, plain_change, plain_number
-from conceptlever.auditing.render import attack_charts, intervention_charts, tables, units
+from conceptlever.auditing.render import (
+    attack_charts,
+    intervention_charts,
+    tables,
+    triage_charts,
+    units,
+)
 from conceptlever.auditing.render.opening.choice import joined
 from conceptlever.auditing.render.opening.table import accuracy_before, budget_of, measured_criteria
 
@@ -50,6 +56,7 @@ def render(content: dict[str, Any]) -> str:
         },
         "short_table": SHORT_TABLE,
         "intervention_charts": intervention_charts,
+        "triage_charts": triage_charts,
         "attack_charts": attack_charts,
         "tables": tables,
         "units": units,

@@ -50,13 +50,13 @@ class Interventions(Result):
         "share",
         "exact",
         "The accuracy on the test rows that have concept labels, with every labelled concept set "
-        "to its true value.",
+        "to its true value by a simulated expert.",
     )
     correction_gain: Figure = figure(
         "Gain from corrections",
         "points",
         "exact",
-        "The accuracy after corrections minus that before, on the same rows.",
+        "The accuracy after the simulated corrections minus that before, on the same rows.",
     )
     ceiling_accuracy: Figure = figure(
         "Ceiling",

@@ -33,6 +33,10 @@ Baseline = Annotated[
         'the difference to it, as in "accuracy.change>=-0.01".'
     ),
 ]
+Expert = Annotated[
+    Path | None,
+    Parameter(help="A table of a real expert's answers. By default one is simulated from labels."),
+]
 Spurious = Annotated[
     str | None,
     Parameter(help="Concepts that should not matter to the class, such as a ruler, as a,b."),

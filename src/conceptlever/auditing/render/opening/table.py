@@ -33,7 +33,7 @@ CRITERIA = (
     Criterion("accuracy", "right without help", "is right more often", "no expert helps"),
     Criterion(
         "corrected_accuracy",
-        "right after an expert's true answers",
+        "right after a simulated expert's true answers",
         "is right more often after corrections",
         "an expert corrects it",
     ),

@@ -151,6 +151,15 @@ def _main_warnings(entry: Entry) -> list[str]:
 
 
 def _on_interventions(entry: Entry) -> str:
+    text = _on_simulated_expert(entry)
+    if expert := entry.get("expert"):
+        rows = counted(entry["figures"]["expert_accuracy"]["n"], "row")
+        before, after = f"{expert['accuracy_before']:.1%}", f"{entry['expert_accuracy']:.1%}"
+        text += f" A real expert's answers take {rows} from {before} to {after}."
+    return text
+
+
+def _on_simulated_expert(entry: Entry) -> str:
     figures = entry["figures"]
     text = f"It is right on {entry['accuracy']:.1%} of the test rows"
     if entry["corrected_accuracy"] is None:
@@ -159,11 +168,11 @@ def _on_interventions(entry: Entry) -> str:
     if (rows := figures["corrected_accuracy"]["n"]) < figures["accuracy"]["n"]:
         before = f"{entry['labelled_accuracy']:.1%}"
         text += (
-            f". On the {counted(rows, 'row')} whose true concepts are known, an expert's "
-            f"corrections take it from {before} to {after}"
+            f". On the {counted(rows, 'row')} whose true concepts are known, a simulated "
+            f"expert's corrections take it from {before} to {after}"
         )
     else:
-        text += f", and on {after} once an expert has corrected its concepts"
+        text += f", and on {after} once a simulated expert has set its true concepts"
     gain = figures["correction_gain"]
     by_chance = gain["low"] is None or gain["low"] <= 0 <= gain["high"]
     return f"{text}, a difference within chance." if by_chance else f"{text}."
