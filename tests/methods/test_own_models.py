@@ -59,7 +59,8 @@ def test_a_subclass_has_its_own_kind_and_cannot_take_a_built_in_one():
 
 
 def test_the_default_loss_given_as_ones_own_trains_the_same_model(data, held_out):
-    usual, own = cl.train(data, epochs=1), cl.train(data, loss=cl.Method().loss, epochs=1)
+    usual = cl.train(data, "cbm-joint", epochs=1)
+    own = cl.train(data, loss=cl.Method().loss, epochs=1)
     assert torch.equal(own(held_out[0]), usual(held_out[0]))
     assert own.method is None
 

@@ -38,9 +38,10 @@ def train(
     """Train a concept bottleneck model, or another model that can be corrected through concepts.
 
     Args:
-        method: cbm, a concept bottleneck model trained jointly; cbm-sequential; cbm-independent;
-            cem, a concept embedding model; blackbox, a plain classifier with a concept probe; or
-            spectra, a bottleneck with a stability loss.
+        method: cbm, a concept bottleneck model that allows for noisy concept labels; cbm-joint,
+            cbm-sequential and cbm-independent, as published; cem, a concept embedding model;
+            blackbox, a plain classifier with a concept probe; or spectra, a bottleneck with a
+            stability loss.
         backbone: small, mlp, a timm model's name, or hf:NAME. By default ResNet-18 for photographs,
             MiniLM for text, and small for the rest.
         train_backbone: Whether to train the backbone. By default a pretrained one is frozen, and
@@ -49,7 +50,7 @@ def train(
         hard: For a bottleneck, round each concept to 0 or 1, so that its probability cannot leak
             other information to the head.
         corrections: Train with random interventions, which set some concepts to their true values.
-            Only for cbm, cbm-sequential and cem.
+            Only for cbm, cbm-joint, cbm-sequential and cem.
         concept_weight: The weight of the mean concept loss, which is added to the class loss. By
             default 5; 1 for spectra.
         epochs: How many epochs to train. By default chosen from the number of rows; 50 for spectra.

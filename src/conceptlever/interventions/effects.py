@@ -6,6 +6,7 @@ from torch import Tensor
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
+from conceptlever.models.bottleneck import overwriting_effects
 from conceptlever.models.state import State, take
 from conceptlever.runtime.blocks import rows_per_block
 
@@ -16,13 +17,7 @@ def additive_effects(model: LeverModel, state: State) -> Tensor | None:
         return stated
     if not model.head_takes_concepts or (head := model.affine_head(state)) is None:
         return None
-    weight, readings = head[0].T, model.read(state)
-    layout = model.concept_set.layout(readings.device)
-    # An answer replaces its concept's part of the logits by its own column's weights, or by none.
-    parts = readings.new_zeros(len(readings), len(model.concept_set), weight.shape[1])
-    parts = parts.index_add(1, layout.column_concept, readings[..., None] * weight)
-    own = weight[layout.answer_column] * ~layout.answer_negated[:, None]
-    return own - parts[:, layout.answer_concept]
+    return overwriting_effects(model.concept_set, head[0], model.read(state))
 
 
 def effects_add_up(model: LeverModel, state: State) -> bool:

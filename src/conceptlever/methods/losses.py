@@ -33,3 +33,18 @@ def concept_loss(model: LeverModel, state: State, batch: TrainingBatch) -> Tenso
     """The mean cross-entropy of the labelled concepts, in which rare values count for more."""
     weights = batch.training.balancing_weights
     return model.concept_set.loss(model.concept_logits(state), batch.concepts, weights)
+
+
+def calibrated_concept_loss(
+    model: LeverModel, state: State, batch: TrainingBatch, targets: Tensor
+) -> Tensor:
+    """`concept_loss` on these targets (N x K), at whose minimum the readings are calibrated.
+
+    Weighting a value by w multiplies the odds at the minimum by w. So log w is added to the logits
+    inside the loss, and the model's own logits stay without it.
+    """
+    concepts, weights = model.concept_set, batch.training.balancing_weights
+    layout, logits = concepts.layout(weights.device), model.concept_logits(state)
+    signed = torch.where(layout.answer_negated, -weights.log(), weights.log())
+    shift = weights.new_zeros(concepts.width).index_add(0, layout.answer_column, signed)
+    return concepts.loss(logits + shift, targets, weights)

@@ -38,6 +38,8 @@ class Method:
     name: ClassVar[str] = "cbm"
     # The functions that take this method.
     used_by: ClassVar[tuple[str, ...]] = ("train", "tune", "harden")
+    # Settings that came later than the method, with the value that a saved dict without them means.
+    saved_defaults: ClassVar[tuple[tuple[str, Any], ...]] = ()
 
     # The settings of the default `loss`.
     concept_weight: float = 5.0
@@ -122,6 +124,8 @@ def find_method(function: str, method: MethodChoice | type[Method]) -> Method:
         known = [name for name, kind in METHODS.items() if function in kind.used_by]
         if (name := settings.pop("name", None)) not in known:
             raise unknown_name("method", name, known)
+        if isinstance(method, Mapping):
+            settings = dict(METHODS[name].saved_defaults) | settings
         try:
             return METHODS[name](**settings)
         except TypeError as error:

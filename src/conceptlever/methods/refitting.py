@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from conceptlever.fitting.training_set import TrainingSet
+from conceptlever.fitting.trust import fit_trust
 from conceptlever.methods.probe_fitting import fit_probe_and_strength
 from conceptlever.methods.recipes.bounded import fit_bounded
 from conceptlever.methods.recipes.evidence import fit_evidence
 from conceptlever.models.base import LeverModel
+from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.state import State
 
@@ -44,6 +46,9 @@ class _Rows:
     @property
     def labels(self) -> Tensor:
         return self._training.labels[self._at]
+
+    def fit_trust(self, model: BottleneckModel) -> None:
+        fit_trust(model, self._training)
 
     def fit_probe(self, model: ProbedModel) -> None:
         fit_probe_and_strength(model, self._training)

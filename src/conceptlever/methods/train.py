@@ -17,7 +17,11 @@ from conceptlever.fitting.monitor import EpochCallback, Monitor
 from conceptlever.fitting.schedule import OptimiserChoice, Schedule, epochs_for
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.methods.method import Method, MethodChoice, find_method
-from conceptlever.methods.recipes import spectra, standard  # noqa: F401  (they define the methods)
+from conceptlever.methods.recipes import (  # noqa: F401  (they define the methods)
+    noise_aware,
+    spectra,
+    standard,
+)
 from conceptlever.methods.refitting import refit
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.named import new_backbone, required_preprocessing
@@ -65,11 +69,13 @@ def train(
     backbone module, whose code may have changed in between.
 
     Args:
-        method: "cbm", a concept bottleneck model trained jointly; "cbm-sequential", whose head
-            learns afterwards from the predicted concepts; "cbm-independent", whose head learns
-            from the true ones; "cem", a concept embedding model; "blackbox", a plain classifier
-            that is probed afterwards; or "spectra", a bottleneck model trained as that paper
-            says. Or a `Method`, such as a `Spectra` with other settings. Or your subclass of
+        method: "cbm", a concept bottleneck model that is trained jointly and allows for noisy
+            concept labels: validation rows decide how far labels and answers are believed.
+            "cbm-joint" is that model as published, which believes them all; "cbm-sequential",
+            whose head learns afterwards from the predicted concepts; "cbm-independent", whose head
+            learns from the true ones; "cem", a concept embedding model; "blackbox", a plain
+            classifier that is probed afterwards; or "spectra", a bottleneck model trained as that
+            paper says. Or a `Method`, such as a `Spectra` with other settings. Or your subclass of
             `LeverModel`, which is called with `(schema, backbone)`; `functools.partial` gives it
             further arguments.
         backbone: "small" or "mlp"; or the name of a timm model, "hf:NAME" or a Hugging Face
@@ -83,6 +89,7 @@ def train(
         head: "linear" or "mlp".
         hard: For a bottleneck, round each concept, so that nothing else reaches the head.
         loss: Your own `loss(model, batch)`, of a `TrainingBatch`, in place of the joint loss.
+            With it, "cbm" is "cbm-joint".
         concept_weight: The weight of the mean concept loss, beside the class loss. By default 5;
             for "spectra", 1.
         corrections: Intervene on random concepts in training, as an expert will later. It has no

@@ -54,8 +54,9 @@ class RefitRows(Protocol):
     def labels(self) -> Tensor:
         """Each row's class index."""
 
-    # For the built-in models. These fits use the whole training set, and are passed in
-    # because `models` may not import `fitting` or `methods`.
+    # For the built-in models. These fits use the whole training set, and are passed in because
+    # `models` may not import `fitting` or `methods`.
+    def fit_trust(self, model: Any) -> None: ...
     def fit_probe(self, model: Any) -> None: ...
     def fit_tuned_model(self, base: "LeverModel") -> "LeverModel": ...
     def fit_bounded_model(self, base: "LeverModel", max_influence: float) -> "LeverModel": ...
@@ -173,6 +174,13 @@ class LeverModel(nn.Module, ABC):
         The state is always an unedited one, and each categorical concept in `edits` is set in
         all of its columns or in none.
         """
+
+    def with_readings(self, state: State, concepts: Tensor) -> State:
+        """The state if the model had read these concepts itself (NaN leaves one alone).
+
+        It is `edit`, unless the model gives an answer less weight than a reading.
+        """
+        return self.edit(state, concepts)
 
     @abstractmethod
     def decide(self, state: State) -> Tensor:

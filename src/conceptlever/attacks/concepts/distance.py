@@ -102,7 +102,7 @@ def concept_flip(
 
 def _nonlinear_flip(model: LeverModel, state: State, problem: FlipProblem, method: str) -> Flip:
     def head(rows: Tensor, concepts: Tensor) -> Tensor:
-        return model.decide(model.edit(take(state, rows), concepts))
+        return model.decide(model.with_readings(take(state, rows), concepts))
 
     with (
         torch.inference_mode(False),

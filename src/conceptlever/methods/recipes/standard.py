@@ -43,7 +43,7 @@ class _Joint(Method):
 class JointBottleneck(_Joint):
     """The joint concept bottleneck model of Koh et al. (2020)."""
 
-    name = "cbm"
+    name = "cbm-joint"
 
     head: str = "linear"
     hard: bool = False
@@ -168,7 +168,7 @@ def with_loss(method: Method, loss: Callable[[LeverModel, TrainingBatch], Tensor
             f"{argument('loss')} takes a function of a model and a batch. A Method goes in place "
             "of the model class, which its `build` then makes."
         )
-    if type(method).fit is not Method.fit:
+    if type(method).fit is not Method.fit and not isinstance(method, JointBottleneck):
         raise LeverError(
             f"The method {method.name!r} is defined by its own losses, so it takes no "
             f"{argument('loss')}. Use 'cbm', 'cem' or a model class."

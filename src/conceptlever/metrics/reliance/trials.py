@@ -50,5 +50,5 @@ def _edited_logits(model: LeverModel, state: State, now: Tensor, answers: Tensor
         row, answer = block[:, 0], block[:, 1:]
         on = (columns == layout.answer_column[answer]) & ~layout.answer_negated[answer]
         edits = on.to(now).where(layout.column_concept == layout.answer_concept[answer], torch.nan)
-        logits.append(model.decide(model.edit(take(state, row), edits)))
+        logits.append(model.decide(model.with_readings(take(state, row), edits)))
     return torch.cat(logits).view(len(now), len(answers), -1)

@@ -209,6 +209,7 @@ class BottleneckSettings(Part):
     probe: Literal["linear", "nonlinear"]
     hard: Literal[0, 1] | bool
     residual: bool
+    trust: Annotated[FiniteFloat, Field(gt=0, le=1)] = 1
 
 
 class ProbedSettings(Part):
