@@ -100,7 +100,7 @@ def test_the_distance_under_a_nonlinear_head_does_not_depend_on_trust(made, held
 
 
 def test_a_rare_concept_is_read_as_often_as_it_occurs():
-    x, labels, concepts = toy_tensors()
+    x, _, concepts = toy_tensors()
     concepts[:, 2] = torch.rand(900, generator=torch.Generator().manual_seed(1)) < 0.05
     data, means = toy_data(concepts=concepts), []
     for method in ("cbm", "cbm-joint"):
@@ -131,7 +131,8 @@ def test_a_trust_that_costs_accuracy_is_not_chosen_for_its_loss():
 
 
 def test_a_saved_method_keeps_its_meaning(data, held_out, made):
-    earlier = dict(name="cbm", concept_weight=5.0, corrections=True, head="linear", hard=False)
+    earlier = {"name": "cbm", "concept_weight": 5.0, "corrections": True}
+    earlier |= {"head": "linear", "hard": False}
     first, second = (cl.train(data, m, epochs=1)(held_out[0]) for m in (earlier, "cbm-joint"))
     assert torch.equal(first, second)
     assert find_method("train", made("cbm").method) == find_method("train", "cbm")
