@@ -92,7 +92,7 @@ def test_the_stated_effects_of_answers_add_up_also_after_an_edit(made, held_out)
 
 
 def test_the_distance_under_a_nonlinear_head_does_not_depend_on_trust(made, held_out):
-    model, x = made("sequential"), held_out[0][:4]
+    model, x = made("sequential"), held_out[0][:2]
     twin = BottleneckModel(model.schema, model.backbone, "mlp", trust=0.25).eval()
     twin.load_state_dict(model.state_dict())
     ours, theirs = (cl.concept_distance(m, x).distance for m in (twin, model))

@@ -81,7 +81,7 @@ def test_one_step_of_sgd_is_the_rate_times_the_slope(options, rate, data):
 
 
 def test_a_concept_weight_of_zero_leaves_the_class_loss(data):
-    plain = cl.train(data, concept_weight=0, corrections=False, epochs=1)
+    plain = cl.train(data, "cbm-joint", concept_weight=0, corrections=False, epochs=1)
     assert torch.equal(plain.head.weight, cl.train(data, loss=class_loss, epochs=1).head.weight)
 
 
