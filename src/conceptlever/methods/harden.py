@@ -2,7 +2,6 @@
 
 import logging
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -24,6 +23,7 @@ from conceptlever.models.registry import is_built_in
 from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated, working_copy
 from conceptlever.runtime.processes import on_all_ranks
+from conceptlever.runtime.progress import print_safely
 
 # The default epsilon, as a multiple of the median input distance before hardening. A pretrained
 # network relies on faint detail in photographs, which it can give up at little cost.
@@ -101,9 +101,7 @@ def harden(
         if before and show:
             after = key_figures(hardened, data, "val", space)
             hardened.before_after = BeforeAfter(before, after, epsilon, norm, held_out, space.unit)
-            # An output that lacks a character, such as a pipe on Windows, must not cost the model.
-            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-            print(str(hardened.before_after).encode(encoding, "backslashreplace").decode(encoding))
+            print_safely(str(hardened.before_after))
     return hardened.to(reference_tensor(model))
 
 

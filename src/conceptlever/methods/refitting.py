@@ -9,9 +9,11 @@ from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.fitting.trust import fit_trust
 from conceptlever.methods.probe_fitting import fit_probe_and_strength
 from conceptlever.methods.recipes.bounded import fit_bounded
+from conceptlever.methods.recipes.erasing import fit_erased_model
 from conceptlever.methods.recipes.evidence import fit_evidence
 from conceptlever.models.base import LeverModel
 from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.erased import ErasedModel
 from conceptlever.models.probed import ProbedModel
 from conceptlever.models.state import State
 
@@ -52,6 +54,9 @@ class _Rows:
 
     def fit_probe(self, model: ProbedModel) -> None:
         fit_probe_and_strength(model, self._training)
+
+    def fit_erased_model(self, model: ErasedModel) -> "_Rows":
+        return _Rows(fit_erased_model(model, self._training))
 
     @torch.enable_grad()
     def fit_tuned_model(self, base: LeverModel) -> LeverModel:

@@ -2,7 +2,7 @@
 
 import logging
 
-from conceptlever.core.errors import argument
+from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.checkpoints import defer_checkpoint_deletion
 from conceptlever.fitting.training_set import TrainingSet
@@ -54,6 +54,11 @@ def tune(
     chosen = chosen.with_settings(
         max_influence=max_influence, beta=beta, train_backbone=train_backbone or None
     )
+    if model.erased and not isinstance(chosen, Evidence):
+        raise LeverError(
+            f"The method {chosen.name!r} would learn the erased concepts again. Tune the model "
+            "first, and erase afterwards; or use the default method."
+        )
     chosen.check(model.untuned, data)
     schedule = chosen.schedule(finetuning.PUBLISHED.lasting(epochs), epochs)
     if (bound := getattr(model, "max_influence", None)) and not isinstance(chosen, Bounded):

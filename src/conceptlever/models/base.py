@@ -58,6 +58,7 @@ class RefitRows(Protocol):
     # `models` may not import `fitting` or `methods`.
     def fit_trust(self, model: Any) -> None: ...
     def fit_probe(self, model: Any) -> None: ...
+    def fit_erased_model(self, model: Any) -> "RefitRows": ...
     def fit_tuned_model(self, base: "LeverModel") -> "LeverModel": ...
     def fit_bounded_model(self, base: "LeverModel", max_influence: float) -> "LeverModel": ...
 
@@ -94,6 +95,8 @@ class LeverModel(nn.Module, ABC):
     edits_activation: ClassVar[bool] = False
     # False if `read` tells nothing of the input, and only gives back what was set.
     reads_concepts = True
+    # The concepts that `erase` has cut off from the class.
+    erased: tuple[str, ...] = ()
 
     method: dict[str, Any] | None = None
     history: pd.DataFrame | None = None
@@ -212,6 +215,20 @@ class LeverModel(nn.Module, ABC):
         `affine_head` need not write this.
         """
         return None
+
+    def without_erased(self, concepts: Tensor) -> Tensor:
+        """The concepts (N x K), with NaN for those that are erased."""
+        if not self.erased:
+            return concepts
+        kept = [[concept.name not in self.erased for concept in self.concept_set]]
+        return self.concept_set.reveal(concepts, torch.tensor(kept, device=concepts.device))
+
+    def without_erased_answers(self, effects: Tensor) -> Tensor:
+        """The `answer_effects` (N x A x C), with 0 for the answers to erased concepts."""
+        if not self.erased:
+            return effects
+        kept = [[name not in self.erased] for name, _ in self.concept_set.answers]
+        return effects * torch.tensor(kept, device=effects.device)
 
     def refit(self, rows: RefitRows) -> None:
         """Estimate anew whatever depends on the backbone's features but is not learnt by the loss.

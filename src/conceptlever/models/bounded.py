@@ -77,7 +77,8 @@ class BoundedModel(EvidenceModel):
         given, evidence = self.answer_weights(state["answers"]), self.evidence
         owner = self.concept_set.layout(given.device).answer_concept
         present = given.new_zeros(given.shape[0], len(self.concept_set), evidence.shape[1])
-        return evidence - present.index_add(1, owner, given[..., None] * evidence)[:, owner]
+        replaced = present.index_add(1, owner, given[..., None] * evidence)[:, owner]
+        return self.without_erased_answers(evidence - replaced)
 
     def answer_weights(self, edits: Tensor) -> Tensor:
         """Each answer's weight (N x A). Those of a concept sum to at most 1; unanswered, to 0."""

@@ -41,7 +41,7 @@ class EvidenceModel(LeverModel, abstract=True):
     ) -> None:
         super().__init__(schema, backbone, base=base, base_settings=base_settings, **settings)
         self.base = build_model(base, schema, backbone, base_settings)
-        self.reads_concepts = self.base.reads_concepts
+        self.reads_concepts, self.erased = self.base.reads_concepts, self.base.erased
         # The base holds the backbone too. Registered twice, its weights would be saved twice.
         vars(self)["backbone"] = self._modules.pop("backbone")
         self.register_buffer("rates", torch.ones(len(schema.classes), len(schema.concepts.answers)))
@@ -86,7 +86,11 @@ class EvidenceModel(LeverModel, abstract=True):
         }
 
     def intervene(self, state: State, edits: Tensor) -> State:
-        return {**state, "answers": torch.where(edits.isnan(), state["answers"], edits)}
+        answers = self.without_erased(edits)
+        edited = {**state, "answers": torch.where(answers.isnan(), state["answers"], answers)}
+        if self.erased:  # their answers are no evidence, and only replace their readings
+            edited["readings"] = edits.where(answers.isnan() & ~edits.isnan(), state["readings"])
+        return edited
 
     def read(self, state: State) -> Tensor:
         """The answers; and the other concepts, updated for the change in the class probabilities.
@@ -101,7 +105,8 @@ class EvidenceModel(LeverModel, abstract=True):
         moved = concepts.from_value_weights(
             concepts.to_value_probabilities(readings) * after / before
         )
-        moved = torch.where(answers.isnan().all(1, keepdim=True), readings, moved)
+        kept = answers.isnan().all(1, keepdim=True) | self.without_erased(readings).isnan()
+        moved = torch.where(kept, readings, moved)
         return torch.where(answers.isnan(), moved, answers)
 
 
@@ -149,7 +154,8 @@ class TunedModel(EvidenceModel):
         predicted concepts to the corrected ones. The second leaves out what the base logits have
         counted already.
         """
-        readings = self.concept_set.to_value_probabilities(state["readings"])
+        readings = self.without_erased(state["readings"])
+        readings = self.concept_set.to_value_probabilities(readings).nan_to_num()
         answers = self.concept_set.to_value_probabilities(state["answers"])
         given, filled = answers.nan_to_num(), torch.where(answers.isnan(), readings, answers)
         log_rates = self.rates.log() - self.rates.log().mean(0)

@@ -1,5 +1,6 @@
-"""Progress bars on standard error. They are off unless a command turns them on."""
+"""Progress bars, which are off unless a command turns them on, and the printing of summaries."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -43,3 +44,9 @@ def track(items: Sequence[T], description: str) -> Iterator[T]:
             bars.advance(task)
     finally:
         bars.remove_task(task)
+
+
+def print_safely(text: str) -> None:
+    """An output that lacks a character, such as a pipe on Windows, must not cost a model."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))

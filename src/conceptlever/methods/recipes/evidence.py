@@ -101,7 +101,7 @@ def tuning_rows(model: EvidenceModel, training: TrainingSet) -> tuple[TrainingSe
     training = training.sample()
     blocks = training.blocks(torch.arange(len(training.rows)))
     state = join([model.lift(training.features(at)) for at in blocks])
-    return training, TuningRows(state, training.labels, training.concepts())
+    return training, TuningRows(state, training.labels, model.without_erased(training.concepts()))
 
 
 def initial_log_scale(logits: Tensor) -> Tensor:

@@ -33,7 +33,9 @@ def tcav(test: Evaluation) -> pd.DataFrame:
     gradients = _gradients(test) if model.edits_activation else None
     if gradients is None:
         return pd.DataFrame(np.nan, index=names, columns=COLUMNS)
-    z, labels = test.state["z"].double(), concepts.to_value_probabilities(test.truth).double()
+    # An erased concept has no direction left. A fit would find that of the class it goes with.
+    truth = model.without_erased(test.truth)
+    z, labels = test.state["z"].double(), concepts.to_value_probabilities(truth).double()
     spread = z.std(0, correction=0)
     u = ((z - z.mean(0)) / spread).where(spread > 0, 0)
     noise = torch.randn(len(u), RANDOM_DIRECTIONS).to(u)

@@ -12,6 +12,7 @@ from conceptlever.models import (  # noqa: F401  (they define the kinds of model
     bottleneck,
     bounded,
     embedding,
+    erased,
     probed,
     tuned,
     wrapped,

@@ -246,11 +246,16 @@ class BoundedSettings(TunedSettings):
     trials: Annotated[list[Trial], Field(min_length=1)]
 
 
+class ErasedSettings(TunedSettings):
+    erased: Annotated[Names, Field(min_length=1)]
+
+
 # The other kinds check their settings themselves.
 SETTINGS: dict[str, type[Part]] = {
     "bottleneck": BottleneckSettings,
     "probed": ProbedSettings,
     "embedding": EmbeddingSettings,
+    "erased": ErasedSettings,
     "tuned": TunedSettings,
     "bounded": BoundedSettings,
 }
