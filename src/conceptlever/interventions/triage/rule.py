@@ -19,6 +19,8 @@ SETTLED = -1
 MAX_QUESTIONS = 20
 # For each case, the answers of only this many concepts are tried on the model.
 SHORTLIST = 12
+# After its first question, a case is settled if none would remove this share of its entropy.
+LEAST_FALL = 0.01
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ class Rule:
         return self.calibration.classes(logits, ~edits.isnan().all(1))
 
     def needs_person(self, classes: Tensor, asked: Tensor) -> Tensor:
-        """Which cases are not settled (N), from their `classes`. This needs no model."""
+        """Which cases are unsure and can still be asked (N), from `classes`. This needs no model.
+
+        Of those that were asked already, `next_concepts` may find that no question is worth it.
+        """
         can_ask = self._askable(asked).any(1) & (asked.sum(1) < self.max_questions)
         return can_ask & (classes.amax(1) < self.threshold)
 
@@ -61,13 +66,13 @@ class Rule:
             if (unsure := self.needs_person(classes, asked[at])).any():
                 at, readings = at[unsure], model.read(take(now, unsure))
                 block = take(state, at), edits[at], asked[at], readings, classes[unsure]
-                chosen[at] = self._worth(model, *block).argmax(1)
+                chosen[at] = self._best_concepts(model, *block)
         return chosen
 
     def _askable(self, asked: Tensor) -> Tensor:
         return ~asked & self.costs.isfinite() & (self.answered > 0)
 
-    def _worth(
+    def _best_concepts(
         self,
         model: LeverModel,
         state: State,
@@ -76,7 +81,7 @@ class Rule:
         readings: Tensor,
         classes: Tensor,
     ) -> Tensor:
-        """Each question's expected fall in entropy for its cost (N x Q); -inf if it is left out."""
+        """The question with the largest expected fall in entropy for its cost, or SETTLED."""
         concepts, askable = model.concept_set, self._askable(asked)
         chances = self.calibration.answers(concepts, readings, classes)
         tried = askable & self._shortlisted(concepts, classes, askable)
@@ -91,7 +96,9 @@ class Rule:
         questions, question_of = (rows * len(concepts) + owner[answers]).unique(return_inverse=True)
         falls = _fall_in_entropy(after, chances[rows, answers], question_of, len(questions))
         fall = falls.new_zeros(tried.numel()).index_copy(0, questions, falls).view_as(tried)
-        return self._for_cost(fall).masked_fill(~tried, -math.inf)
+        best = self._for_cost(fall).masked_fill(~tried, -math.inf).argmax(1)
+        in_vain = asked.any(1) & (fall.amax(1) < LEAST_FALL * entr(classes).sum(1))
+        return best.masked_fill(in_vain, SETTLED)
 
     def _shortlisted(self, concepts: ConceptSet, classes: Tensor, askable: Tensor) -> Tensor:
         """The concepts whose answer tells most about the class, by the answer rates (N x Q).

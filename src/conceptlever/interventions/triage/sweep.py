@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.interventions.corrections import corrected_logits
-from conceptlever.interventions.triage.rule import Rule
+from conceptlever.interventions.triage.rule import SETTLED, Rule
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, row_blocks, take
 from conceptlever.runtime.progress import track
@@ -63,14 +63,14 @@ def rounds(rule: Rule, model: LeverModel, cases: Cases) -> Iterator[tuple[Tensor
     logits = torch.cat([model.decide(take(state, at)) for at in row_blocks(state)])
     edits = torch.full_like(cases.answers, torch.nan)
     asked = concepts.known(edits)
+    at = torch.arange(len(edits), device=edits.device)
     yield logits, edits, asked
     for _ in track(range(min(rule.max_questions, len(concepts))), "Asking the expert"):
-        at = rule.needs_person(rule.classes(logits, edits), asked).nonzero()[:, 0]
+        at = at[rule.needs_person(rule.classes(logits[at], edits[at]), asked[at])]
         if not len(at):
             return
         chosen = rule.next_concepts(model, take(state, at), edits[at], asked[at])
-        # In another batch, rounding can settle a case that lay just under the threshold.
-        at, chosen = at[chosen >= 0], chosen[chosen >= 0]
+        at, chosen = at[chosen != SETTLED], chosen[chosen != SETTLED]
         asked = asked.index_put((at, chosen), asked.new_ones(()))
         edits = concepts.reveal(cases.answers, asked)
         if len(at):
