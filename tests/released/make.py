@@ -3,6 +3,7 @@
 PYTHONPATH=tests python tests/released/make.py
 """
 
+import json
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +16,7 @@ from safetensors.torch import save_file
 from surface import surface
 from torch import nn
 from torchvision.transforms import v2
-from toys import toy_data, toy_network, write_image_table
+from toys import blank_network, toy_data, toy_network, write_image_table
 
 import conceptlever as cl
 from conceptlever.app.store import Key, Store
@@ -64,6 +65,12 @@ if not (path := HERE / "format-1" / "corrections.sqlite").exists():
         store.record(Key("row 3", "digest"), "first", {"round": "yes", "colour": "red"})
         store.record(Key("row 3", "digest"), "second", {"large": None}, clear=["colour"])
         store.add_upload("upload", "photo.png", "image", b"pixels")
+if not (path := HERE / "triage-1" / "plan.json").exists():
+    model = cl.load(HERE / "format-1" / "tuned", network=blank_network())
+    plan = cl.triage(model, data, accuracy=0.97, costs={"colour": 2, "large": torch.inf})
+    plan.save(path)
+    questions = [plan.next_questions(x), plan.next_questions(x, {"round": "?", "colour": "red"})]
+    path.with_name("questions.json").write_text(json.dumps(questions), encoding="utf-8")
 
 pinned = HERE / "surface.txt"
 lines = pinned.read_text(encoding="utf-8").splitlines() if pinned.exists() else []

@@ -1,5 +1,6 @@
 """What was released keeps working. `make.py` adds to the files here; nothing may change them."""
 
+import json
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -58,6 +59,14 @@ def test_saved_corrections_open_whole(tmp_path):
         assert store.content("upload") == b"pixels"
         store.undo(Key("row 3", "digest"), "second")
         assert store.answers(Key("row 3", "digest")) == {"round": "yes", "colour": "red"}
+
+
+def test_a_saved_plan_asks_what_it_asked():
+    model = cl.load(HERE / "format-1/tuned", network=blank_network())
+    plan = cl.TriagePlan.load(HERE / "triage-1/plan.json", model)
+    x = load_file(HERE / "format-1/tuned.safetensors")["x"]
+    now = [plan.next_questions(x), plan.next_questions(x, {"round": "?", "colour": "red"})]
+    assert now == json.loads((HERE / "triage-1/questions.json").read_text(encoding="utf-8"))
 
 
 def test_the_public_surface_is_as_pinned():

@@ -85,6 +85,10 @@ def figures(device, folder):
     found["sent"] = cl.concept_distance(cbm, x, device=device).distance
     assert devices.reference_tensor(cbm).is_cpu
     found["curve"] = cl.correction_curve(cbm, data, "expected-change")["brier"].tolist()
+    plan = cl.triage(models["tuned"], data, questions=0.5, max_questions=2)
+    plan.save(folder / f"{device.type}.json")
+    plan = cl.TriagePlan.load(folder / f"{device.type}.json", models["tuned"])
+    found["triage"] = [plan.threshold, plan.next_questions(x, {"round": "?"}).count(None)]
     (audited,) = cl.audit(cbm, data, attack_rows=4).models
     for key in ("corrected_accuracy", "flippable_share", "input_distance_median"):
         found[key] = audited[key]

@@ -1,1 +1,1 @@
-"""Interventions ("corrections") on concepts: policies, simulated experts, and curves."""
+"""Interventions ("corrections") on concepts: policies, experts, curves and triage."""

@@ -36,6 +36,8 @@ def threshold_for_accuracy(outcome: Sweep, target: float) -> int:
 
 def threshold_for_budget(outcome: Sweep, budget: float) -> int:
     """The index of the highest threshold within the budget; the best one if asking does harm."""
+    if not budget:  # a low threshold that no validation row is under could still catch a new one
+        return 0
     right = outcome.right.sum(1)[outcome.cost.double().mean(1) <= budget]
     return len(right) - 1 if right[-1] >= right[0] else int(right.argmax())
 
