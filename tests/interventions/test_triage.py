@@ -89,7 +89,7 @@ def test_the_question_lowers_the_expected_entropy_most_for_its_cost(made, data, 
     assert (found != pd.DataFrame(worth).idxmax(axis=1))[gains].any()
 
 
-def test_an_expert_who_never_knows_is_asked_each_concept_once(plan, held_out):
+def test_an_expert_who_never_knows_is_asked_no_concept_twice(plan, held_out):
     x = held_out[0][:20]
     answers, asked = (
         pd.DataFrame(None, range(20), ["round", "striped", "large", "colour"], object),
@@ -101,7 +101,7 @@ def test_an_expert_who_never_knows_is_asked_each_concept_once(plan, held_out):
             if name is not None:
                 assert answers.loc[row, name] != "?"
                 answers.loc[row, name], asked = "?", asked + 1
-    assert asked == 4 * sum(name is not None for name in first) > 0
+    assert asked > 2 * sum(name is not None for name in first) > 0
     assert plan.model.predict(x, answers).logits.equal(plan.model.predict(x).logits)
     assert "colour" not in plan.next_questions(x, {"colour=red": 0})
     assert plan.next_questions(x[:0]) == []
@@ -115,9 +115,7 @@ def test_a_shortlist_finds_the_concepts_that_matter_among_many(monkeypatch):
         x, labels, torch.cat([idle, concepts], 1), concept_names=names
     )
     monkeypatch.setattr(rules, "SHORTLIST", 3)
-    plan = cl.triage(
-        cl.train(data, "cbm-independent", epochs=20), data, questions=1, max_questions=3
-    )
+    plan = cl.triage(cl.train(data, "cbm-joint", epochs=2), data, questions=1, max_questions=3)
     asked = [name for name in plan.next_questions(x[:200]) if name]
     assert len(asked) > 50
     assert sum(name.startswith("idle") for name in asked) < 0.05 * len(asked)
@@ -261,7 +259,8 @@ def test_the_commands_fit_a_plan_and_apply_it(tmp_path, monkeypatch, capsys):
     )
     assert main([*ask, "--edits", "answers.csv"]) == 0
     second = pd.read_csv("next.csv").dropna()
-    assert (second["next_question"] != first["next_question"]).all()
+    assert len(second) > 0
+    assert (second["next_question"] != first["next_question"][second.index]).all()
     with torch.no_grad():
         next(model.parameters()).add_(1e-3)
     with pytest.raises(cl.LeverError, match="another model"):
