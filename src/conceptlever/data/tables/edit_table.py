@@ -83,9 +83,13 @@ def columns_of(table: Table, path: Path) -> list[Column]:
 def concept_titles(titles: Iterable[str], concepts: ConceptSet) -> dict[str, str]:
     """Those titles that name a concept, or a column such as `colour=red`, with its exact name."""
     known = [*concepts.column_names, *concepts.by_name]
-    names = {folded(name): name for name in known} | {name: name for name in known}
-    found = ((title, names.get(title, names.get(folded(title)))) for title in titles)
+    names = {spelt(name): name for spelt in (_as_words, folded, str) for name in known}
+    found = ((t, names.get(t) or names.get(folded(t)) or names.get(_as_words(t))) for t in titles)
     return {title: name for title, name in found if name is not None}
+
+
+def _as_words(title: str) -> str:
+    return folded(title.replace("_", " "))
 
 
 def edits_by_name(

@@ -79,8 +79,8 @@ def lines_of_each_case(
     key: Column, rows_of_word: list[tuple[int, ...]], person: Column | None, inputs: Inputs
 ) -> tuple[dict[tuple[int, ...], list[int]], list[str]]:
     """One person's lines for each case, which goes by its rows in the data; and notes."""
-    people = [""] * len(key.codes) if person is None else list(map(folded, person.cells.tolist()))
-    lines: dict[tuple[int, ...], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    people = np.zeros_like(key.codes) if person is None else person.as_categories()[1]
+    lines: dict[tuple[int, ...], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for line, word in enumerate(key.codes):
         if word >= 0 and rows_of_word[word]:
             lines[rows_of_word[word]][people[line]].append(line)

@@ -102,7 +102,8 @@ def _only_line(lines: list[int], key: Column) -> int:
     if lines[1:]:
         raise LeverError(
             f"{key.cells.at(lines[0])!r} is answered in {key.place(lines[0])}, and again in "
-            f"{key.place(lines[1])}. Delete one, or tell the people apart in a column 'person'."
+            f"{key.place(lines[1])}. Delete one; or tell them apart in a column 'person', or in "
+            "the two columns 'concept' and 'answer'."
         )
     return lines[0]
 
