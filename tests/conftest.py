@@ -84,6 +84,15 @@ def _short_tuning():
     return usual
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _one_ceiling_cache():
+    """Many tests audit the same toy. The cache changes no result, so they can share one."""
+    from conceptlever.auditing import audit
+
+    shared = audit.CeilingCache()
+    audit.CeilingCache = lambda: shared
+
+
 @pytest.fixture
 def full_tuning(_short_tuning, monkeypatch):
     """`tune` as users get it. Take no tuned model from `made` with it, as that would be kept."""

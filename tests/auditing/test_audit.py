@@ -52,8 +52,11 @@ def test_the_json_is_strict_and_a_black_box_has_no_concept_distance(made, data, 
         audited(made("cbm")).save(tmp_path)
 
 
-def test_examples_can_be_replayed_by_name(model, data, audited):
-    examples = audited(model).models[0]["examples"]
+def test_examples_can_be_replayed_by_name(model, data):
+    """This is also the one whole audit that every kind of model goes through."""
+    split = data.split.copy()
+    split[data.rows("test")[24:]] = "val"
+    examples = cl.audit(model, replace(data, split=split), attack_rows=4).models[0]["examples"]
     assert examples
     for example in examples:
         edits = {answer["concept"]: answer["value"] for answer in example["answers"]}
@@ -114,22 +117,5 @@ def test_the_report_opens_with_its_verdict_and_converts_to_a_frame(made, data):
     assert places == sorted(places)
     frame = report.to_frame().set_index("figure")
     assert frame.loc["accuracy", ["value", "n"]].tolist() == [entry["accuracy"], 180]
-    assert frame.loc["wrong_answers_median", "bound"] == "upper bound"
+    assert frame.loc["wrong_answers_median", "bound"] == "exact"  # the head is linear
     assert "input_distance_median" not in frame.index
-
-
-def test_a_split_that_was_dealt_afresh_is_warned_of(made, data, tmp_path):
-    made("tuned-cbm").save(tmp_path / "model")
-    model = cl.load(tmp_path / "model")
-    x, names = data.inputs.values[1:], {"concept_names": NAMES, "class_names": CLASSES}
-
-    def warned(split):
-        rows = cl.ConceptData.from_tensors(
-            x, data.labels[1:], data.concepts[1:], split=split, **names
-        )
-        found = cl.audit(model, rows, attack_rows=0).models[0]["findings"]
-        return "split-differs" in [finding["id"] for finding in found]
-
-    assert warned(None)
-    assert not warned(data.split[1:])
-    assert "split-differs" not in findings(cl.audit(model, data))

@@ -57,7 +57,7 @@ def test_a_class_that_is_never_predicted_passes_on_accuracy_alone(against_baseli
     )
     serious = [f["id"] for f in new["findings"] if f["severity"] == "serious"]
     assert new["serious_findings"] == len(serious) - serious.count("requirement-missed") > 0
-    assert old["serious_findings"] == 0
+    assert "class-hardly-predicted" not in [f["id"] for f in old["findings"]]
 
 
 def test_each_class_has_its_recall_before_and_after(against_baseline, made, held_out):

@@ -46,6 +46,7 @@ def test_only_new_rows_are_solved_and_each_gets_its_own_flip(made, data, monkeyp
 
 
 def test_the_ceiling_is_fitted_once_for_each_backbone(made, data, monkeypatch):
+    monkeypatch.setattr("conceptlever.auditing.audit.CeilingCache", ceiling.CeilingCache)
     monkeypatch.setattr(ceiling, "epochs_for", lambda *_, **__: 1)
     monkeypatch.setattr(ceiling, "SCALES", ceiling.SCALES[-1:])
     monkeypatch.setattr("conceptlever.auditing.audit.SECTIONS", CHAPTERS["interventions"])

@@ -143,7 +143,8 @@ def test_images_need_no_classes(tiny, photos, tmp_path):
     for number, (source, rows) in enumerate([(photos / "dog", 20), (photos / "list.csv", 3)]):
         done = label(source, PHRASES, tmp_path / f"{number}.csv", model=tiny())
         assert done.rows == len(done.path.read_text().splitlines()) - 1 == rows
-        assert [note[:10] for note in done.notes] == ["No classes", f"Only {rows} images"[:10]]
+        compared = rows - done.path.read_text().count(",test,")
+        assert [note[:10] for note in done.notes] == ["No classes", f"Only {compared} images"[:10]]
 
 
 def watch_batches(monkeypatch, on_batch):

@@ -63,7 +63,8 @@ def test_each_form_gives_the_originals_logits_and_can_be_corrected(gives, takes,
     concepts, logits = activate(predictor(x)), predictor(x)
     if gives == "probabilities":
         predictor = Own(predictor, activate)
-        logits = torch.cat([concepts[:, :3].logit(), concepts[:, 3:].log()], dim=1)
+        # A probability is taken to be at least 1e-7 away from 0 and 1.
+        logits = torch.cat([concepts[:, :3].logit(1e-7), concepts[:, 3:].clamp(1e-7).log()], dim=1)
     model = wrap(predictor, head, data, gives=gives, takes=takes)
     out = model.predict(x)
     expected = head(logits if takes == "logits" else concepts)

@@ -12,7 +12,17 @@ OTHER_FLAGS = {"normalise": "--mean and --std"}
 # The flags that set an argument to False, where that is not --no-NAME.
 NEGATIVE_FLAGS = {"train_backbone": "--freeze-backbone"}
 # The arguments that no flag sets. A message spells them as in Python, even during a command.
-PYTHON_ONLY = {"alpha", "effort", "loss", "samples", "shares", "sigma", "tolerance"}
+PYTHON_ONLY = {
+    "alpha",
+    "effort",
+    "levels",
+    "loss",
+    "samples",
+    "scale",
+    "shares",
+    "sigma",
+    "tolerance",
+}
 
 
 def as_flag(name: str, value: object = None) -> str:
