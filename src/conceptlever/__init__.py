@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from conceptlever.labelling.label import Labelled as Labelled
     from conceptlever.labelling.label import label as label
     from conceptlever.methods.attach import attach as attach
+    from conceptlever.methods.erase import erase as erase
     from conceptlever.methods.harden import harden as harden
     from conceptlever.methods.method import Method as Method
     from conceptlever.methods.recipes.spectra import Spectra as Spectra
@@ -99,6 +100,7 @@ _MODULES = {
     "cub_part_mask": "data.datasets.cub_parts",
     "draw_input_change": "auditing.render.input_figure",
     "edit_representation": "solvers.edit.linear_probe",
+    "erase": "methods.erase",
     "export": "models.io.exporting.export",
     "fewest_wrong_answers": "attacks.concepts.wrong_answers",
     "harden": "methods.harden",

@@ -96,7 +96,7 @@ def _entrywise_bound(
         return None
     if at and output is args[0]:  # written into a tensor that may have views of other shapes
         return None
-    slopes, same_shape = bound.slopes.to(output.device), output.shape == args[at].shape
+    slopes, same_shape = bound.slopes, output.shape == args[at].shape
     match name, at:
         case ("mm", 0) | ("addmm", 1) if len(slopes) == 1:
             return _spectral_norm(slopes.T * args[at + 1])
@@ -112,7 +112,9 @@ def _entrywise_bound(
 
 
 def _doubles(value: Tensor | float, like: Tensor) -> Tensor:
-    return torch.as_tensor(value, dtype=torch.float64, device=like.device)
+    if isinstance(value, Tensor):
+        return value.to(like.device, torch.float64)
+    return like.new_full((), value, dtype=torch.float64)
 
 
 def _constant(name: str, args: tuple, at: int, output: Tensor) -> float:

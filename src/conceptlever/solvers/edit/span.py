@@ -40,12 +40,18 @@ class Span:
     gram: Tensor
 
     @classmethod
-    def gathered(cls, weight: Tensor, gram: Tensor, is_set: Tensor, counts: Tensor) -> "Span":
-        """The span with each row's concepts packed to the left. Spare slots name concept 0."""
+    def gathered(
+        cls, weight: Tensor, gram: Tensor, place: Tensor, is_set: Tensor, counts: Tensor
+    ) -> "Span":
+        """The span with each row's concepts packed to the left. Spare slots name concept 0.
+
+        `place` (K) is where each concept that is set lies in `gram`.
+        """
         used = torch.arange(int(counts.max()), device=is_set.device) < counts[:, None]
         columns = torch.zeros_like(used, dtype=torch.long)
         columns.masked_scatter_(used, is_set.nonzero()[:, 1])
-        own = gram.take(columns[:, :, None] * len(gram) + columns[:, None, :])
+        at = place[columns]
+        own = gram.take(at[:, :, None] * len(gram) + at[:, None, :])
         own *= used[:, :, None] & used[:, None, :]
         return cls(weight, used.to(weight.dtype), columns, own)
 
@@ -93,15 +99,17 @@ class Span:
 
 def spans(weight: Tensor, is_set: Tensor) -> Iterator[tuple[Tensor, Span]]:
     """The rows that set anything, in blocks, with their spans. Sorted by how many they set."""
-    gram = weight @ weight.T
     blocks = is_set.split(rows_per_solve(len(weight), weight.device))
     counts = torch.cat([block.sum(1, dtype=torch.int32) for block in blocks])
     order = counts.argsort(stable=True)
     start, wide = int((counts == 0).sum()), int((counts <= MOST_TO_FACTORISE).sum())
+    # With thousands of concepts, the whole Gram matrix costs far more than a few small edits.
+    needed = is_set.any(0) | (wide < len(order))
+    gram, place = weight[needed] @ weight[needed].T, (needed.cumsum(0) - 1).clamp(min=0)
     if start < wide:
         size = max(int(counts[order[wide - 1]]) ** 2, *weight.shape)
         for rows in order[start:wide].split(rows_per_solve(size, weight.device)):
-            yield rows, Span.gathered(weight, gram, is_set.index_select(0, rows), counts[rows])
+            yield rows, Span.gathered(weight, gram, place, is_set[rows], counts[rows])
     if wide < len(order):
         # Conjugate gradients keep many arrays alive, which must fit the cache together.
         for rows in order[wide:].split(rows_per_solve(8 * max(weight.shape), weight.device)):
