@@ -32,7 +32,8 @@ UNSURE = (
 def recoded_answers(path: Path, columns: list[Column], data: ConceptData) -> list[Column]:
     """The columns, read with the options that the data's own labels were read with."""
     concepts, options = data.concept_set, data.options
-    named, recoded = concept_titles([column.name for column in columns], concepts), []
+    named = concept_titles([column.name for column in columns], concepts)
+    recoded: list[Column] = []
     bins = {folded(name): edges for name, edges in options.get("bins", {}).items()}
     # `with_lists_split` takes only the concepts and the options from a schema.
     schema = Schema(concepts, data.classes, (), options=options)
