@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from conceptlever.methods.attach import attach as attach
     from conceptlever.methods.erase import erase as erase
     from conceptlever.methods.harden import harden as harden
+    from conceptlever.methods.learn import learn as learn
     from conceptlever.methods.method import Method as Method
     from conceptlever.methods.recipes.spectra import Spectra as Spectra
     from conceptlever.methods.train import train as train
@@ -104,6 +105,7 @@ _MODULES = {
     "export": "models.io.exporting.export",
     "fewest_wrong_answers": "attacks.concepts.wrong_answers",
     "harden": "methods.harden",
+    "learn": "methods.learn",
     "label": "labelling.label",
     "label_curve": "studies.label_curve",
     "leakage": "metrics.leakage.estimate",

@@ -27,7 +27,7 @@ from conceptlever.auditing.results import (
 )
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument, unknown_name
-from conceptlever.data.concept_data import ConceptData
+from conceptlever.data.concept_data import ConceptData, without_reviewed
 from conceptlever.data.splits import SPLITS
 from conceptlever.data.tables.expert_table.reading import ExpertSource, read_expert
 from conceptlever.metrics.ceiling import CeilingCache
@@ -88,6 +88,8 @@ def audit(
     )
     named, baseline = _with_baseline(_named(models), baseline)
     spurious = _checked_concepts(spurious, named)
+    for model in named.values():  # so that all are scored on the same rows
+        data = without_reviewed(data, model.schema)
     entries, audited = {}, {}
     ceilings, shared = CeilingCache(), {"models": list(named.values())}
     # In TF32, a GPU's default for convolutions, a change that just flips a class would not.

@@ -137,7 +137,7 @@ class BeforeAfter:
         lines = [[title, "before", "after"]]
         for key, (label, form) in PRINTED.items():
             pair = getattr(self.before, key), getattr(self.after, key)
-            lines.append([label, *(_with_interval(figure, form) for figure in pair)])
+            lines.append([label, *(with_interval(figure, form) for figure in pair)])
         if self.unit != "input units":
             lines.append([f"Epsilon and the input distance are in {self.unit}."])
         before, after = (side.input_distance_median.value for side in (self.before, self.after))
@@ -146,7 +146,7 @@ class BeforeAfter:
         return "\n".join("".join(f"{text:<38}" for text in line).rstrip() for line in lines)
 
 
-def _with_interval(figure: Estimate, form: str) -> str:
+def with_interval(figure: Estimate, form: str) -> str:
     if figure.value is None:
         return "–"
     interval = "" if figure.low is None else f"{figure.low:{form}} to {figure.high:{form}}, "

@@ -24,6 +24,8 @@ class Schema:
         split_rule: How that data was split: by a hash of its "content"; as "given"; or, for a
             model of an earlier release, as given or else by each row's "position".
         test_inputs: A hash of that data's test inputs, in any order; empty if that is not known.
+        reviewed_inputs: A hash of each input that `learn` was given. The model is never scored on
+            these.
     """
 
     concepts: ConceptSet
@@ -36,6 +38,7 @@ class Schema:
     preprocessing: dict[str, Any] | None = field(default=None, compare=False)
     split_rule: Literal["content", "given", "position"] = field(default="given", compare=False)
     test_inputs: str = field(default="", compare=False)
+    reviewed_inputs: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def takes_text(self) -> bool:
@@ -71,4 +74,5 @@ class Schema:
             preprocessing=saved.get("preprocessing"),
             split_rule=saved.get("split_rule", "position"),
             test_inputs=saved.get("test_inputs", ""),
+            reviewed_inputs=tuple(saved.get("reviewed_inputs", ())),
         )

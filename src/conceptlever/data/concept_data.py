@@ -1,5 +1,6 @@
 """`ConceptData`: inputs, classes and concept labels, row by row."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +14,7 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.core.edits import Edits, as_edit_tensor, checked_probabilities, from_given_columns
 from conceptlever.core.errors import LeverError, listed
 from conceptlever.core.schema import Schema
+from conceptlever.data.case_keys import case_keys
 from conceptlever.data.drawn_splits import EarlierSplit, draw_splits, inputs_digest
 from conceptlever.data.image_levels import at_level_of, level_option
 from conceptlever.data.input_keys import input_keys, repeats_by_chance
@@ -31,6 +33,7 @@ from conceptlever.data.splits import (
 from conceptlever.runtime.blocks import BLOCK_ROWS
 
 UNLABELLED = -1
+REVIEWED_NOTE = "A model has learnt from reviewed cases, so they are left out:"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,7 +209,8 @@ class ConceptData:
     def aligned_to(self, schema: Schema) -> "ConceptData":
         """The same rows in a model's order of concepts and classes, with its resize and crop.
 
-        A model of an earlier release also gets the split that it was trained on.
+        A model of an earlier release also gets the split that it was trained on. Test and
+        validation rows that the model was given in `learn` lose their class, and so are not scored.
         """
         concepts = matched_concepts(self.concepts, self.concept_set, schema.concepts)
         order = positions_in(self.classes, schema.classes, "classes")
@@ -216,7 +220,7 @@ class ConceptData:
         split, earlier = self.split, self.earlier_split
         if earlier and earlier.is_wanted(schema, split):
             split = earlier.split
-        return replace(
+        aligned = replace(
             self,
             inputs=inputs,
             split=split,
@@ -226,6 +230,26 @@ class ConceptData:
             concept_set=schema.concepts,
             classes=schema.classes,
         )
+        return without_reviewed(aligned, schema)
+
+
+def without_reviewed(data: ConceptData, schema: Schema) -> ConceptData:
+    """The data, in which the test and validation rows that `learn` was given have no class."""
+    if not schema.reviewed_inputs:
+        return data
+    learnt = np.array([int(key, 16) for key in schema.reviewed_inputs], np.uint64)
+    hidden = np.isin(case_keys(data.inputs.for_model(schema)), learnt)
+    hidden &= (data.split != "train") & (data.labels.numpy() >= 0)
+    if not hidden.any():
+        return data
+    test, val = ((data.split[hidden] == split).sum() for split in ("test", "val"))
+    note = (
+        f"{REVIEWED_NOTE} {test:,} test rows and {val:,} validation rows. Reviewed cases tend "
+        "to be the hard ones, so scores on the others can flatter any model."
+    )
+    logging.getLogger(__name__).warning("%s", note)
+    labels = data.labels.masked_fill(torch.from_numpy(hidden), UNLABELLED)
+    return replace(data, labels=labels, notes=(*data.notes, note))
 
 
 def _as_inputs(x: Any, bounds: tuple[float, float] | None) -> Inputs:

@@ -1,4 +1,7 @@
-"""Fits a concept probe: logistic regression by L-BFGS, with a cross-validated L2 penalty."""
+"""Fits a concept probe: logistic regression by L-BFGS, with a cross-validated L2 penalty.
+
+Rare values get no extra weight, which would leave their probabilities too high.
+"""
 
 import copy
 from dataclasses import dataclass
@@ -32,7 +35,7 @@ def concept_folds(training: TrainingSet) -> list[Fold]:
         training.with_concept_labels(training.train),
         training.with_concept_labels(training.val),
     )
-    if min(len(train), len(val)) >= FEWEST_ROWS:
+    if min(len(train), len(val)) >= FEWEST_ROWS and not training.pools_concept_labels:
         return [Fold(train, val)]
     rows = torch.cat([train, val])
     if len(rows) < 2 * FOLDS:
@@ -50,7 +53,6 @@ def fit_probe(probe: Probe, training: TrainingSet, folds: list[Fold]) -> list[Pr
     z = training.features(torch.arange(len(training.rows)))["z"]
     probe.standardise.fit(z)
     u, truth = probe.standardise(z), training.concepts()
-    weights = concepts.balancing_weights(truth)
     linear = isinstance(probe.net, nn.Linear)
     if linear:
         nn.init.zeros_(probe.net.get_parameter("weight"))
@@ -62,8 +64,8 @@ def fit_probe(probe: Probe, training: TrainingSet, folds: list[Fold]) -> list[Pr
         # units that a strong penalty has switched off would stay off.
         candidates = candidates if linear else [copy.deepcopy(probe) for _ in folds]
         for candidate, fold in zip(candidates, folds, strict=True):
-            _fit(candidate.net, u[fold.fit], truth[fold.fit], concepts, weights, penalty)
-            loss += float(concepts.loss(candidate.net(u[fold.check]), truth[fold.check], weights))
+            _fit(candidate.net, u[fold.fit], truth[fold.fit], concepts, penalty)
+            loss += float(concepts.loss(candidate.net(u[fold.check]), truth[fold.check]))
         if loss < least:
             best, least, chosen = copy.deepcopy(candidates), loss, penalty
         elif linear:
@@ -71,15 +73,13 @@ def fit_probe(probe: Probe, training: TrainingSet, folds: list[Fold]) -> list[Pr
     probe.load_state_dict(best[0].state_dict())
     if len(folds) > 1:
         rows = torch.cat([fold.check for fold in folds])
-        _fit(probe.net, u[rows], truth[rows], concepts, weights, chosen)
+        _fit(probe.net, u[rows], truth[rows], concepts, chosen)
     return best
 
 
-def _fit(
-    net: nn.Module, u: Tensor, truth: Tensor, concepts: ConceptSet, weights: Tensor, penalty: float
-) -> None:
+def _fit(net: nn.Module, u: Tensor, truth: Tensor, concepts: ConceptSet, penalty: float) -> None:
     def loss() -> Tensor:
         size = sum(p.square().sum() for p in net.parameters() if p.ndim == 2)
-        return len(concepts) * concepts.loss(net(u), truth, weights) + penalty * size
+        return len(concepts) * concepts.loss(net(u), truth) + penalty * size
 
     minimise(net.parameters(), loss, steps=50)

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.concept_data import ConceptData, any_known
+from conceptlever.data.inputs.selection import Selection
 from conceptlever.fitting.augmentation import Augmentation, chosen_augmentation
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.features import Features
-from conceptlever.models.state import State, take
+from conceptlever.models.state import State, join, take
 from conceptlever.runtime.blocks import BLOCK_ROWS, rows_per_pass
 from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.progress import track
@@ -34,7 +35,10 @@ class TrainingSet:
         frozen: Whether the backbone is fixed, so that its features can be cached.
         augment: As for `train`.
         resumable: Whether fits keep checkpoints.
+        pools_concept_labels: Whether a probe learns from the labels of both splits, however many.
     """
+
+    pools_concept_labels = False
 
     def __init__(
         self,
@@ -111,7 +115,9 @@ class TrainingSet:
         for at, share in ((self.train, 0.8), (self.val, 0.2)):
             order = (torch.rand(len(at)) + ~self.has_concepts[at]).argsort()
             split[self.rows[at[order[int(share * MOST_HELD_ROWS) :]]].numpy()] = ""
-        return TrainingSet(replace(self.data, split=split), self.backbone, self.frozen)
+        sample = TrainingSet(replace(self.data, split=split), self.backbone, self.frozen)
+        sample.pools_concept_labels = self.pools_concept_labels
+        return sample
 
     def features_of(self, x: Tensor) -> State:
         """The backbone's features of `x`. Photographs use bfloat16 where that is faster."""
@@ -151,7 +157,9 @@ class TrainingSet:
 
     @cached_property
     def _cached(self) -> State:
-        return Features(self.backbone, self.data.inputs).of(self.rows)
+        parts, order = Selection.joined(self.data.inputs).by_source(self.rows)
+        features = [Features(self.backbone, source).of(rows) for source, rows in parts]
+        return features[0] if len(parts) == 1 else take(join(features), order)
 
     @cached_property
     def _resident(self) -> Tensor | None:

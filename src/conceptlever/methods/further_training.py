@@ -1,15 +1,18 @@
 """Trains the later layers of any kind of model further, on weighted rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from conceptlever.fitting.loop import fit_model
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
-from conceptlever.methods.losses import class_loss, concept_loss
+from conceptlever.methods.losses import calibrated_concept_loss, random_corrections
 from conceptlever.methods.method import Method
+from conceptlever.models.backbones.backbone import LARGE
 from conceptlever.models.base import LeverModel
 from conceptlever.runtime.isolation import without_cudnn_for_rnns
 
@@ -21,14 +24,26 @@ SCHEDULE = Schedule(epochs=8, learning_rate=2e-3, warmup=0.5)
 # The backbone's last block is its last layers with a weight matrix, and all that follows them.
 # Two such layers are the last block of a ResNet-18, or the last MLP of a transformer.
 BLOCK_LAYERS = 2
+# Large layers of a backbone are taken to be pretrained, and learn this many times as slowly.
+GENTLER = 10.0
 
 
-def further_loss(model: LeverModel, batch: TrainingBatch) -> Tensor:
-    """The default loss of `train`, for a model of any kind."""
-    state = model.lift(batch.features)
+def further_loss(
+    model: LeverModel, batch: TrainingBatch, class_weights: Tensor | None = None
+) -> Tensor:
+    """The joint loss of class and concepts, for a model of any kind.
+
+    Args:
+        class_weights: For each position in the training set, how much its class counts.
+    """
+    states = [model.lift(batch.features)]
     # An intervention through a probe is slow to solve, and the probe is refitted anyway.
-    on_class = class_loss(model, state, batch, corrections=not model.edits_activation)
-    return on_class + Method.concept_weight * concept_loss(model, state, batch)
+    if not model.edits_activation:
+        states.append(model.edit(states[0], random_corrections(model.concept_set, batch.concepts)))
+    losses = [F.cross_entropy(model.decide(s), batch.labels, reduction="none") for s in states]
+    on_class = torch.stack(losses) * (1 if class_weights is None else class_weights[batch.at])
+    on_concepts = calibrated_concept_loss(model, states[0], batch, batch.concepts)
+    return on_class.mean() + Method.concept_weight * on_concepts
 
 
 def train_further(
@@ -58,7 +73,14 @@ def train_further(
 
     front = set(base.backbone.parameters()) - set(base.backbone.tail_parameters())
     trained = [] if training.frozen else last_block(training, front)
-    if trained := trained + [p for p in base.parameters() if p not in front]:
+    trained += [p for p in base.parameters() if p not in front]
+    in_backbone = set(base.backbone.parameters()).intersection(trained)
+    if sum(parameter.numel() for parameter in in_backbone) > LARGE:
+        gentle = schedule.learning_rate / GENTLER
+        schedule = replace(
+            schedule, learning_rate=gentle, new_layers_factor=GENTLER * schedule.new_layers_factor
+        )
+    if trained:
         with without_cudnn_for_rnns(base):
             fit_model(
                 base,

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from conceptlever.auditing.results import Finding, Severity
+from conceptlever.data.concept_data import REVIEWED_NOTE
 from conceptlever.data.input_keys import input_keys, repeats_by_chance
 from conceptlever.data.splits import DEFAULT_SPLIT_NOTE
 from conceptlever.metrics.evaluation import Evaluation
@@ -15,7 +16,14 @@ SLIGHT_SHARE, SUSPECT_GAIN = 0.02, 0.05
 
 
 def split_findings(evaluation: Evaluation) -> list[Finding]:
-    return _overlap(evaluation) + _other_split(evaluation) + _earlier_split(evaluation)
+    checks = _overlap, _other_split, _earlier_split, _reviewed
+    return [finding for check in checks for finding in check(evaluation)]
+
+
+def _reviewed(evaluation: Evaluation) -> list[Finding]:
+    advice = "For figures to decide on, audit on new cases, of which none were reviewed."
+    notes = (note for note in evaluation.data.notes if note.startswith(REVIEWED_NOTE))
+    return [Finding("split-reviewed", "warning", note, advice) for note in notes]
 
 
 def _overlap(evaluation: Evaluation) -> list[Finding]:

@@ -187,6 +187,7 @@ class Schema(Part):
     split: str = ""
     split_rule: Literal["content", "given", "position"] = "position"
     test_inputs: str = ""
+    reviewed_inputs: list[Annotated[str, Field(pattern="^[0-9a-f]{16}$")]] = []
     input_coding: list[ColumnCoding] = []
     preprocessing: Preprocessing | None = None
     given_columns: list[str] = []

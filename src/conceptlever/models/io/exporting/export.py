@@ -81,7 +81,7 @@ def _require_exportable(model: LeverModel) -> None:
 
 def _attachments(model: LeverModel, x: Tensor) -> dict[str, str]:
     """The texts that go into the file, by name."""
-    private = ("options", "split", "split_rule", "test_inputs", "given_columns")
+    private = ("options", "split", "split_rule", "test_inputs", "reviewed_inputs", "given_columns")
     description = {
         "format": FORMAT,
         **{key: value for key, value in model.schema.to_json().items() if key not in private},
