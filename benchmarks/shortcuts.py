@@ -1,6 +1,6 @@
-"""Plant a shortcut in WBCAtt's images, and see whether the audit names it unasked.
+"""Plant a shortcut in WBCAtt's images. Does the audit name it unasked, and does `erase` mend it?
 
-    python benchmarks/shortcuts.py WBCATT_FOLDER OUT [--seeds 0 1 2]
+    python benchmarks/shortcuts.py WBCATT_FOLDER OUT [--seeds 0 1 2] [--parts audit erase]
 
 A green corner is painted on most monocytes and on few other cells, and given as a concept. One
 network learns from the painted images, and one from the clean ones. Both then get a lever from
@@ -8,9 +8,12 @@ the painted data, and are audited on it. The models are kept in OUT, and used ag
 """
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import torch
@@ -22,6 +25,7 @@ import conceptlever as cl
 CLASSES, SIZE, CORNER, GREEN = 5, 32, 5, (0.0, 1.0, 0.0)
 ON_MONOCYTES, ON_OTHERS = 0.95, 0.01
 EPOCHS, BATCH = 20, 50
+PARTS = ("audit", "erase")
 
 
 def with_corner(x: Tensor, painted: Tensor) -> Tensor:
@@ -107,18 +111,68 @@ def measure(model: cl.LeverModel, clean: cl.ConceptData, painted: cl.ConceptData
     }
 
 
+def remedies(
+    model: cl.LeverModel, painted: cl.ConceptData, seed: int
+) -> Iterator[tuple[str, cl.LeverModel, dict[str, str] | None]]:
+    """Each remedy's name, its model, and the edits that it makes."""
+    erase = partial(cl.erase, model, painted, "corner", seed=seed, show=False)
+    yield "as trained", model, None
+    yield "the edit corner=no", model, {"corner": "no"}
+    with mock.patch("conceptlever.methods.recipes.erasing.fit_eraser"):
+        weighted = erase(train_backbone=False)
+    yield "group weights alone", weighted, None
+    yield "erase, frozen backbone", erase(train_backbone=False), None
+    yield "erase", erase(), None
+
+
+def scores(
+    model: cl.LeverModel,
+    edits: dict[str, str] | None,
+    clean: cl.ConceptData,
+    painted: cl.ConceptData,
+) -> dict[str, float]:
+    """On the test rows as painted, with no corners, and with corners on all."""
+    rows = clean.rows("test")
+    x, labels = clean.inputs.take(rows), clean.labels[rows]
+    is_monocyte = labels == clean.classes.index("Monocyte")
+    inputs = painted.inputs.take(rows), x, with_corner(x, torch.ones_like(is_monocyte))
+    predictions = [model.predict(images, edits) for images in inputs]
+    as_painted, never, always = (p.logits.argmax(1) == labels for p in predictions)
+    absent, present = (p.concepts[:, model.concept_names.index("corner")] for p in predictions[1:])
+    shares = {
+        "accuracy, as painted": as_painted,
+        "monocyte recall, no corners": never[is_monocyte],
+        "accuracy, corners on all": always,
+        "corner read rightly": torch.cat([absent < 0.5, present > 0.5]),
+    }
+    return {name: 100 * right.float().mean().item() for name, right in shares.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data")
     parser.add_argument("out", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    arguments, columns = parser.parse_args(), {}
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    arguments, audits, mended = parser.parse_args(), {}, {}
     for seed in arguments.seeds:
         clean, painted = clean_and_painted(arguments.data, seed)
-        for name, learnt_from in (("painted", painted), ("clean", clean)):
-            model = model_of(arguments.out / f"{name}-{seed}", learnt_from, painted, seed)
-            columns[f"{name} {seed}"] = measure(model, clean, painted)
-    print(pd.DataFrame(columns).T.to_string())
+        models = {
+            name: model_of(arguments.out / f"{name}-{seed}", learnt_from, painted, seed)
+            for name, learnt_from in (("painted", painted), ("clean", clean))
+        }
+        if "audit" in arguments.parts:
+            audits |= {f"{name} {seed}": measure(m, clean, painted) for name, m in models.items()}
+        if "erase" in arguments.parts:
+            for name, model, edits in remedies(models["painted"], painted, seed):
+                mended[name, seed] = scores(model, edits, clean, painted)
+            mended["never saw a corner", seed] = scores(models["clean"], None, clean, painted)
+    if audits:
+        print(pd.DataFrame(audits).T.to_string())
+    if mended:
+        table = pd.DataFrame(mended).T
+        print(table.round(1).to_string())
+        print(table.groupby(level=0, sort=False).mean().round(1).to_string())
 
 
 if __name__ == "__main__":

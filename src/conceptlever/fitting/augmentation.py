@@ -38,3 +38,12 @@ def random_crops(images: Tensor) -> Tensor:
     affine = torch.cat([side * torch.eye(2, device=images.device), shift], dim=2)
     grid = F.affine_grid(affine, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def random_shift(images: Tensor) -> Tensor:
+    """The whole batch, moved by whole pixels and up to 1/16 of its side. Edges are repeated."""
+    height, width = images.shape[2:]
+    most = min(height, width) // 16
+    top, left = torch.randint(2 * most + 1, (2,)).tolist()
+    padded = F.pad(images, (most,) * 4, mode="replicate")
+    return padded[:, :, top : top + height, left : left + width]

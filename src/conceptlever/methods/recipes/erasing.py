@@ -11,10 +11,11 @@ from torch import Tensor
 
 from conceptlever.core.concepts import Concept
 from conceptlever.core.errors import LeverError
+from conceptlever.fitting.augmentation import random_shift
 from conceptlever.fitting.erasure import disagreeing_rows, fit_eraser, group_weights, value_indices
 from conceptlever.fitting.loop import fit_model, minimise
 from conceptlever.fitting.marks import Mark
-from conceptlever.fitting.schedule import Schedule, epochs_for
+from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.methods.further_training import SCHEDULE, further_loss, train_further
 from conceptlever.metrics.classes import brier
@@ -30,7 +31,8 @@ RATES = (3e-4, 3e-3, 3e-2)
 # The erased concepts' probe is fitted to so many drawn rows, with this L2 penalty.
 PROBE_ROWS, PROBE_PENALTY = 4000, 1e-3
 # Training without a mark, for a small and for a large network: steps, learning rate, batch size.
-UNMARKING = {False: (400, 2e-3, 64), True: (300, 2e-4, 32)}
+UNMARKING = {False: (400, 3e-3, 64), True: (300, 2e-4, 32)}
+UNMARKING_EPOCHS = 10
 
 
 def erased_concepts(model: ErasedModel) -> list[Concept]:
@@ -90,20 +92,29 @@ def train_without_marks(model: ErasedModel, training: TrainingSet, marks: Sequen
     """Train the whole network in place, on rows whose marks are dealt out at random.
 
     The concept loss gets the dealt values, so the features go on showing the marks to the probe.
+    Classes are drawn equally often. Images are shifted a little, or a network that has memorised
+    them would have nothing left to learn.
     """
     if not len(at := _labelled(training, training.fit_positions, marks)):
         return
+    are_images, labels = training.data.inputs.are_images, training.labels[at].cpu()
 
     def loss(batch: TrainingBatch) -> Tensor:
         x, batch.concepts = _dealt(training, batch.at, marks)
-        batch.features = training.features_of(x)
+        batch.features = training.features_of(random_shift(x) if are_images else x)
         return further_loss(model, batch)
 
     _fit_probe(model, TrainingSet(training.data, model.backbone, frozen=True).sample())
     steps, rate, batch_size = UNMARKING[model.backbone.is_large]
-    epochs = epochs_for(steps, len(at), batch_size, least=1)
-    schedule = Schedule(epochs, rate, batch_size, weight_decay=0.05, warmup=epochs / 10)
-    fit_model(model, training, loss, schedule, "without marks", stage="network", rows=at)
+    schedule = Schedule(UNMARKING_EPOCHS, rate, batch_size, 0.05, warmup=UNMARKING_EPOCHS / 10)
+    drawn = at.new_zeros(steps * batch_size // schedule.epochs)
+
+    def draw() -> None:
+        drawn.copy_(at[torch.multinomial(1 / labels.bincount()[labels], len(drawn), True)])
+
+    fit_model(
+        model, training, loss, schedule, "unmarked", stage="network", rows=drawn, before_epoch=draw
+    )
 
 
 def dealt_loss(model: ErasedModel, training: TrainingSet, marks: Sequence[Mark]) -> float:
