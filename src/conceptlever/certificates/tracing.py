@@ -67,7 +67,7 @@ class Trace(TorchDispatchMode):
     def bound_of(self, value: Any) -> float | None:
         """The bound of a tensor that depends on the input; else None."""
         storage = self._storages.get(_address(value))
-        return storage and storage.bound
+        return None if storage is None else storage.bound
 
     def dependent(self, values: Any) -> Iterator[Tensor]:
         return (value for value in tree_leaves(values) if self.bound_of(value) is not None)

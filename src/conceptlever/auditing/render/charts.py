@@ -43,7 +43,7 @@ class Chart:
     legend: list[tuple[str, str, str, float]]
 
 
-def percent(share: float, _position: int) -> str:
+def percent(share: float, _position: float) -> str:
     """A tick's label, without the trailing zeros that would push the axis's name off the chart."""
     return f"{plain_number(round(100 * share, 6), 4)}%"
 

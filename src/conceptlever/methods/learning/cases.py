@@ -79,7 +79,9 @@ class Overlap:
                 "The inputs take so few values that equal rows need not be the same case. So the "
                 "reviewed cases all count as new. If some are test rows, audit on other rows."
             )
-            return cls(torch.full_like(cases.labels, -1), torch.zeros(len(data), dtype=bool), ())
+            return cls(
+                torch.full_like(cases.labels, -1), torch.zeros(len(data), dtype=torch.bool), ()
+            )
         ours, theirs = comparable_keys(cases.inputs, data.inputs)
         rows = np.isin(theirs, ours)
         row_by_key = dict(zip(theirs[rows].tolist(), np.flatnonzero(rows).tolist(), strict=True))

@@ -86,7 +86,7 @@ def leakage(
                 f"classes or more. There are {int(any_known(test.truth).sum())} with labels."
             )
         owners = model.concept_set.layout(torch.device("cpu")).column_concept
-        return replace(leakage_in(*sample), **published_scores(*sample, owners))
+        return replace(leakage_in(*sample), **published_scores(*sample, owners))  # type: ignore[arg-type]
 
 
 def leakage_of(test: Evaluation) -> Leakage | None:

@@ -58,8 +58,9 @@ def overruling_markers(test: Evaluation) -> list[Marker]:
         at = answer, label
         n, k, usual = int(disagreeing[at]), int(followed[at]), float(expected[at])
         shares = float(in_class[at]), float(elsewhere[at])
-        names = *test.model.concept_set.answers[answer], test.model.classes[label]
-        tested.append((stats.binom.sf(k - 1, n, usual / n), Marker(*names, *shares, n, k, usual)))
+        concept, value = test.model.concept_set.answers[answer]
+        marker = Marker(concept, value, test.model.classes[label], *shares, n, k, usual)
+        tested.append((stats.binom.sf(k - 1, n, usual / n), marker))
     clearest: dict[str, Marker] = {}
     for p, marker in sorted(tested, key=lambda pair: pair[0]):
         if p * int(is_marker.sum()) < SIGNIFICANCE:

@@ -66,7 +66,7 @@ def tcav(test: Evaluation) -> pd.DataFrame:
 @torch.enable_grad()
 def _gradients(test: Evaluation) -> Tensor | None:
     """For each row, the gradient at z of its true class's logit, less the mean logit."""
-    gradients = []
+    gradients: list[Tensor] = []
     for at in row_blocks(test.state, copies=4):
         block = take(test.state, at)
         z = block["z"].requires_grad_()

@@ -57,7 +57,7 @@ class AnswerProblem:
 
     def prove(self, rows: Tensor, at_least: Tensor | float) -> None:
         """Record that these rows need at least so many answers."""
-        bound = self.at_least[rows].clamp(min=at_least)  # type: ignore[arg-type]
+        bound = self.at_least[rows].clamp(min=at_least)
         self.at_least[rows] = bound.where(bound <= self.free_concepts, torch.inf)
 
     def lead(self, rows: Tensor, logits: Tensor) -> Tensor:
