@@ -23,7 +23,7 @@ def chances(output):
     return torch.tensor([output["classes"][name] for name in CLASSES])
 
 
-@pytest.mark.parametrize("kind", ["cbm", "attached", "tuned", "finetune-a"])
+@pytest.mark.parametrize("kind", ["cbm", "attached", "tuned", "bounded", "finetune-a"])
 def test_the_api_says_what_predict_says(serve, made, few, kind):
     model, x = made(kind), inputs(few, 3)
     client = serve(model, few)

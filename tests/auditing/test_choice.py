@@ -12,7 +12,7 @@ def model(name, *faults, baseline=False):
 
 def pair(name, against, distrusted=None, **intervals):
     differences = {
-        key: {"low": low, "high": high, "distrusted": distrusted}
+        key: {"value": low and (low + high) / 2, "low": low, "high": high, "distrusted": distrusted}
         for key, (low, high) in intervals.items()
     }
     return {"model": name, "against": against, "differences": differences}
@@ -53,6 +53,17 @@ def test_a_trade_off_names_the_other_model_and_when_to_take_it():
         "cannot be told apart. If inputs can come from an attacker, consider “b”, which "
         "withstands a changed input more often.",
     )
+
+
+@pytest.mark.parametrize(
+    ("gain", "flips", "use"), [(0.015, 0.65, "b"), (0.015, 0.1, "a"), (0.05, 0.65, "a")]
+)
+def test_a_small_gain_from_corrections_does_not_outweigh_far_more_flips(gain, flips, use):
+    figures = {"corrected_accuracy": (gain, gain), "one_answer_flip_share": (flips, flips)}
+    found, words = chosen([A, B], pair("a", "b", **figures))
+    assert found == [use]
+    assert ("If every answer can be trusted, consider “a”" in words) == (use == "b")
+    assert ("If answers may be wrong, consider “b”" in words) == (use == "a")
 
 
 def test_the_chosen_model_is_not_credited_with_anothers_advantage():

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -87,3 +88,27 @@ def test_the_share_that_one_answer_flips_is_that_of_trying_each(kind, made, data
     assert answers.findings[0].text.startswith(
         f"One wrong answer flips {flipped.double().mean():.1%}"
     )
+
+
+@pytest.mark.parametrize("kind", ["bounded", "tuned"])
+def test_an_altered_answer_is_tried_on_the_labelled_rows_that_are_corrected(kind, made, data):
+    model, test = made(kind), data.rows("test")
+    data = replace(data, concepts=data.concepts.index_fill(0, test[::2], NAN))
+    result = attacked(model, data, rows=60).influence
+    rows = test[1:60:2]
+    x, truth, labels = data.inputs.take(rows), data.concepts[rows], data.labels[rows]
+    right, flipped = model.predict(x, truth).logits.argmax(1) == labels, False
+    for answer in model.concept_set.answer_edits(truth):
+        flipped |= model.predict(x, answer.where(~answer.isnan(), truth)).logits.argmax(1) != labels
+    assert torch.equal(result.by_row["altered_answer_flip_share"].rows, rows[right])
+    assert result.altered_answer_flip_share.value == pytest.approx(flipped[right].float().mean())
+    assert (result.bounded_influence is None) == (kind == "tuned")
+
+
+def test_a_bounded_models_range_and_proofs_are_in_the_report(made, data):
+    model, result = made("bounded"), attacked(made("bounded"), data, rows=60)
+    detail = result.influence.bounded_influence
+    assert (detail["least_wrong_answers"] <= result.answers.wrong_answers["values"]).all()
+    shown = [trial["one_answer_flip_share"].value for trial in detail["validation"]]
+    assert shown == model.influence_range["one_answer_flip_share"].tolist()
+    assert "at most 2, a factor of 7.4" in result.influence.findings[0].text

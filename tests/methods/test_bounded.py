@@ -75,6 +75,7 @@ def test_a_row_needs_at_least_its_margin_over_the_bound(made, data, held_out):
     model, x = cl.tune(made("attached"), data, max_influence=0.8), held_out[0]
     found, top = cl.fewest_wrong_answers(model, x), model(x).topk(2).values
     least = ((top[:, 0] - top[:, 1]) / 0.8 - ROUNDING).ceil()
+    assert torch.equal(model.least_wrong_answers(model(x)).float(), least)
     assert found.exact.all()
     assert torch.equal(found.at_least, found.count)
     assert (found.count >= least).all()

@@ -69,6 +69,7 @@ def figures(device, folder):
     for method in ("combined", "jacobian"):
         models[method] = cl.harden(cbm, data, 0.3, method, epochs=1, show=False)
     models |= {"attached": attached, "tuned": cl.tune(cbm, data), "wrapped": wrapped(data)}
+    models["bounded"] = cl.tune(cbm, data, max_influence=1.0)
     assert all(devices.reference_tensor(model).is_cpu for model in models.values())
 
     x, labels, found = x[:10], labels[:10], {}

@@ -80,6 +80,18 @@ class BoundedModel(EvidenceModel):
         replaced = present.index_add(1, owner, given[..., None] * evidence)[:, owner]
         return self.without_erased_answers(evidence - replaced)
 
+    def least_wrong_answers(self, logits: Tensor) -> Tensor:
+        """For unanswered rows' logits, margin / bound, rounded up. Fewer answers change no class.
+
+        `fewest_wrong_answers` gives the exact number, which is never smaller.
+        """
+        top = logits.double().topk(2).values
+        # A margin within rounding of a whole number of bounds counts as that number.
+        slack = 8 * torch.finfo(logits.dtype).eps * logits.abs().amax(1)
+        return (
+            ((top[:, 0] - top[:, 1] - slack) / self.settings["max_influence"]).ceil().clamp(min=1)
+        )
+
     def answer_weights(self, edits: Tensor) -> Tensor:
         """Each answer's weight (N x A). Those of a concept sum to at most 1; unanswered, to 0."""
         concepts = self.concept_set

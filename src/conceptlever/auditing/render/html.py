@@ -8,6 +8,7 @@ from conceptlever.auditing.contents import CHAPTERS, GLOSSARY, glossary_of
 from conceptlever.auditing.glossary import counted, format_value, plain_change, plain_number
 from conceptlever.auditing.render import (
     attack_charts,
+    influence_charts,
     intervention_charts,
     tables,
     triage_charts,
@@ -23,6 +24,7 @@ KEY_FIGURES = (
     "corrected_accuracy",
     "gap_closed",
     "one_answer_flip_share",
+    "altered_answer_flip_share",
     "wrong_answers_median",
     "concept_distance_median",
     "grey_level_accuracy",
@@ -58,6 +60,7 @@ def render(content: dict[str, Any]) -> str:
         "intervention_charts": intervention_charts,
         "triage_charts": triage_charts,
         "attack_charts": attack_charts,
+        "influence_charts": influence_charts,
         "tables": tables,
         "units": units,
     }

@@ -26,11 +26,14 @@ from conceptlever.auditing.sections.concept_distance import (
     random_other_classes,
 )
 from conceptlever.auditing.sections.examples import attack_in_words, flip_examples
+from conceptlever.auditing.sections.influence import Influence, measure_influence
 from conceptlever.core.concepts import ConceptSet
+from conceptlever.core.errors import argument
 from conceptlever.interventions.effects import effects_add_up
 from conceptlever.metrics import robustness
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import Estimate, median_of, share_of
+from conceptlever.models.base import LeverModel
 from conceptlever.models.state import floats_per_row, take
 from conceptlever.solvers.flip.result import Flip
 
@@ -91,6 +94,7 @@ class ConceptAttacks(Result):
     wrong_already: int
     distances: ConceptDistances | None = None
     answers: WrongAnswerAttacks | None = None
+    influence: Influence | None = None
 
 
 @torch.no_grad()
@@ -102,7 +106,10 @@ def audit_concept_attacks(measurements: Measurements) -> ConceptAttacks:
     rows = rows.sample(MOST_ROWS) if len(rows.rows) > MOST_ROWS else rows
     distances, flip = measure_distances(measurements, rows)
     answers = _search_wrong_answers(measurements, rows, flip)
-    return ConceptAttacks(wrong_already=wrong_already, distances=distances, answers=answers)
+    influence = measure_influence(measurements, rows)
+    return ConceptAttacks(
+        wrong_already=wrong_already, distances=distances, answers=answers, influence=influence
+    )
 
 
 def _search_wrong_answers(
@@ -113,7 +120,7 @@ def _search_wrong_answers(
     rows, answers = _search_sample(rows, None, MOST_EDITS)
     counts, found = answers.count, answers.count.isfinite()
     budgets = torch.cat([counts.new_zeros(1), counts[found].unique()])
-    findings = [_finding(answers, len(concepts))]
+    findings = [_finding(answers, rows.model)]
     if (text := attack_in_words(rows, answers)) is not None:
         findings.append(Finding("attack-example", "note", text))
     return WrongAnswerAttacks(
@@ -191,7 +198,7 @@ def _most_used_concepts(
     ]
 
 
-def _finding(answers: WrongAnswers, concept_count: int) -> Finding:
+def _finding(answers: WrongAnswers, model: LeverModel) -> Finding:
     counts, found, proven = answers.count, answers.count.isfinite(), int(answers.exact.sum())
     rows = counted(len(counts), "correct prediction")
     if (median := median_of(counts[found]).value) is None:
@@ -206,7 +213,7 @@ def _finding(answers: WrongAnswers, concept_count: int) -> Finding:
     text = (
         f"One wrong answer flips {single:.1%} of the {rows} tried. With any number of them, "
         f"{found.double().mean():.1%} were flipped, half of those by at most {math.ceil(median)} "
-        f"of the {counted(concept_count, 'concept')}. "
+        f"of the {counted(len(model.concept_set), 'concept')}. "
     ) + (
         "These counts are exact."
         if proven == len(counts)
@@ -215,5 +222,10 @@ def _finding(answers: WrongAnswers, concept_count: int) -> Finding:
     )
     if single < TOO_MANY_BY_ONE:
         return Finding("wrong-answers", "note", text)
-    advice = "Limit who may edit concepts, and have edits that change the class reviewed."
+    bound = getattr(model, "max_influence", None)
+    advice = (
+        f"Tune the model again, with a bound below its {bound:g}."
+        if bound
+        else f"Bound what one answer can do: tune the model with {argument('max_influence', 1.0)}."
+    ) + " Limit who may edit concepts, and have edits that change the class reviewed."
     return Finding("wrong-answers", "warning", text, advice)

@@ -10,6 +10,11 @@ from dataclasses import dataclass
 from conceptlever.auditing.render.charts import Entry
 from conceptlever.auditing.render.opening.table import CRITERIA, Criterion
 
+CORRECTED, FLIPPED = CRITERIA[1:3]
+# A lead in corrected accuracy up to `SMALL_LEAD` does not decide, if the other model's lead in
+# withstanding one wrong answer is at least `FLIPS_PER_GAIN` times as large.
+SMALL_LEAD, FLIPS_PER_GAIN = 0.03, 10
+
 
 def joined(words: Iterable[str], last: str = "and") -> str:
     """Such as "a, b and c"."""
@@ -32,15 +37,28 @@ class Comparisons:
 
     pairs: list[Entry]
 
-    def beats(self, name: str, other: str, criterion: Criterion) -> bool:
+    def lead(self, name: str, other: str, criterion: Criterion) -> float:
+        """By how much `name` is better; 0 unless it is clearly so."""
         for pair in self.pairs:
             found = pair["differences"].get(criterion.key)
             if {pair["model"], pair["against"]} == {name, other} and found:
                 if found["distrusted"] or found["low"] is None or found["high"] is None:
-                    return False
+                    return 0
                 sign = criterion.sign if pair["model"] == name else -criterion.sign
-                return bool(min(sign * found["low"], sign * found["high"]) > 0)
-        return False
+                is_clear = min(sign * found["low"], sign * found["high"]) > 0
+                return sign * found["value"] if is_clear else 0
+        return 0
+
+    def beats(self, name: str, other: str, criterion: Criterion) -> bool:
+        return self.lead(name, other, criterion) > 0
+
+    def is_outweighed(self, name: str, other: str, criterion: Criterion) -> bool:
+        """Whether `name` pays for a small lead in corrected accuracy with far more flips."""
+        gain, flips = self.lead(name, other, CORRECTED), self.lead(other, name, FLIPPED)
+        return criterion is CORRECTED and 0 < gain <= min(SMALL_LEAD, flips / FLIPS_PER_GAIN)
+
+    def drops(self, name: str, other: str, criterion: Criterion) -> bool:
+        return self.beats(name, other, criterion) and not self.is_outweighed(name, other, criterion)
 
     def advantages(self, name: str, other: str) -> list[Criterion]:
         return [criterion for criterion in CRITERIA if self.beats(name, other, criterion)]
@@ -51,7 +69,7 @@ class Comparisons:
     def best_of(self, names: list[str]) -> list[str]:
         """Those that remain when each criterion in turn drops the models that another beats."""
         for criterion in CRITERIA:
-            unbeaten = [a for a in names if not any(self.beats(b, a, criterion) for b in names)]
+            unbeaten = [a for a in names if not any(self.drops(b, a, criterion) for b in names)]
             names = unbeaten or names
         return names
 
@@ -113,7 +131,7 @@ def _ranking(best: list[str], rivals: list[str], comparisons: Comparisons) -> st
         sentences.append("In accuracy alone, they cannot be told apart.")
     for name in left:
         winner, criterion = next(
-            (rival, c) for c in CRITERIA for rival in rivals if comparisons.beats(rival, name, c)
+            (rival, c) for c in CRITERIA for rival in rivals if comparisons.drops(rival, name, c)
         )
         sentences.append(f"“{winner}” {criterion.advantage} than “{name}”.")
     return " ".join([*sentences, *_alternatives(best, others, comparisons)])
@@ -125,8 +143,11 @@ def _alternatives(best: list[str], others: list[str], comparisons: Comparisons) 
     for criterion in CRITERIA:
         if better := [o for o in others if any(comparisons.beats(o, b, criterion) for b in best)]:
             names = comparisons.best_of(better)
-            text = f"If {criterion.matters}, consider {quoted(names, 'or')}, which "
-            sentences.setdefault(criterion.matters, f"{text}{criterion.advantage}.")
+            when = criterion.matters
+            if any(comparisons.is_outweighed(name, b, criterion) for name in names for b in best):
+                when = "every answer can be trusted"
+            text = f"If {when}, consider {quoted(names, 'or')}, which "
+            sentences.setdefault(when, f"{text}{criterion.advantage}.")
     return list(sentences.values())
 
 
