@@ -50,10 +50,11 @@ def shorten_fits():
     from conceptlever.auditing.sections.input_attacks import effort
     from conceptlever.fitting import probes
     from conceptlever.methods import probe_fitting
-    from conceptlever.methods.recipes import evidence
+    from conceptlever.methods.recipes import bounded, evidence
 
     effort.EFFORT, evidence.MIX_ROWS, flip.GPU_FROM_ROWS = 30, 100, 8
     probe_fitting.STRENGTHS, probes.PENALTIES = (30.0,), (1e-3,)
+    bounded.OTHER_BOUNDS, bounded.MOST_CASES = (), 100
 
 
 def figures(device, folder):

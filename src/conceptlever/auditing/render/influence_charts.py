@@ -21,12 +21,14 @@ def gain_against_flips(axes: Axes, detail: Entry) -> None:
     for (key, name), style in zip(ACCURACIES.items(), styles(), strict=False):
         y = [trial[key]["value"] for trial in trials]
         axes.plot(x, y, gid=name, marker=".", **style)
-        for trial, point in zip(trials, zip(x, y, strict=True), strict=True):
+        for at, trial in enumerate(trials):
+            point = x[at], y[at]
             if trial["max_influence"] == detail["max_influence"]:
                 axes.scatter(*point, 90, facecolor="none", edgecolor=style["color"])
             if key == "corrected_accuracy":
-                label, look = f"{trial['max_influence']:g}", {"ha": "center", "size": 8}
-                axes.annotate(label, point, (0, 7), textcoords="offset points", **look)
+                # Above and below in turn, so that close neighbours do not read as one number.
+                label, offset = f"{trial['max_influence']:g}", (0, 7 if at % 2 else -13)
+                axes.annotate(label, point, offset, textcoords="offset points", ha="center", size=8)
     axes.set(xlabel="right predictions that one wrong answer flips", ylabel="corrected accuracy")
     axes.margins(0.06, 0.12)
     axes.xaxis.set_major_formatter(percent)
