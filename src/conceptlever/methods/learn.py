@@ -30,7 +30,7 @@ from conceptlever.runtime.processes import on_all_ranks
 from conceptlever.runtime.progress import print_safely
 
 # 200 steps. More of them, or larger ones, make a network overconfident on rows it knows by heart.
-SCHEDULE = Schedule(epochs=4, learning_rate=1e-3, warmup=0.25)
+SCHEDULE = Schedule(epochs=4, learning_rate=3e-4, warmup=0.25)
 # A corrected prediction of at least this probability serves as a case's class.
 SURE = 0.9
 # The reviewed cases fill this share of each batch. Fewer than `ENOUGH_CASES` fill less of it.
