@@ -217,13 +217,10 @@ class ConceptData:
         inputs, all_notes = at_level_of(schema, self.inputs, self.notes)
         inputs = inputs.for_model(schema)
         notes = (note for note in all_notes if note not in self.inputs.coding_notes)
-        split, earlier = self.split, self.earlier_split
-        if earlier and earlier.is_wanted(schema, split):
-            split = earlier.split
         aligned = replace(
             self,
             inputs=inputs,
-            split=split,
+            split=_split_for(schema, self),
             notes=(*notes, *inputs.coding_notes),
             labels=torch.tensor([*order, UNLABELLED])[self.labels],
             concepts=concepts,
@@ -233,16 +230,22 @@ class ConceptData:
         return without_reviewed(aligned, schema)
 
 
+def _split_for(schema: Schema, data: ConceptData) -> np.ndarray:
+    earlier = data.earlier_split
+    return earlier.split if earlier and earlier.is_wanted(schema, data.split) else data.split
+
+
 def without_reviewed(data: ConceptData, schema: Schema) -> ConceptData:
     """The data, in which the test and validation rows that `learn` was given have no class."""
     if not schema.reviewed_inputs:
         return data
     learnt = np.array([int(key, 16) for key in schema.reviewed_inputs], np.uint64)
     hidden = np.isin(case_keys(data.inputs.for_model(schema)), learnt)
-    hidden &= (data.split != "train") & (data.labels.numpy() >= 0)
+    splits = _split_for(schema, data)
+    hidden &= (splits != "train") & (data.labels.numpy() >= 0)
     if not hidden.any():
         return data
-    test, val = ((data.split[hidden] == split).sum() for split in ("test", "val"))
+    test, val = ((splits[hidden] == split).sum() for split in ("test", "val"))
     note = (
         f"{REVIEWED_NOTE} {test:,} test rows and {val:,} validation rows. Reviewed cases tend "
         "to be the hard ones, so scores on the others can flatter any model."

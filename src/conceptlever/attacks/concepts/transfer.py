@@ -56,8 +56,9 @@ def transfer(
     shuffled[order] = flip.delta[order.roll(1)]
 
     def fooled(delta: Tensor) -> Estimate:
-        edits = _as_probabilities(model.concept_set, model.read(state) + delta)
-        return share_of((model.decide(model.edit(state, edits)).argmax(1) != labels)[used])
+        readings = _as_probabilities(model.concept_set, model.read(state) + delta)
+        logits = model.decide(model.with_readings(state, readings))
+        return share_of((logits.argmax(1) != labels)[used])
 
     return [Transfer(s, fooled(s * flip.delta), fooled(s * shuffled)) for s in STRETCHES]
 
