@@ -120,9 +120,12 @@ def test_where_no_answer_moves_the_model_the_least_sure_are_suggested(serve, mad
     assert found == [{"concept": name, "expected_change": 0} for name in doubtful]
 
 
-@pytest.mark.parametrize("kind", ["cbm", "attached"])
-def test_what_if_names_answers_that_work_and_saves_none(serve, made, few, kind):
-    client, statuses = serve(made(kind), few), []
+@pytest.mark.parametrize(("kind", "trust"), [("cbm", 1), ("cbm", 0.7), ("attached", 1)])
+def test_what_if_names_answers_that_work_and_saves_none(serve, made, few, kind, trust):
+    model = copy.deepcopy(made(kind))
+    if trust < 1:
+        model.settings["trust"] = trust
+    client, statuses = serve(model, few), []
     for row, target in enumerate(CLASSES * 3):
         case = client.id(row // 3)
         client.edit(case, {"striped": "no"})

@@ -19,7 +19,7 @@ from conceptlever.fitting.label_noise import LEAST_RELIABILITY, LabelNoise
 from conceptlever.fitting.loop import fit_model
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
-from conceptlever.fitting.trust import fit_trust
+from conceptlever.fitting.trust import TRUSTS
 from conceptlever.methods.losses import calibrated_concept_loss, class_loss
 from conceptlever.methods.recipes.standard import JointBottleneck
 from conceptlever.models.base import LeverModel
@@ -79,8 +79,9 @@ class NoiseAwareBottleneck(JointBottleneck):
         fit_model(
             model, training, loss, schedule, self, after_epoch=after_epoch, resume_state=progress
         )
-        training.freeze()
-        fit_trust(bottleneck, training)
+        if len(noise.held_out):
+            # Any trust below 1 is chosen anew by `refit`, with which every training run ends.
+            model.settings["trust"] = TRUSTS[0]
         return model
 
 
