@@ -4,6 +4,7 @@ import copy
 import gc
 import os
 from functools import cache
+from unittest import mock
 
 import pytest
 
@@ -47,6 +48,11 @@ def wrapped(data, takes="probabilities"):
     return wrapped_toys.wrapped(data, takes)
 
 
+def erased(data):
+    with mock.patch("conceptlever.methods.further_training.EPOCH_STEPS", 2):
+        return cl.erase(cl.train(data, epochs=30), data, "large", train_backbone=False, show=False)
+
+
 # Every kind of model. The contract tests run over all of them.
 MAKERS = {
     "cbm": lambda data: cl.train(data, epochs=30),
@@ -62,6 +68,7 @@ MAKERS = {
     "finetune-mt": lambda data: cl.tune(attached(data), data, "finetune-mt", epochs=30),
     "finetune-a": lambda data: cl.tune(attached(data), data, "finetune-a"),
     "posthoc": lambda data: cl.tune(attached(data), data, "posthoc-cbm-residual", epochs=40),
+    "erased": erased,
     "wrapped": wrapped,
     "wrapped-logits": lambda data: wrapped(data, "logits"),
 }

@@ -24,7 +24,7 @@ from conceptlever.app.store import Key, Store
 HERE = Path(__file__).parent
 SAVED = ("sequential", "attached", "tuned", "finetune-a", "posthoc", "cem", "wrapped-logits")
 # The kinds that came with version 2 of the format.
-SAVED_LATER = ("bounded",)
+SAVED_LATER = ("bounded", "erased")
 
 data = toy_data()
 x, edits = data.inputs.take(torch.arange(8)), data.concepts[:8].clone()

@@ -128,10 +128,10 @@ def _constant(name: str, args: tuple, at: int, output: Tensor) -> float:
             return _spectral_norm(args[at + 1])
         case "mul", _:
             factor = torch.as_tensor(args[1 - at])
-            return float(factor.abs().max()) * _broadcast_norm(args[at], output)
+            return float(factor.double().abs().max()) * _broadcast_norm(args[at], output)
         case "div", 0:
             factor = 1 / torch.as_tensor(args[1])
-            return float(factor.abs().max()) * _broadcast_norm(args[0], output)
+            return float(factor.double().abs().max()) * _broadcast_norm(args[0], output)
         case "mean", 0:
             return math.sqrt(output.numel() / args[0].numel())
         case "convolution", 0 if not args[6]:  # not transposed
