@@ -22,8 +22,12 @@ SCALES = tuple(2 ** (step / 4) for step in range(-8, 13))
 
 
 @torch.no_grad()
-def fit_trust(model: BottleneckModel, training: TrainingSet) -> None:
-    """Set the model's `trust`. Without held-out concept labels it stays as it is."""
+def fit_trust(model: BottleneckModel, training: TrainingSet, fixed: Tensor | None = None) -> None:
+    """Set the model's `trust`. Without held-out concept labels it stays as it is.
+
+    Args:
+        fixed: K. The constants that the head gets for erased concepts, and NaN for the others.
+    """
     at = held_out_rows(training)
     if not len(at):
         return
@@ -31,6 +35,8 @@ def fit_trust(model: BottleneckModel, training: TrainingSet) -> None:
         [model.read(model.lift(training.features(b))) for b in training.blocks(at)]
     )
     labels, departures = training.labels[at], (training.concepts(at) - readings).nan_to_num()
+    if fixed is not None:
+        readings, departures = readings.where(fixed.isnan(), fixed), departures * fixed.isnan()
     unedited = model.head(readings)
     trust = best_trust(unedited, [model.head(readings + t * departures) for t in TRUSTS], labels)
     model.settings["trust"] = trust

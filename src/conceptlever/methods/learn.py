@@ -91,7 +91,9 @@ def learn(
         kept = _train(new, known, cases, has_class, train_backbone)
         after = Scores.on_validation_rows(new, old)
     keys = tuple(sorted({*model.schema.reviewed_inputs, *overlap.keys}))
-    new.schema = replace(model.schema, reviewed_inputs=keys)
+    for part in new.modules():  # `untuned` and `erase` go on from the base model
+        if isinstance(part, LeverModel) and part.backbone is new.backbone:
+            part.schema = replace(model.schema, reviewed_inputs=keys)
     uses = {
         "expert's class": reviewed.labels >= 0,
         "data's class": labelled.labels != reviewed.labels,

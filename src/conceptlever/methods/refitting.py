@@ -30,8 +30,8 @@ def refit(model: LeverModel, training: TrainingSet) -> None:
 class _Rows:
     """The `RefitRows` of a training set. Nothing is computed until a model asks for it."""
 
-    def __init__(self, training: TrainingSet) -> None:
-        self._training = training
+    def __init__(self, training: TrainingSet, fixed_readings: Tensor | None = None) -> None:
+        self._training, self._fixed_readings = training, fixed_readings
 
     @cached_property
     def _at(self) -> Tensor:
@@ -50,13 +50,13 @@ class _Rows:
         return self._training.labels[self._at]
 
     def fit_trust(self, model: BottleneckModel) -> None:
-        fit_trust(model, self._training)
+        fit_trust(model, self._training, self._fixed_readings)
 
     def fit_probe(self, model: ProbedModel) -> None:
         fit_probe_and_strength(model, self._training)
 
     def fit_erased_model(self, model: ErasedModel) -> "_Rows":
-        return _Rows(fit_erased_model(model, self._training))
+        return _Rows(fit_erased_model(model, self._training), model.fixed_readings)
 
     @torch.enable_grad()
     def fit_tuned_model(self, base: LeverModel) -> LeverModel:

@@ -81,7 +81,7 @@ class BottleneckModel(OverwritesConcepts, LeverModel):
     def with_readings(self, state: State, concepts: Tensor) -> State:
         edited = self.edit(state, concepts)
         if "doubted" in edited:
-            edited["doubted"] = state["doubted"] * concepts.isnan()
+            edited["doubted"] = state["doubted"]
         return edited
 
     def decide(self, state: State) -> Tensor:

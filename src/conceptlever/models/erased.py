@@ -96,8 +96,7 @@ class ErasedModel(LeverModel):
     def lift(self, features: State) -> State:
         state, logits = self.base.lift(self.eraser(features)), self.probe(features["z"])
         if self.head_takes_concepts:
-            constants = self.constants.expand_as(logits).where(self._is_erased, torch.nan)
-            given = self.base.with_readings(state, constants)
+            given = self.base.with_readings(state, self.fixed_readings.expand_as(logits))
             # Without the record of that edit, as this is where later edits start from.
             state = {key: given[key] for key in state}
         return {**state, LOGITS: logits, READINGS: self.concept_set.activate(logits)}
@@ -138,6 +137,11 @@ class ErasedModel(LeverModel):
     def answer_effects(self, state: State) -> Tensor | None:
         effects = self.base.answer_effects(state)
         return None if effects is None else self.without_erased_answers(effects)
+
+    @property
+    def fixed_readings(self) -> Tensor:
+        """The `constants` of the erased concepts, and NaN in the other columns (K)."""
+        return self.constants.where(self._is_erased, torch.nan)
 
     @property
     def _is_erased(self) -> Tensor:
