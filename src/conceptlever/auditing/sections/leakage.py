@@ -46,7 +46,7 @@ def _finding(leak: Leakage, reaches_head: bool) -> Finding:
         return Finding("leakage", "note", text)
     text += (
         "The head can use that, so the concepts may not explain its decisions, and a correction "
-        "wipes it out. If the concept labels are noisy, leakage is no fault in itself."
+        "can wipe it out. If the concept labels are noisy, leakage is no fault in itself."
     )
     advice = (
         "Add the concepts that are missing, or tune the model, so that corrections add to what it "
