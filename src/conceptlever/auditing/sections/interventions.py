@@ -177,7 +177,7 @@ def _compare_with_ceiling(
         f"the true concepts reaches {ceiling.value:.1%}."
     )
     advice = "Tune the model, so that corrections count for more."
-    if measurements.model.erased:
+    if rows.model.erased:
         advice = "That head also uses the erased concepts, so some of the gap is to be expected."
     return ceiling, closed, [Finding("below-ceiling", "warning", text, advice)]
 
