@@ -54,7 +54,7 @@ def lipschitz_bound(function: Function, x: Tensor, scale: Tensor | float = 1.0) 
         is random, branches on the input, or takes its values out of torch.
     """
     trace = Trace(_output_bound)
-    bound = trace.run(function, x, _Entrywise.of(_doubles(scale, x).expand_as(x)))
+    bound = trace.run(function, x, _Entrywise.of(_doubles(scale).expand(x.shape)))
     if bound is None or not bound < math.inf:
         return None
     # Any input must meet the same operations, with the same constants.
@@ -99,22 +99,25 @@ def _entrywise_bound(
     slopes, same_shape = bound.slopes, output.shape == args[at].shape
     match name, at:
         case ("mm", 0) | ("addmm", 1) if len(slopes) == 1:
-            return _spectral_norm(slopes.T * args[at + 1])
+            return _spectral_norm(slopes.T * _doubles(args[at + 1]))
         case "clone" | "view" | "alias" | "detach" | "add" | "sub", _ if (
             same_shape and len(args) < 3
         ):
             return bound
         case "mul", _ if same_shape:
-            return _Entrywise.of(slopes * _doubles(args[1 - at], slopes))
+            return _Entrywise.of(slopes * _doubles(args[1 - at]))
         case "div", 0 if same_shape:
-            return _Entrywise.of(slopes / _doubles(args[1], slopes))
+            return _Entrywise.of(slopes / _doubles(args[1]))
     return None
 
 
-def _doubles(value: Tensor | float, like: Tensor) -> Tensor:
-    if isinstance(value, Tensor):
-        return value.to(like.device, torch.float64)
-    return like.new_full((), value, dtype=torch.float64)
+def _doubles(value: Tensor | float) -> Tensor:
+    """On the CPU, as the input may start there and move to the network's device."""
+    return (
+        value.cpu().double()
+        if isinstance(value, Tensor)
+        else torch.tensor(value, dtype=torch.float64)
+    )
 
 
 def _constant(name: str, args: tuple, at: int, output: Tensor) -> float:

@@ -67,10 +67,11 @@ def test_the_class_changes_and_the_explanation_stays(plain):
 @pytest.mark.parametrize("kind", ["cbm", "attached"])
 def test_a_given_concept_change_is_realised(kind, made, held_out):
     model, x = made(kind), held_out[0][:4]
-    wanted = torch.tensor([0.7, 0.2, torch.nan, 0.1, 0.8, 0.1]).expand(4, -1)
+    # Other inputs have these readings, so they can be reached.
+    wanted = model.predict(held_out[0][4:8]).concepts.index_fill(1, torch.tensor(2), torch.nan)
     change = steer(model, wanted, x=x, tolerance=0.1)
     solved = change.distance.isfinite()
-    assert solved.sum() >= 3
+    assert (solved & (change.distance > 0)).sum() >= 3
     misses = (model.predict(change.changed).concepts - wanted).abs().nan_to_num()
     assert misses[solved].max() <= 0.1
 

@@ -28,7 +28,6 @@ from conceptlever.auditing.sections.concept_distance import (
 from conceptlever.auditing.sections.examples import attack_in_words, flip_examples
 from conceptlever.auditing.sections.influence import Influence, measure_influence
 from conceptlever.core.concepts import ConceptSet
-from conceptlever.core.errors import argument
 from conceptlever.interventions.effects import effects_add_up
 from conceptlever.metrics import robustness
 from conceptlever.metrics.evaluation import Evaluation
@@ -226,6 +225,6 @@ def _finding(answers: WrongAnswers, model: LeverModel) -> Finding:
     advice = (
         f"Tune the model again, with a bound below its {bound:g}."
         if bound
-        else f"Bound what one answer can do: tune the model with {argument('max_influence', 1.0)}."
+        else "Tune the model with a bound on the influence of each answer."
     ) + " Limit who may edit concepts, and have edits that change the class reviewed."
     return Finding("wrong-answers", "warning", text, advice)
