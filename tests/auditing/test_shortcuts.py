@@ -39,7 +39,7 @@ def test_a_shortcut_is_named_unasked_and_real_signs_are_not():
     result, found = section(*lesions(BY_RULER))
     assert list(found) == ["dominant-concept"]
     assert "'<ruler>'" in found["dominant-concept"].text
-    assert "On the 20 test rows" in found["dominant-concept"].text
+    assert "Of the 20 test rows" in found["dominant-concept"].text
     assert result.worst_group_accuracy.value is None
     assert not section(*lesions(BY_SHAPE))[1]
 
