@@ -15,6 +15,7 @@ NEGATIVE_FLAGS = {"train_backbone": "--freeze-backbone"}
 PYTHON_ONLY = {
     "alpha",
     "effort",
+    "labels",
     "levels",
     "loss",
     "samples",
