@@ -22,7 +22,7 @@ from conceptlever.methods.recipes.spectra import (
     stability_loss,
 )
 from conceptlever.models.backbones.named import PRETRAINED, new_backbone
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 from conceptlever.runtime.devices import work_device
 
 

@@ -17,7 +17,7 @@ from conceptlever.data.load import load_inputs
 from conceptlever.data.tables.edit_table import read_edits
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.text import Tokeniser
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 
 TEXTS = [f"Visit {k}: the soup was {'good' if k % 2 else 'very cold'}." for k in range(10)]
 

@@ -18,7 +18,7 @@ import conceptlever as cl
 from conceptlever.app import attacks
 from conceptlever.app.explanations.concept_maps import concept_map, features_and_map
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 
 ANSWERS = {"round": "yes", "colour": "blue"}
 

@@ -17,7 +17,7 @@ from conceptlever.auditing.distrust import DOUBTS
 from conceptlever.auditing.gates import Gate
 from conceptlever.auditing.results import QualifiedEstimate
 from conceptlever.cli import main
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 
 PLUM = CLASSES.index("plum")
 

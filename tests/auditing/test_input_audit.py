@@ -25,7 +25,7 @@ from conceptlever.cli import main
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.data.inputs.text import TextInputs
 from conceptlever.metrics.evaluation import Evaluation
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 from conceptlever.runtime.isolation import isolated
 
 

@@ -24,7 +24,7 @@ from conceptlever.auditing.sections.input_attacks.checks import check_attack
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 from conceptlever.runtime.isolation import isolated
 
 

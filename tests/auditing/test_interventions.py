@@ -7,8 +7,9 @@ import torch
 
 import conceptlever as cl
 from conceptlever.auditing.measurements import Measurements
-from conceptlever.auditing.sections import concept_attacks, policies
-from conceptlever.auditing.sections.interventions import audit_interventions
+from conceptlever.auditing.sections import concept_attacks
+from conceptlever.auditing.sections.expert import policies
+from conceptlever.auditing.sections.expert.interventions import audit_interventions
 from conceptlever.interventions.simulation import SHARES
 from conceptlever.metrics import ceiling
 from conceptlever.metrics.evaluation import Evaluation

@@ -11,7 +11,7 @@ from toys import toy_tensors
 
 import conceptlever as cl
 from conceptlever.auditing.key_figures import Outcome
-from conceptlever.auditing.sections.policies import _order_findings
+from conceptlever.auditing.sections.expert.policies import _order_findings
 from conceptlever.interventions.simulation import SHARES
 from conceptlever.metrics.intervals import Estimate, mean_of
 

@@ -17,7 +17,7 @@ from conceptlever.fitting.marks import find_mark
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods import further_training
 from conceptlever.methods.recipes import erasing
-from conceptlever.models.erased import Eraser
+from conceptlever.models.kinds.erased import Eraser
 
 STAMP, MELON = 7, 1
 

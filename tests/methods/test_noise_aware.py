@@ -16,7 +16,7 @@ from conceptlever.fitting.label_noise import LEAST_RELIABILITY, reliability_of
 from conceptlever.fitting.trust import TRUSTS, best_trust
 from conceptlever.interventions.effects import additive_effects
 from conceptlever.methods.method import find_method
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 
 
 @pytest.fixture(scope="module")

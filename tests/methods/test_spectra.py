@@ -10,7 +10,7 @@ from conceptlever.core.errors import LeverError
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.methods.recipes import spectra
 from conceptlever.methods.recipes.spectra import Spectra, stability_loss
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 from conceptlever.studies.spectra.head_figures import head_figures
 from conceptlever.studies.spectra.trainer import SpectraTrainer
 

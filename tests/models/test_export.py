@@ -14,11 +14,11 @@ import conceptlever as cl
 from conceptlever.cli import main
 from conceptlever.models.backbones.architectures.huggingface import tokeniser_of
 from conceptlever.models.backbones.backbone import make_backbone
-from conceptlever.models.embedding import EmbeddingModel
 from conceptlever.models.io.exporting.program import Program
 from conceptlever.models.io.exporting.trials import trials
-from conceptlever.models.probed import ProbedModel
-from conceptlever.models.tuned import TunedModel
+from conceptlever.models.kinds.embedding import EmbeddingModel
+from conceptlever.models.kinds.probed import ProbedModel
+from conceptlever.models.kinds.tuned import TunedModel
 
 
 @pytest.fixture(autouse=True)

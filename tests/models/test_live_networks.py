@@ -11,7 +11,7 @@ import conceptlever as cl
 from conceptlever.models.backbones.backbone import SUGGESTED, make_backbone
 from conceptlever.models.backbones.cutting.hooks import activation_at
 from conceptlever.models.io.networks import open_network, own_backbone
-from conceptlever.models.probed import ProbedModel
+from conceptlever.models.kinds.probed import ProbedModel
 from conceptlever.runtime.isolation import working_copy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(weight_norm|torch.jit)")

@@ -13,13 +13,13 @@ from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.results import Figure, Result, figure, terms_of
 from conceptlever.auditing.sections.class_recall import audit_class_recall
 from conceptlever.auditing.sections.concept_attacks import audit_concept_attacks
+from conceptlever.auditing.sections.expert.interventions import audit_interventions
+from conceptlever.auditing.sections.expert.triage import audit_triage
 from conceptlever.auditing.sections.head_collapse import audit_head_collapse
 from conceptlever.auditing.sections.input_attacks.section import audit_input_attacks
-from conceptlever.auditing.sections.interventions import audit_interventions
 from conceptlever.auditing.sections.leakage import audit_leakage
 from conceptlever.auditing.sections.model_checks import check_model_and_split
 from conceptlever.auditing.sections.reliance import audit_reliance
-from conceptlever.auditing.sections.triage import audit_triage
 
 Section = Callable[[Measurements], Result]
 

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlever.core.concepts import Concept
-from conceptlever.models.erased import Eraser
+from conceptlever.models.kinds.erased import Eraser
 from conceptlever.models.layers import Standardise
 
 # Added to the diagonal of S, as a share of its mean, and more where the rows are few for the width.

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from conceptlever.fitting.label_noise import held_out_rows
 from conceptlever.fitting.training_set import TrainingSet
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 
 TRUSTS = tuple(step / 20 for step in range(1, 21))
 # Answers overwrite, as users expect, unless less trust lowers the loss by this many nats a row.

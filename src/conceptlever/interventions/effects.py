@@ -6,7 +6,7 @@ from torch import Tensor
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
-from conceptlever.models.bottleneck import overwriting_effects
+from conceptlever.models.kinds.bottleneck import overwriting_effects
 from conceptlever.models.state import State, take
 from conceptlever.runtime.blocks import rows_per_block
 

@@ -14,7 +14,7 @@ from conceptlever.methods.network_classes import paired_classes, read_outputs, r
 from conceptlever.methods.probe_fitting import fit_probe_and_strength
 from conceptlever.models.backbones.backbone import SUGGESTED, make_backbone
 from conceptlever.models.io.networks import Normalisation, open_network
-from conceptlever.models.probed import ProbedModel
+from conceptlever.models.kinds.probed import ProbedModel
 from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.processes import on_all_ranks

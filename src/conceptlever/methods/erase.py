@@ -20,7 +20,7 @@ from conceptlever.methods.tune import tune
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.reliance.group_changes import GroupChanges, GroupFigures
 from conceptlever.models.base import LeverModel, require_lever
-from conceptlever.models.erased import ErasedModel
+from conceptlever.models.kinds.erased import ErasedModel
 from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated, working_copy
 from conceptlever.runtime.processes import on_all_ranks

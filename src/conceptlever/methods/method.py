@@ -16,7 +16,7 @@ from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.methods.losses import class_loss, concept_loss
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 from conceptlever.models.layers import Probe
 from conceptlever.models.registry import register
 

@@ -10,8 +10,8 @@ from conceptlever.interventions.corrections import (
     true_edits_at_share,
 )
 from conceptlever.metrics.classes import brier
+from conceptlever.models.kinds.probed import ProbedModel
 from conceptlever.models.layers import Probe
-from conceptlever.models.probed import ProbedModel
 from conceptlever.runtime.progress import track
 
 STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0)

@@ -12,9 +12,9 @@ from conceptlever.methods.recipes.bounded import fit_bounded
 from conceptlever.methods.recipes.erasing import fit_erased_model
 from conceptlever.methods.recipes.evidence import fit_evidence
 from conceptlever.models.base import LeverModel
-from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.erased import ErasedModel
-from conceptlever.models.probed import ProbedModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
+from conceptlever.models.kinds.erased import ErasedModel
+from conceptlever.models.kinds.probed import ProbedModel
 from conceptlever.models.state import State
 
 MOST_ROWS = 2000

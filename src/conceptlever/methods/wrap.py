@@ -23,8 +23,8 @@ from conceptlever.models.backbones.squashing import SAMPLE_ROWS, find_outputs
 from conceptlever.models.base import LeverModel
 from conceptlever.models.io.heads import Head, open_head
 from conceptlever.models.io.networks import Normalisation, open_network, plain_blueprint
+from conceptlever.models.kinds.wrapped import WrappedModel
 from conceptlever.models.state import State
-from conceptlever.models.wrapped import WrappedModel
 from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated, working_copy
 

@@ -1,1 +1,1 @@
-"""The four-step interface, its implementations, and how they are saved."""
+"""The four-step interface, the `kinds` of model that have it, and how they are saved."""

@@ -6,7 +6,7 @@ from toys import toy_network
 
 import conceptlever as cl
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 
 attacks = pytest.mark.parametrize("attack", [cl.concept_distance, cl.fewest_wrong_answers])
 

@@ -14,8 +14,8 @@ from conceptlever.attacks.repair import (
 )
 from conceptlever.attacks.spaces.input_space import InputSpace
 from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.bottleneck import BottleneckModel
 from conceptlever.models.encoding import Encoder
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 
 
 @pytest.fixture

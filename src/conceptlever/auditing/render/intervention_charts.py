@@ -10,7 +10,7 @@ from conceptlever.auditing.render.charts import (
     plot_estimates,
     styles,
 )
-from conceptlever.auditing.sections.policies import ERROR_RATE
+from conceptlever.auditing.sections.expert.policies import ERROR_RATE
 
 POLICIES = {
     "random": "random",

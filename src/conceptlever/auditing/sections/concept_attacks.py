@@ -26,7 +26,7 @@ from conceptlever.auditing.sections.concept_distance import (
     random_other_classes,
 )
 from conceptlever.auditing.sections.examples import attack_in_words, flip_examples
-from conceptlever.auditing.sections.influence import Influence, measure_influence
+from conceptlever.auditing.sections.expert.influence import Influence, measure_influence
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.interventions.effects import effects_add_up
 from conceptlever.metrics import robustness

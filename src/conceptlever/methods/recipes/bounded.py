@@ -30,7 +30,7 @@ from conceptlever.interventions.corrections import (
 from conceptlever.methods.recipes import evidence
 from conceptlever.methods.recipes.evidence import Evidence, TuningRows
 from conceptlever.models.base import LeverModel
-from conceptlever.models.bounded import BOUND_LIMITS, BoundedModel
+from conceptlever.models.kinds.bounded import BOUND_LIMITS, BoundedModel
 from conceptlever.models.state import take
 from conceptlever.runtime.devices import reference_tensor
 from conceptlever.runtime.progress import track

@@ -19,7 +19,7 @@ from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.methods.further_training import SCHEDULE, further_loss, train_further
 from conceptlever.metrics.classes import brier
-from conceptlever.models.erased import ErasedModel, Eraser
+from conceptlever.models.kinds.erased import ErasedModel, Eraser
 from conceptlever.models.state import State
 from conceptlever.runtime.blocks import rows_per_pass
 from conceptlever.runtime.isolation import isolated

@@ -25,8 +25,8 @@ from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.interventions.experts import mistaken
 from conceptlever.methods.method import Method
 from conceptlever.models.base import LeverModel
+from conceptlever.models.kinds.tuned import EvidenceModel, TunedModel
 from conceptlever.models.state import State, join, take
-from conceptlever.models.tuned import EvidenceModel, TunedModel
 from conceptlever.runtime.blocks import BLOCK_ROWS
 from conceptlever.runtime.devices import reference_tensor
 

@@ -16,10 +16,10 @@ from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
 from conceptlever.methods.losses import random_corrections
 from conceptlever.methods.method import Method
-from conceptlever.models.appended import AppendedModel
 from conceptlever.models.base import LeverModel
-from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.probed import ProbedModel
+from conceptlever.models.kinds.appended import AppendedModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
+from conceptlever.models.kinds.probed import ProbedModel
 from conceptlever.models.state import take
 from conceptlever.runtime.devices import reference_tensor
 

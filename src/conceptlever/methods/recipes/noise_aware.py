@@ -23,7 +23,7 @@ from conceptlever.fitting.trust import TRUSTS
 from conceptlever.methods.losses import calibrated_concept_loss, class_loss
 from conceptlever.methods.recipes.standard import JointBottleneck
 from conceptlever.models.base import LeverModel
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 from conceptlever.models.layers import inverse_activation
 from conceptlever.models.state import State
 

@@ -17,10 +17,10 @@ from conceptlever.methods.losses import class_loss, concept_loss
 from conceptlever.methods.method import Method, training_features
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
-from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.embedding import EmbeddingModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
+from conceptlever.models.kinds.embedding import EmbeddingModel
+from conceptlever.models.kinds.probed import ProbedModel
 from conceptlever.models.layers import Standardise
-from conceptlever.models.probed import ProbedModel
 
 HEAD_STEPS, HEAD_LEARNING_RATE = 600, 2e-2
 

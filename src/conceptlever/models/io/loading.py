@@ -7,7 +7,14 @@ from torch import Tensor, nn
 
 from conceptlever.core.errors import LeverError
 from conceptlever.core.schema import Schema
-from conceptlever.models import (  # noqa: F401  (they define the kinds of model)
+from conceptlever.models.backbones.backbone import Backbone
+from conceptlever.models.base import LeverModel
+from conceptlever.models.io.checks.checksums import alteration
+from conceptlever.models.io.checks.size_limit import SizeLimit
+from conceptlever.models.io.checks.trial import check_runs
+from conceptlever.models.io.folder import read_folder
+from conceptlever.models.io.weights import set_weights
+from conceptlever.models.kinds import (  # noqa: F401  (each registers its kind)
     appended,
     bottleneck,
     bounded,
@@ -17,13 +24,6 @@ from conceptlever.models import (  # noqa: F401  (they define the kinds of model
     tuned,
     wrapped,
 )
-from conceptlever.models.backbones.backbone import Backbone
-from conceptlever.models.base import LeverModel
-from conceptlever.models.io.checks.checksums import alteration
-from conceptlever.models.io.checks.size_limit import SizeLimit
-from conceptlever.models.io.checks.trial import check_runs
-from conceptlever.models.io.folder import read_folder
-from conceptlever.models.io.weights import set_weights
 from conceptlever.models.registry import build_model
 from conceptlever.runtime.copying import WRAPPERS, copy_of, innermost, unwrapped
 from conceptlever.runtime.devices import Device, checked_device

@@ -17,8 +17,8 @@ from conceptlever.methods.recipes.standard import BlackBox
 from conceptlever.methods.tune import tune
 from conceptlever.models.backbones.named import new_backbone
 from conceptlever.models.base import LeverModel
-from conceptlever.models.bottleneck import BottleneckModel
-from conceptlever.models.probed import ProbedModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
+from conceptlever.models.kinds.probed import ProbedModel
 from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.isolation import isolated
 

@@ -16,7 +16,7 @@ from conceptlever.fitting.training_set import RESIDENT_FLOATS, TrainingSet
 from conceptlever.methods.recipes.spectra import PAPER_SCHEDULE, Spectra
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.backbones.named import new_backbone
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.isolation import isolated
 from conceptlever.studies.runs import data_setup

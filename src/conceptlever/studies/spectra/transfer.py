@@ -15,7 +15,7 @@ from conceptlever.attacks.concepts.transfer import transfer
 from conceptlever.fitting.loop import fit
 from conceptlever.methods.recipes.spectra import Spectra
 from conceptlever.metrics.intervals import Estimate, median_of, share_of
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 from conceptlever.models.state import State, take
 from conceptlever.runtime.devices import work_device
 from conceptlever.runtime.files import write_text

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from conceptlever.attacks.inputs.goals import Goal
 from conceptlever.attacks.inputs.search import dot
 from conceptlever.attacks.inputs.threat import Threat
-from conceptlever.models.bottleneck import BottleneckModel
+from conceptlever.models.kinds.bottleneck import BottleneckModel
 from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.kernels import setting
 

@@ -13,7 +13,7 @@ from conceptlever.data.concept_data import any_known
 from conceptlever.interventions.effects import effects_add_up
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import share_of
-from conceptlever.models.bounded import BoundedModel
+from conceptlever.models.kinds.bounded import BoundedModel
 
 MOST_ROWS, FEWEST_ROWS = 10_000, 20
 # Unless effects add up, each answer is tried, with as many edits as a search spends on these rows.

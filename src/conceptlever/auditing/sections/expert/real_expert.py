@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.auditing.results import ByRow, Details, Figure, Finding, Result, figure
-from conceptlever.auditing.sections.policies import accuracy_curve
+from conceptlever.auditing.sections.expert.policies import accuracy_curve
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.data.concept_data import any_known
 from conceptlever.data.tables.expert_table.reading import ExpertTable

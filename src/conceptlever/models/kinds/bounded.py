@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from conceptlever.core.schema import Schema
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel, RefitRows
+from conceptlever.models.kinds.tuned import EvidenceModel
 from conceptlever.models.state import State
-from conceptlever.models.tuned import EvidenceModel
 
 # The least and the largest `max_influence`.
 BOUND_LIMITS = (1e-6, 1e6)

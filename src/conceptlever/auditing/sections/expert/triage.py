@@ -6,7 +6,7 @@ import torch
 
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.results import ByRow, Details, Figure, Result, figure
-from conceptlever.auditing.sections.real_expert import RealExpert, judge_expert
+from conceptlever.auditing.sections.expert.real_expert import RealExpert, judge_expert
 from conceptlever.core.concepts import ConceptSet
 from conceptlever.interventions.experts import Answers, answers_for
 from conceptlever.interventions.triage.preparation import (

@@ -6,7 +6,7 @@ from torch import Tensor
 from conceptlever.core.schema import Schema
 from conceptlever.models.backbones.backbone import Backbone
 from conceptlever.models.base import LeverModel
-from conceptlever.models.bottleneck import OverwritesConcepts
+from conceptlever.models.kinds.bottleneck import OverwritesConcepts
 from conceptlever.models.layers import make_head
 from conceptlever.models.state import State
 

@@ -8,8 +8,12 @@ from torch import Tensor
 
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.auditing.results import ByRow, Details, Figure, Finding, Result, figure
-from conceptlever.auditing.sections.lever import judge_lever
-from conceptlever.auditing.sections.policies import Policies, accuracy_curve, compare_policies
+from conceptlever.auditing.sections.expert.lever import judge_lever
+from conceptlever.auditing.sections.expert.policies import (
+    Policies,
+    accuracy_curve,
+    compare_policies,
+)
 from conceptlever.auditing.sections.scores import Scores, class_scores, with_concept_scores
 from conceptlever.data.concept_data import any_known
 from conceptlever.interventions.curves import labelled_rows

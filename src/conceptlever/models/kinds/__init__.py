@@ -1,0 +1,1 @@
+"""The built-in kinds of `LeverModel`, one to a file."""
