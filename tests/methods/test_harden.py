@@ -12,9 +12,9 @@ from toys import NAMES, accuracy, blank_network, toy_tensors
 import conceptlever as cl
 from conceptlever.certificates.concept_bound import local_concept_lipschitz
 from conceptlever.data.inputs.base import TensorInputs
-from conceptlever.methods.harden import default_epsilon, pretrained_rate
 from conceptlever.methods.hardening import duration
-from conceptlever.methods.hardening.budget import SHARES, blended, hardest_within
+from conceptlever.methods.hardening.budget import SHARES, blended
+from conceptlever.methods.hardening.defaults import default_epsilon, pretrained_rate
 from conceptlever.methods.hardening.first_layer import damp_first_layer
 from conceptlever.methods.recipes.adversarial import CombinedDefence, jacobian_size, margin_loss
 from conceptlever.models.backbones.backbone import Backbone, make_backbone
@@ -139,7 +139,7 @@ def test_only_a_large_network_on_photographs_gets_a_wide_budget(
 ):
     backbone = Backbone(torch.nn.Linear(weights, 1, device="meta"))
     inputs = TensorInputs(torch.zeros(1, 3, side, side), (0.0, 1.0))
-    assert default_epsilon(backbone.is_large, inputs, median, norm) == expected
+    assert default_epsilon(backbone, inputs, median, norm) == expected
 
 
 @pytest.mark.parametrize(
@@ -280,12 +280,14 @@ def test_the_hardest_model_within_the_accuracy_budget_is_kept(made, data, caplog
 
 
 def test_a_model_that_no_blend_keeps_within_the_budget_comes_back_unchanged(made, data, caplog):
+    class _Ruin(cl.Method):
+        def fit(self, model, training, schedule):
+            model.head.weight.mul_(-100)
+
     model = made("cbm")
-    ruined = copy.deepcopy(model)
-    ruined.head.weight.mul_(-100)
-    torch.testing.assert_close(
-        hardest_within(0, model, ruined, data).state_dict(), model.state_dict()
-    )
+    kept = cl.harden(model, data, method=_Ruin(), accuracy_budget=0, show=False)
+    torch.testing.assert_close(kept.state_dict(), model.state_dict())
+    assert kept.method == model.method
     assert "not hardened" in caplog.text
 
 

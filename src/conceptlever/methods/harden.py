@@ -1,10 +1,8 @@
 """`harden`: makes a model harder to attack, and keeps it correctable."""
 
 import logging
-import math
-import statistics
 from collections.abc import Mapping, Sequence
-from typing import Literal, cast
+from typing import Literal
 
 from torch import nn
 
@@ -14,13 +12,12 @@ from conceptlever.auditing.options import AttackOptions
 from conceptlever.core.arguments import as_list
 from conceptlever.core.errors import LeverError, argument
 from conceptlever.data.concept_data import ConceptData
-from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.transforms import Transform
 from conceptlever.fitting.checkpoints import defer_checkpoint_deletion
-from conceptlever.fitting.schedule import Schedule, epochs_for
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.methods.attach import attach
 from conceptlever.methods.hardening.budget import hardest_within
+from conceptlever.methods.hardening.defaults import default_epsilon, default_schedule
 from conceptlever.methods.hardening.duration import announce, expected_seconds
 from conceptlever.methods.method import MethodChoice, find_method
 from conceptlever.methods.recipes import adversarial, spectra  # noqa: F401  (they define methods)
@@ -32,19 +29,6 @@ from conceptlever.runtime.devices import Device, reference_tensor, using_device
 from conceptlever.runtime.isolation import isolated, working_copy
 from conceptlever.runtime.processes import on_all_ranks
 from conceptlever.runtime.progress import print_safely
-
-# The default epsilon, as a multiple of the median input distance before hardening. A pretrained
-# network relies on faint detail in photographs, which it can give up at little cost.
-EPSILON_MULTIPLE, PHOTOGRAPH_MULTIPLE = 1.5, 10.0
-# The larger multiple is capped at this change of a pixel; in L2, as a root mean square.
-PER_PIXEL_BUDGET = {2: 6 / 255, math.inf: 4 / 255}
-# The learning rate of a pretrained image network, as a share of its weights' typical size. Batch
-# norm makes up for large steps, which ruin a network without it, such as a transformer.
-RELATIVE_RATE, RELATIVE_RATE_WITH_BATCH_NORM = 0.0015, 0.012
-# The learning rate of the layers after it, and the most for the network itself.
-HEAD_RATE = 3e-3
-# Such a network gets so many epochs, if they come to more than the usual steps, up to a limit.
-PRETRAINED_EPOCHS, MOST_STEPS = 24, 3000
 
 log = logging.getLogger(__name__)
 
@@ -125,23 +109,24 @@ def harden(
         resumable = is_built_in(chosen) and is_built_in(model.untuned)
         training = TrainingSet(data, hardened.backbone, frozen=False, resumable=resumable)
         held_out = _holds_out_validation_rows(training, accuracy_budget)
-        if method == "combined" and _is_pretrained(training):
-            chosen = cast(adversarial.CombinedDefence, chosen).for_pretrained(len(training.train))
-        schedule = chosen.schedule(_usual_schedule(training, epochs), epochs)
+        if isinstance(method, str):  # an object or a saved dict has its settings already
+            chosen = chosen.adapted_to(training)
+        schedule = chosen.schedule(default_schedule(training, epochs), epochs)
         announce(expected_seconds(training, chosen, schedule, 2 if show else int(needs_epsilon)))
 
         before = key_figures(model, data, "val", space) if show or needs_epsilon else None
         if before and needs_epsilon:
             median = before.input_distance_median.value
-            epsilon = default_epsilon(model.backbone.is_large, data.inputs, median, norm)
+            epsilon = default_epsilon(model.backbone, data.inputs, median, norm)
             chosen = chosen.with_settings(epsilon=epsilon)
         with isolated(seed):
             chosen.fit(hardened.untuned, training, schedule)
+            hardened.method, hardened.history = chosen.as_dict(), None
             if accuracy_budget is None:
                 refit(hardened, training)
             else:
                 hardened = hardest_within(accuracy_budget, model, hardened, data)
-        hardened.method, hardened.history, hardened.before_after = chosen.as_dict(), None, None
+        hardened.before_after = None
         if before and show:
             after = key_figures(hardened, data, "val", space)
             hardened.before_after = BeforeAfter(before, after, epsilon, norm, held_out, space.unit)
@@ -179,40 +164,3 @@ def _holds_out_validation_rows(training: TrainingSet, accuracy_budget: float | N
         cause,
     )
     return False
-
-
-def _usual_schedule(training: TrainingSet, epochs: int | None) -> Schedule:
-    steps, rate, batch_size = (300, 6e-4, 32) if training.backbone.is_large else (350, 5e-3, 64)
-    length, factor = epochs_for(steps, len(training.train), batch_size), 1.0
-    if _is_pretrained(training):
-        longest = epochs_for(MOST_STEPS, len(training.train), batch_size)
-        length = max(length, min(PRETRAINED_EPOCHS, longest))
-        rate = pretrained_rate(training.backbone)
-        factor = HEAD_RATE / rate
-    usual = Schedule(length, rate, batch_size, 0.05, warmup=length / 10, new_layers_factor=factor)
-    return usual.lasting(epochs)
-
-
-def pretrained_rate(network: nn.Module) -> float:
-    sizes = [float(p.detach().square().mean().sqrt()) for p in network.parameters() if p.ndim > 1]
-    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
-    share = RELATIVE_RATE_WITH_BATCH_NORM if has_batch_norm else RELATIVE_RATE
-    return min(share * statistics.median(sizes), HEAD_RATE)
-
-
-def _is_pretrained(training: TrainingSet) -> bool:
-    """A large network on photographs is assumed to be."""
-    return training.backbone.is_large and training.data.inputs.are_photographs
-
-
-def default_epsilon(is_large: bool, inputs: Inputs, median: float | None, norm: float) -> float:
-    """From the `median` input distance of a network that is large or not."""
-    if median is None:
-        raise LeverError(
-            f"Too few validation rows could be flipped, so give {argument('epsilon')}."
-        )
-    epsilon = EPSILON_MULTIPLE * median
-    if inputs.are_photographs and is_large:
-        most = PER_PIXEL_BUDGET[norm] * math.prod(inputs.shape) ** (1 / norm)
-        epsilon = max(epsilon, min(PHOTOGRAPH_MULTIPLE * median, most))
-    return float(f"{epsilon:.2g}")

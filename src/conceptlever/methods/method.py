@@ -78,6 +78,10 @@ class Method:
     def check(self, model: LeverModel, data: ConceptData) -> None:
         """Refuse a model or data that the method cannot work on, before any work is done."""
 
+    def adapted_to(self, training: TrainingSet) -> "Method":
+        """With the defaults that suit this network and data, for a method chosen by name alone."""
+        return self
+
     def schedule(self, usual: Schedule, epochs: int | None) -> Schedule:
         """The calling function's `usual` schedule, unless the method has a published one."""
         return usual

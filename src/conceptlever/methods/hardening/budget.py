@@ -29,11 +29,12 @@ def hardest_within(
     If there is none, it is a copy of the original.
     """
     original = working_copy(original)
-    before = _accuracy(original, data)
+    before = _accuracy(original, TrainingSet(data, original.backbone, frozen=True))
     for share in SHARES:
         blend = blended(original, trained, share)
-        refit(blend, TrainingSet(data, blend.backbone, frozen=True))
-        after = _accuracy(blend, data)
+        rows = TrainingSet(data, blend.backbone, frozen=True)
+        refit(blend, rows)
+        after = _accuracy(blend, rows)
         if share == 1:
             cost = f"Hardening took the validation accuracy from {before:.1%} to {after:.1%}"
         if before - after <= budget + 1e-9:
@@ -64,6 +65,5 @@ def blended(original: LeverModel, trained: LeverModel, share: float) -> LeverMod
     return blend
 
 
-def _accuracy(model: LeverModel, data: ConceptData) -> float:
-    rows = TrainingSet(data, model.backbone, frozen=True)
+def _accuracy(model: LeverModel, rows: TrainingSet) -> float:
     return validation_scores(model, rows, rows.val)[1]

@@ -18,6 +18,7 @@ from conceptlever.data.concept_data import ConceptData
 from conceptlever.fitting.loop import fit_model
 from conceptlever.fitting.schedule import Schedule
 from conceptlever.fitting.training_set import TrainingBatch, TrainingSet
+from conceptlever.methods.hardening.defaults import is_pretrained
 from conceptlever.methods.hardening.first_layer import damp_first_layer
 from conceptlever.methods.hardening.replay import Replay
 from conceptlever.methods.losses import calibrated_concept_loss, class_loss
@@ -188,9 +189,11 @@ class CombinedDefence(AdversarialTraining):
     corrections: bool = True
     margin: float = 0.3
 
-    def for_pretrained(self, rows: int) -> "CombinedDefence":
-        """For a pretrained image network, whose steps are slow and whose features are precious."""
-        anchor = round(min(ANCHOR_ROWS / rows, MOST_ANCHOR), 2)
+    def adapted_to(self, training: TrainingSet) -> "CombinedDefence":
+        """A pretrained image network's steps are slow, and its features are worth keeping."""
+        if not is_pretrained(training.backbone, training.data.inputs):
+            return self
+        anchor = round(min(ANCHOR_ROWS / len(training.train), MOST_ANCHOR), 2)
         return replace(self, ramp=0.1, replay=True, anchor=anchor, damping=True)
 
 
