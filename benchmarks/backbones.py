@@ -1,6 +1,6 @@
 """Compare frozen backbones: the time for an image, and what a black box on their features reaches.
 
-    python benchmarks/backbones.py DATA [--backbones resnet18.a1_in1k dinov2-small] [--seeds 0]
+    python benchmarks/backbones.py DATA [--species N] [--backbones NAME ...] [--seeds 0]
 
 Times are processor times from image files, without the cache. The other figures are from the test
 rows, and are means over the seeds. The black box is tuned, so that corrections count.
@@ -52,10 +52,11 @@ def measure(data: cl.ConceptData, name: str, seed: int) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("--species", type=int, help="For CUB, how many species to take.")
     parser.add_argument("--backbones", nargs="+", default=[PRETRAINED, "dinov2-small"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     given = parser.parse_args()
-    data, first = cl.load_data(given.data), None
+    data, first = cl.load_data(given.data, species=given.species), None
     print(f"{given.data}, {len(data.rows('test'))} test rows")
     for name in given.backbones:
         rows = sum(measure(data, name, seed) for seed in given.seeds) / len(given.seeds)

@@ -6,12 +6,16 @@ Each method starts from the plain model of the same seed, and has `harden`'s ste
 rates. The control has these steps without any attack. Each model and its figures are kept in OUT,
 so the script can be stopped and started again, and processes with other --seeds can share the
 folder. With no seeds it only prints the tables.
+
+Two more methods compare times: `brief` is the default with --brief-epochs, and `pgd` has the same
+loss with ordinary PGD, and with none of the default's changes for pretrained networks.
 """
 
 import argparse
 import json
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +26,9 @@ from conceptlever.attacks.inputs.grid.one_level import flip_within_one_level
 from conceptlever.auditing.key_figures import outcome_of
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.data.inputs.base import TensorInputs
-from conceptlever.fitting.schedule import Schedule
-from conceptlever.methods.recipes.adversarial import (
-    AdversarialTraining,
-    JacobianPenalty,
-)
+from conceptlever.fitting.schedule import Schedule, epochs_for
+from conceptlever.fitting.training_set import TrainingSet
+from conceptlever.methods.recipes.adversarial import AdversarialTraining, CombinedDefence
 from conceptlever.metrics.intervals import mean_of
 from conceptlever.runtime.files import write_text
 
@@ -36,7 +38,24 @@ class SameScheduleSpectra(cl.Spectra):
         return usual
 
 
-METHODS = ("plain", "combined", "control", "adversarial", "spectra", "jacobian")
+class OrdinaryPgd(CombinedDefence):
+    """300 steps at a learning rate of 6e-4."""
+
+    def fit(self, model: cl.LeverModel, training: TrainingSet, schedule: Schedule) -> cl.LeverModel:
+        epochs = epochs_for(300, len(training.train), 32)
+        return super().fit(model, training, Schedule(epochs, 6e-4, 32, 0.05, warmup=epochs / 10))
+
+
+RECIPES = {
+    "combined": "combined",
+    "control": AdversarialTraining(steps=0, corrections=True),
+    "adversarial": "adversarial",
+    "spectra": SameScheduleSpectra(),
+    "jacobian": "jacobian",
+    "brief": "combined",
+    "pgd": OrdinaryPgd(),
+}
+METHODS = ("plain", *RECIPES)
 
 Run = dict[str, np.ndarray]
 
@@ -45,34 +64,32 @@ def model_of(
     method: str, data: cl.ConceptData, seed: int, given: argparse.Namespace
 ) -> cl.LeverModel:
     if not (folder := given.out / f"{method}-{seed}").exists():
-        plain = None if method == "plain" else model_of("plain", data, seed, given)
-        recipe = recipe_of(method, data, seed, given)
-        start = time.process_time()
-        if plain is None:
+        if method == "plain":
             settings = {"epochs": given.epochs, "learning_rate": given.learning_rate}
-            model = cl.train(data, recipe, train_backbone=True, seed=seed, **settings)
+            make = partial(cl.train, data, "cbm", train_backbone=True, **settings)
         else:
-            model = cl.harden(plain, data, method=recipe, seed=seed, show=False)
+            plain = model_of("plain", data, seed, given)
+            epsilon = epsilon_of(method, data, seed, given)
+            epochs = given.brief_epochs if method == "brief" else None
+            make = partial(
+                cl.harden, plain, data, epsilon, RECIPES[method], epochs=epochs, show=False
+            )
+        start = time.process_time()
+        model = make(seed=seed)
         write_text(folder.with_suffix(".seconds"), f"{time.process_time() - start:.0f}", True)
         model.save(folder)
     return cl.load(folder)
 
 
-def recipe_of(
+def epsilon_of(
     method: str, data: cl.ConceptData, seed: int, given: argparse.Namespace
-) -> str | cl.Method:
+) -> float | None:
     """The other attacks in training get the epsilon that the default method chose."""
-    without_epsilon = {"plain": "cbm", "combined": "combined", "spectra": SameScheduleSpectra()}
-    if method in without_epsilon:
-        return without_epsilon[method]
+    if method in ("combined", "spectra"):
+        return None
     epsilon = model_of("combined", data, seed, given).method["epsilon"]
-    if method == "control":
-        return AdversarialTraining(epsilon=epsilon, steps=0, corrections=True)
-    return (
-        AdversarialTraining(epsilon=epsilon)
-        if method == "adversarial"
-        else JacobianPenalty(epsilon=epsilon)
-    )
+    # The default takes 10 times the plain model's distance; `pgd` was tuned with 7 times.
+    return 0.7 * epsilon if method == "pgd" else epsilon
 
 
 def run_seed(data: cl.ConceptData, seed: int, given: argparse.Namespace) -> None:
@@ -155,6 +172,7 @@ def main() -> None:
     parser.add_argument("--image-size", type=int)
     parser.add_argument("--epochs", type=int, help="of the plain model")
     parser.add_argument("--learning-rate", type=float, help="of the plain model")
+    parser.add_argument("--brief-epochs", type=int, default=5)
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS[:5])
     parser.add_argument("--rows", type=int, default=100, help="correct rows to attack")

@@ -1,6 +1,6 @@
 """Measure how far the labeller agrees with the people who labelled CUB's colour attributes.
 
-    python benchmarks/labelling.py CUB_FOLDER [--images 320]
+    python benchmarks/labelling.py CUB_FOLDER [--species 50] [--images 320]
 
 Variants of the rule are compared on the training and validation rows. The two rules of
 `conceptlever label` are then scored on the official test rows.
@@ -48,10 +48,11 @@ def report(name: str, said: Tensor, truth: Tensor) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cub", help="the folder of CUB-200-2011")
+    parser.add_argument("--species", type=int, default=50)
     parser.add_argument("--images", type=int, default=320)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     arguments = parser.parse_args()
-    data = cl.load_data(arguments.cub)
+    data = cl.load_data(arguments.cub, species=arguments.species)
     rows = sample_rows(len(data), arguments.images).sort().values
     fit, people = torch.from_numpy(data.split != "test")[rows], data.concepts[rows] == 1
     common = people[fit].sum(0) >= FEWEST_POSITIVES

@@ -1,6 +1,6 @@
 """Measure what `tune` gains for a black box on frozen features, on test rows.
 
-    python benchmarks/tuning.py DATA [--class-level] [--seeds 0 1 2]
+    python benchmarks/tuning.py DATA [--species N] [--class-level] [--seeds 0 1 2]
 
 It prints accuracies before and after interventions, with a column for each seed.
 """
@@ -56,10 +56,13 @@ def measure(data: cl.ConceptData, seed: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data")
+    parser.add_argument("--species", type=int, help="For CUB, how many species to take.")
     parser.add_argument("--class-level", action="store_true")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     arguments = parser.parse_args()
-    data = cl.load_data(arguments.data, class_level=arguments.class_level)
+    data = cl.load_data(
+        arguments.data, species=arguments.species, class_level=arguments.class_level
+    )
     table = pd.DataFrame({f"seed {seed}": measure(data, seed) for seed in arguments.seeds})
     table["mean"] = mean = table.mean(axis=1, skipna=False)
     closed = (mean - mean["black box"]) / (mean["ceiling"] - mean["black box"])
