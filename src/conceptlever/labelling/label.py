@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -137,8 +137,8 @@ def _classes_and_splits(data: ConceptData, rows: Tensor) -> dict[str, list[str]]
 def _files(inputs: Inputs, rows: Tensor, out: Path) -> ImageFiles:
     if isinstance(inputs, ImageFiles):
         paths = tuple(inputs.paths[row] for row in rows.tolist())
-    else:
-        paths = tuple(_written(inputs, rows, out.with_name(f"{out.stem}_images")))
+        return replace(inputs, paths=paths, names=tuple(map(str, paths)))
+    paths = tuple(_written(inputs, rows, out.with_name(f"{out.stem}_images")))
     return ImageFiles(paths, tuple(map(str, paths)))
 
 
