@@ -130,9 +130,11 @@ def _encode(concept: Concept, value: object) -> list[float]:
     """The concept's columns for one value: a name, a word for yes or no, or a probability."""
     width = len(concept.columns)
     word = str(value).strip().casefold()
-    words = [name.casefold() for name in concept.values]
-    if value is not None and not isinstance(value, float) and word in words:
-        return [float(word == other) for other in words][-width:]
+    # Case counts only where it tells two values apart, as in the genotypes "Aa" and "aa".
+    named = [name for name in concept.values if name.casefold() == word]
+    named = named if len(named) < 2 else [name for name in named if name == str(value).strip()]
+    if value is not None and not isinstance(value, float) and named:
+        return [float(name in named) for name in concept.values][-width:]
     if value is None or word in ("", "nan", "<na>", DO_NOT_KNOW):
         return [torch.nan] * width
     if concept.values == YES_NO and word in TRUTH_WORDS:

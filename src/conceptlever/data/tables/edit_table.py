@@ -44,12 +44,8 @@ def read_edits(path: Path, concepts: ConceptSet, inputs: Inputs) -> Tensor:
 def read_edits_and_asked(path: Path, concepts: ConceptSet, inputs: Inputs) -> tuple[Tensor, Tensor]:
     """`read_edits`, and which concepts were asked (N x Q): those with an edit, or with a "?"."""
     table = read_table(path, keep_empty_rows=True)
-    count, names, columns, key = (
-        len(table.numbers),
-        concept_titles(table.columns, concepts),
-        {},
-        None,
-    )
+    count, names = len(table.numbers), concept_titles(table.columns, concepts)
+    columns, key = {}, None
     for column in (column for column in columns_of(table, path) if column.name != ROW_NUMBERS):
         if column.name in names:
             columns[names[column.name]] = column
@@ -126,7 +122,9 @@ def _edits(
     column: Column, name: str, values: tuple[str, ...], concepts: ConceptSet
 ) -> list[object]:
     """Each cell as one of the concept's values, or else as a number."""
-    by_folded = {folded(value): value for value in values}
+    # A spelling that fits several values stays as it is written.
+    forms = [folded(value) for value in values]
+    by_folded = {folded(value): value for value in values if forms.count(folded(value)) == 1}
     # A spreadsheet does not tell 1 from 1.0, so both name the value "1".
     is_name = np.array([f"{number:g}" in values for number in column.numbers], dtype=bool)
     either = is_name & (column.numbers == 1) & (values[:1] == ("1",))
