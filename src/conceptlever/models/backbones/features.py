@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from conceptlever.core.errors import LeverError
+from conceptlever.core.errors import LeverError, spelling
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.inputs.images import Images
 from conceptlever.models.backbones.backbone import Backbone, Batch
@@ -111,7 +111,7 @@ def _batches(backbone: Backbone, inputs: Inputs, rows: Tensor) -> Iterator[tuple
 
 def _read_ahead(inputs: Inputs, batches: Sequence[Tensor]) -> Iterator[Batch]:
     """Decodes the next batch while the network runs on this one."""
-    with ThreadPoolExecutor(1) as reader:
+    with ThreadPoolExecutor(1, initializer=spelling.set, initargs=(spelling.get(),)) as reader:
         coming = reader.submit(inputs.take, batches[0])
         for batch in batches[1:]:
             ready, coming = coming, reader.submit(inputs.take, batch)
