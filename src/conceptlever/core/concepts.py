@@ -264,8 +264,8 @@ class ConceptSet:
     def balancing_weights(self, labels: Tensor) -> Tensor:
         """Loss weights (A) that count rare answers more.
 
-        An answer with the frequency p, of a concept with V values, gets 0.4 / (V p), clamped to [1,
-        20].
+        An answer with the frequency p, of a concept with V values, gets 0.4 / (V p), but at least
+        1 and at most 20.
         """
         owner = self.layout(labels.device).answer_concept
         share = self.to_value_probabilities(labels).nanmean(0).nan_to_num(1.0)

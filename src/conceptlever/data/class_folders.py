@@ -13,23 +13,13 @@ from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.drawn_splits import EarlierSplit, draw_splits
 from conceptlever.data.input_keys import input_keys
-from conceptlever.data.inputs.images import (
-    ImageFiles,
-    images_in,
-    is_image,
-    paths_in,
-)
-from conceptlever.data.splits import (
-    DEFAULT_SPLIT_NOTE,
-    SPLIT_SPELLINGS,
-    assign_splits,
-    split_digest,
-)
+from conceptlever.data.inputs.images import ImageFiles, images_in, is_image, paths_in
+from conceptlever.data.splits import DEFAULT_SPLIT_NOTE, assign_splits, split_digest
 from conceptlever.data.tables.coding.concept_columns import read_concepts
 from conceptlever.data.tables.column_roles import LABELLED_BY, labeller_notes
 from conceptlever.data.tables.columns import Column, folded
 from conceptlever.data.tables.files.strings import ROW_NUMBERS
-from conceptlever.data.tables.table_set import TableSet, tables_in
+from conceptlever.data.tables.table_set import TableSet, folder_split, tables_in
 
 CLASS_OPTIONS = ("class_table", "concepts", "ignore", "minus_one", "blank", "sheet", "unknown")
 # In bytes. A larger table in the folder surely lists samples, not classes, so it is not read to
@@ -69,7 +59,7 @@ def class_folders_root(folder: Path) -> Path | None:
 
 def class_folders(root: Path) -> list[tuple[Path, str | None]]:
     """The classes' folders, each with its split where they lie in `train`, `test` and so on."""
-    splits = {path: SPLIT_SPELLINGS.get(path.name.lower()) for path in _folders(root)}
+    splits = {path: folder_split(path.name) for path in _folders(root)}
     if not any(splits.values()):
         return list(splits.items())
     return [(path, split) for top, split in splits.items() if split for path in _folders(top)]

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from conceptlever.core.schema import Schema
 from conceptlever.data.input_keys import keys_of
-from conceptlever.data.splits import canonical_splits, first_leak, split_digest
+from conceptlever.data.splits import canonical_splits, split_digest
 
 # With fewer different inputs than this, discrete rows are split one by one.
 FEWEST_GROUPS = 50
@@ -73,7 +73,7 @@ def draw_splits(
     if discrete:
         in_all = all(set(labels[drawn == name]) == set(labels) for name in wanted)
         usable &= in_all and len(np.unique(groups)) >= FEWEST_GROUPS
-    if not usable and first_leak(inputs, np.arange(len(inputs))):
+    if not usable and len(np.unique(inputs)) < len(inputs):
         units = files if subjects is None else subjects
         drawn = _deal(_row_keys(inputs, labels) if units is None else units[free], labels, wanted)
     split[free] = drawn

@@ -12,7 +12,7 @@ from pathlib import Path
 from conceptlever.core.errors import LeverError
 
 DEFAULT_GIGABYTES = 10.0
-# A read is noted only if the last note is older, so that most reads write nothing.
+# A read renews an entry's time of last use only after this long, so most reads write nothing.
 SECONDS_BETWEEN_NOTES = 60.0
 SECONDS_TO_WAIT = 60.0
 KEYS_PER_QUERY = 500

@@ -72,13 +72,13 @@ def scaled(image: Image.Image, white_level: float | None = None) -> Image.Image:
     return _deep_grey(image).image(white_level) if _is_deep_grey(image) else image
 
 
-def resizable(image: Image.Image, channels: int) -> tuple[Image.Image, int]:
-    """The image in a mode that Pillow resizes well ("RGB", "L" or "F"), and white in that mode."""
+def resizable(image: Image.Image, channels: int) -> Image.Image:
+    """The image in a mode that Pillow resizes well ("RGB", "L" or "F")."""
     if _is_deep_grey(image):
-        return scaled(image), 1
+        return scaled(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB" if channels == 3 else "L"), 255
+    return image.convert("RGB" if channels == 3 else "L")
 
 
 def is_dicom(start: bytes) -> bool:

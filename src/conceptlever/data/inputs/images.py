@@ -198,9 +198,7 @@ class GivenImages(Images):
         names = (
             f"at index {k}" if isinstance(i, Image.Image) else str(i) for k, i in enumerate(images)
         )
-        return cls(
-            tuple(images), tuple(names), Preprocessing.of(schema), schema.options.get("white_level")
-        )
+        return cls(tuple(images), tuple(names), Preprocessing.of(schema), schema.white_level)
 
     def _open(self, row: int, steps: Preprocessing) -> Image.Image:
         image = self.images[row]

@@ -107,7 +107,7 @@ class Preprocessing:
         if not self.on_white and image.has_transparency_data and image.mode[0] not in "IF":
             image = image.convert("RGBA").convert("RGB")
         turns_grey = any(isinstance(step, Grey) for step in self.steps)
-        pixels: Pixels = resizable(image, 3 if turns_grey else self.channels)[0]
+        pixels: Pixels = resizable(image, 3 if turns_grey else self.channels)
         for step in self.steps:
             pixels = step.apply(pixels)
         # Bicubic resizing overshoots at edges, and only bytes clip that themselves.
@@ -155,7 +155,7 @@ def checked_size(given: Any) -> Size:
 
 def in_rgb(image: Image.Image) -> Image.Image:
     """An image of any mode with 8 bits in each of three colours, and without its tags."""
-    pixels = as_floats(resizable(image, 3)[0])
+    pixels = as_floats(resizable(image, 3))
     return Image.fromarray((255 * pixels).round().astype(np.uint8).repeat(3 // pixels.shape[2], 2))
 
 

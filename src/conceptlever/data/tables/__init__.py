@@ -1,7 +1,8 @@
 """Reads users' tables.
 
-There are four kinds: `data_table` (a row for each sample), `edit_table` (corrections),
-`expert_table` (a second annotator's answers) and `activations` (another model's concept outputs).
+There are five kinds: `data_table` (a row for each sample), `edit_table` (corrections),
+`reviewed_table` (corrected cases to learn from), `expert_table` (a second annotator's answers) and
+`activations` (another model's concept outputs).
 A data table goes through these steps:
 
     files            a file or a DataFrame becomes columns of strings

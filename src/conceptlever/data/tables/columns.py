@@ -100,10 +100,8 @@ class Column:
         point = np.where(np.isnan(plain), point, plain)
         # 1,234 reads both ways, so the rest of the column has to show which mark it uses.
         doubtful = np.abs(point - comma) > 0
-        only_point, only_comma = (
-            np.isnan(comma) > np.isnan(point),
-            np.isnan(point) > np.isnan(comma),
-        )
+        only_point = np.isnan(comma) & ~np.isnan(point)
+        only_comma = np.isnan(point) & ~np.isnan(comma)
         if not any("," in word for word in self.words):
             return point
         if doubtful.any() and only_point.any() == only_comma.any():

@@ -53,8 +53,7 @@ def read_reviewed(path: Path, schema: Schema, known: Inputs, assumed: bool = Fal
     if not others:
         table = read_table(path, keep_empty_rows=True)
         names, classes, _ = _sorted_columns(columns_of(table, path), schema)
-    if not (count := len(table.numbers)):
-        raise LeverError(f"{path} has no rows.")
+    count = len(table.numbers)
     inputs, used = _inputs(path, others, count, schema, known)
     if assumed and key_title(schema.concepts) in used and inputs.name(0).startswith("row "):
         message = "%s names its cases by number, which are taken as rows of the data. %s"

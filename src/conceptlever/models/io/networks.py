@@ -206,10 +206,8 @@ def _with_image_steps(opened: Network, source: str, transform: Transform | None)
     if transform is not None:
         data, colours = with_transform(data, transform, channels, colours)
     elif published := _published(opened, source):
-        data, colours = (
-            with_published(data, published, channels, True),
-            colours or published.colours,
-        )
+        data = with_published(data, published, channels, trained=True)
+        colours = colours or published.colours
     else:
         data = in_channels(data, channels)
         if colours is None and library_of(opened.module) in LIBRARIES and data.inputs.are_images:

@@ -74,10 +74,8 @@ class ErasedModel(LeverModel):
         # The base holds the backbone too. Registered twice, its weights would be saved twice.
         vars(self)["backbone"] = self._modules.pop("backbone")
         rank = sum(len(concepts.by_name[name].values) - 1 for name in erased)
-        self.eraser, self.probe = (
-            Eraser(backbone.width, rank),
-            Probe(backbone.width, concepts.width),
-        )
+        self.eraser = Eraser(backbone.width, rank)
+        self.probe = Probe(backbone.width, concepts.width)
         self.register_buffer("constants", concepts.activate(torch.zeros(1, concepts.width))[0])
 
     @classmethod

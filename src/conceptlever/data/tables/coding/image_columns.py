@@ -107,9 +107,9 @@ class ImageFinder:
         where = "the folder of the table" if root is None else os.path.normpath(root)
         if start:
             return paths, [f"In the paths, {start!r} is taken for {where}."]
-        return paths, [] if root is None else [
-            f"The images are looked up in the folder {str(where)!r}."
-        ]
+        if root is None:
+            return paths, []
+        return paths, [f"The images are looked up in the folder {where!r}."]
 
     def advice_on_missing(self, column: Column, paths: Sequence[Path]) -> str:
         if any(map(is_file, paths[:SAMPLE_ROWS])):

@@ -11,10 +11,7 @@ from conceptlever.core.errors import LeverError, listed
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.inputs.base import Inputs
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.edit_table import (
-    comparable_name,
-    key_title,
-)
+from conceptlever.data.tables.edit_table import comparable_name, key_title
 from conceptlever.data.tables.files.strings import ROW_NUMBERS
 
 CASE_TITLE = re.compile(r"(input|case|image|img|file|path|id|name)([ _-]?(id|name))?")

@@ -10,9 +10,7 @@ from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.data.tables.coding.concept_values import code_concept
 from conceptlever.data.tables.columns import Column, folded
-from conceptlever.data.tables.edit_table import (
-    concept_titles,
-)
+from conceptlever.data.tables.edit_table import concept_titles
 from conceptlever.data.tables.files.strings import Strings
 from conceptlever.data.tables.recoding import binned, with_lists_split, with_unknown
 from conceptlever.data.tables.table_set import TableSet

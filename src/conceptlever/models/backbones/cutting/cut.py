@@ -77,7 +77,7 @@ def find_cut(
     text: bool = False,
     outputs: Outputs = PLAIN,
 ) -> Cut:
-    """Find the cheapest candidate to run the tail that agrees with a full pass.
+    """Find the cheapest way to run the tail that agrees with a full pass.
 
     Args:
         mask: Which tokens of the pass's inputs are not padding.
@@ -158,9 +158,7 @@ def _candidate_tails(network: nn.Module, cut: Cut, chained: bool) -> Iterator[tu
     for candidate in candidates:
         try:
             graph = tail_graph(network, candidate)
-        except (
-            Exception
-        ):  # tracing runs the user's code on proxies, which can fail in any candidate
+        except Exception:  # tracing runs the user's code on proxies, which can fail in any way
             continue
         yield candidate, graph
 
