@@ -26,7 +26,7 @@ def label_curve(
     The table has a row for each number of `labelled_rows`, in rising order. It gives the accuracy
     on the `n` test rows that have concept labels, after an intervention on all of these, and the
     `gain` over no intervention with its 95% interval (`low`, `high`). If the gain is still rising
-    in the last row, it is worth labelling more.
+    in the last row, it is worth labelling more. A bounded model is tuned with its own bound.
 
     Args:
         device: Where to run, such as "cpu" or "cuda:1". By default CUDA if there is one.
@@ -35,12 +35,13 @@ def label_curve(
     pool = data.rows("train", "val")
     pool = pool[any_known(data.concepts)[pool]]
     counts = [len(pool) >> halvings for halvings in range(7, 0, -1)]
-    table = []
+    table, bound = [], getattr(model, "max_influence", None)
     with using_device(device), isolated(seed):
         pool = pool[torch.randperm(len(pool))]
         for count in track([*(n for n in counts if n >= FEWEST_LABELLED), len(pool)], "Tuning"):
             fewer = replace(data, concepts=data.concepts.index_fill(0, pool[count:], torch.nan))
-            test = labelled_rows(labelled_evaluation(tune(model, fewer, seed=seed), data))
+            tuned = tune(model, fewer, max_influence=bound, seed=seed)
+            test = labelled_rows(labelled_evaluation(tuned, data))
             plan = InterventionPlan(shares=(1.0,))
             (logits,) = run_interventions(test.model, test.state, test.truth, test.labels, plan)
             right = logits.argmax(1) == test.labels
