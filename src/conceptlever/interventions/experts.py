@@ -55,15 +55,15 @@ def answers_for(expert: Expert | ExpertTable | None, data: ConceptData, rows: Te
     values = data.concepts[rows]
     covered = any_known(values)
     if expert is not None and covered.any():
-        # Its own random numbers, so that the choice of expert does not alter any other draw.
-        with isolated(torch.initial_seed() ^ 1):
-            values = answers_of(expert, data.concept_set, values)
+        values = answers_of(expert, data.concept_set, values)
     return Answers(SIMULATED, covered, values[covered])
 
 
 def answers_of(expert: Expert, concepts: ConceptSet, truth: Tensor) -> Tensor:
     """The expert's answers (N x K) for the concepts that `truth` has a label for, checked."""
-    returned = expert(truth.to("cpu", copy=True))
+    # Its own random numbers, so that the choice of expert does not alter any other draw.
+    with isolated(torch.initial_seed() ^ 1):
+        returned = expert(truth.to("cpu", copy=True))
     try:
         answers = as_edit_tensor(returned, concepts, len(truth))
     except LeverError as error:

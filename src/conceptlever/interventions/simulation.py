@@ -13,7 +13,6 @@ from conceptlever.interventions.policies import Policy, checked_scores, find_pol
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State, row_blocks, take
 from conceptlever.runtime.blocks import BLOCK_ROWS
-from conceptlever.runtime.isolation import isolated
 from conceptlever.runtime.progress import track
 
 SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
@@ -57,11 +56,8 @@ def run_interventions(
     The expert's errors and the random order are drawn before the model runs. So under one seed,
     every model and every policy gets the same ones.
     """
-    concepts, answers = model.concept_set, truth
-    if plan.expert is not None:
-        # Its own random numbers, so that the choice of expert does not alter the random order.
-        with isolated(torch.initial_seed() ^ 1):
-            answers = answers_of(plan.expert, concepts, truth)
+    concepts = model.concept_set
+    answers = truth if plan.expert is None else answers_of(plan.expert, concepts, truth)
     answers = torch.cat([mistaken(concepts, a, plan.error_rate) for a in answers.split(BLOCK_ROWS)])
     family_of = _family_indices(concepts, plan.by).to(truth.device)
     noise = torch.rand(len(truth), int(family_of.max()) + 1).to(truth)

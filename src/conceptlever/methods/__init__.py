@@ -1,1 +1,1 @@
-"""The functions that make a model: `attach`, `wrap`, `train`, `tune` and `harden`."""
+"""What makes a model: `attach`, `wrap`, `train`, `tune`, `harden`, `erase` and `learn`."""

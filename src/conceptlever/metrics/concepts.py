@@ -50,6 +50,15 @@ class ConceptQuality:
         return np.select([case.cpu().numpy() for case in cases.values()], [*cases], "read").tolist()
 
 
+def agreement(concepts: ConceptSet, values: Tensor, truth: Tensor) -> Tensor:
+    """N x Q: 1 where both have the same likeliest value, else 0; NaN if either is unknown."""
+    ours, theirs = (
+        concepts.best_answers(concepts.to_value_probabilities(each.nan_to_num()))[1]
+        for each in (values, truth)
+    )
+    return (ours == theirs).float().where(concepts.known(values) & concepts.known(truth), torch.nan)
+
+
 def concept_quality(concepts: ConceptSet, readings: Tensor, truth: Tensor) -> ConceptQuality:
     """Compare predicted concept probabilities (N x K) with their labels."""
     return concept_qualities(concepts, readings, truth, every_row(truth))[0]

@@ -47,8 +47,7 @@ class ConceptDistances(Result):
         "1 / concept distance",
         "exact",
         "The mean of 1 / concept distance over correct predictions; a row that cannot be flipped "
-        "counts as 0. The few rows that lie next to a boundary dominate it, so its interval is "
-        "rough.",
+        "counts as 0. The few rows that lie next to a boundary dominate it, so it has no interval.",
     )
     targeted_distance_median: Figure = figure(
         "Distance to a chosen class, median",

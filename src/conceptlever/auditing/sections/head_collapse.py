@@ -1,4 +1,4 @@
-"""Check 8: has a linear head stopped telling some classes apart by their concepts?"""
+"""Has a linear head stopped telling some classes apart by their concepts?"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Checks that need no attack: of the outputs (1), of false concepts (9), and of the data."""
+"""Checks that need no attack: of the outputs, of what false concepts do, and of the data."""
 
 import torch
 from torch import Tensor

@@ -67,23 +67,22 @@ def class_scores(evaluation: Evaluation) -> Scores:
 
 
 def with_concept_scores(
-    scores: Scores, evaluation: Evaluation, labelled: Tensor, corrected: Tensor, worth: Tensor
+    scores: Scores, rows: Evaluation, corrected: Tensor, worth: Tensor
 ) -> Scores:
     """The class `scores`, together with those that need concept labels.
 
     Args:
-        labelled: Whether each row has any concept label.
+        rows: The test rows that have a concept label.
         corrected: The logits after an intervention on every labelled concept.
         worth: What an intervention on each concept alone gains.
     """
-    model, concepts = evaluation.model, evaluation.model.concept_set
-    (curve,) = Calibration.of_classes(corrected, evaluation.labels, every_row(corrected))
+    model, concepts = rows.model, rows.model.concept_set
+    (curve,) = Calibration.of_classes(corrected, rows.labels, every_row(corrected))
     calibration = scores.calibration | {"corrected": curve}
     table = [{"name": concept.name, "worth": worth[q]} for q, concept in enumerate(concepts)]
     if not model.reads_concepts:
         return replace(scores, calibration=calibration, concept_quality=table)
 
-    rows = evaluation if labelled.all() else evaluation.subset(labelled)
     readings, truth = rows.map_blocks(lambda block: model.read(block.state)), rows.truth
     masks, n = jackknife_masks(truth), len(truth)
     qualities = concept_qualities(concepts, readings, truth, masks)

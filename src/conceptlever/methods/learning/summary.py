@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 from conceptlever.auditing.key_figures import with_interval
 from conceptlever.auditing.measurements import Measurements
 from conceptlever.data.concept_data import ConceptData, any_known
 from conceptlever.methods.learning.old_cases import has_fallen
+from conceptlever.metrics.concepts import agreement
 from conceptlever.metrics.intervals import Estimate, mean_of, share_of
 from conceptlever.models.base import LeverModel
 
@@ -31,15 +31,10 @@ class Scores:
     @torch.no_grad()
     def on_validation_rows(cls, model: LeverModel, data: ConceptData) -> "Scores":
         measurements = Measurements.of(model, data, "val")
-        rows, concepts = measurements.evaluation, model.concept_set
+        rows = measurements.evaluation
         labelled = any_known(rows.truth)
-
-        def likeliest(values: Tensor) -> Tensor:
-            return concepts.best_answers(concepts.to_value_probabilities(values.nan_to_num()))[1]
-
-        known = concepts.known(rows.truth)
         readings = rows.map_blocks(lambda block: block.model.read(block.state))
-        right = ((likeliest(readings) == likeliest(rows.truth)) & known).sum(1) / known.sum(1)
+        right = agreement(model.concept_set, readings, rows.truth).nanmean(1)
         return cls(
             share_of(rows.correct),
             share_of((measurements.corrected_classes == rows.labels)[labelled]),

@@ -1,1 +1,1 @@
-"""The losses and schedules behind `train`, `tune` and `harden`."""
+"""The losses and schedules behind `train`, `tune`, `harden` and `erase`."""

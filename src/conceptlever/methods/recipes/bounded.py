@@ -189,7 +189,7 @@ def _draw(model: BoundedModel, rows: int) -> Tensor:
 def _source(
     model: BoundedModel, training: TrainingSet, rows: TuningRows, labelled: Tensor
 ) -> _Source:
-    """It also sets the model's `rates`.
+    """The `_Source` of the rows `labelled`. The model's `rates` are set to theirs.
 
     A network is nearly always right on its training rows. So each case takes the logits of a
     random validation row instead, with the entries of the two rows' classes exchanged.

@@ -60,7 +60,7 @@ def fit_erased_model(model: ErasedModel, training: TrainingSet) -> TrainingSet:
     try:
         check_erasable(concepts, training)
     except LeverError as error:
-        # `erase` has checked that. Here the model was trained since, and that work is kept.
+        # `erase` refuses such rows at the start. This is a refit after training, which is kept.
         message = "The model was trained further, and may rely on an erased concept again. %s"
         logging.getLogger(__name__).warning(message, error)
         return _ErasedRows(training, model.eraser)
@@ -155,7 +155,7 @@ def _train_at_best_rate(model: ErasedModel, training: TrainingSet, weights: Tens
         for parameter, value in zip(trained, values, strict=True):
             parameter.copy_(value)
 
-    # Checkpoints would outlast fits that take seconds, and they do not know the weights.
+    # A checkpoint's name leaves out the row weights, so a fit could resume from the wrong one.
     training = copy.copy(training)
     training.resumable = False
     start = best = copied()

@@ -22,7 +22,7 @@ FEWEST_ROWS, MOST_ROWS = 32, 1000
 # What trying values may cost in an audit: floats of edited states, and edits. About a second.
 WORK_FLOATS, WORK_EDITS = 2**25, 25_000
 # `reliance` may cost this many times as much.
-PATIENCE = 10
+RELIANCE_FACTOR = 10
 # An audit measures so many concepts, those that matter most.
 LEADERS = 16
 
@@ -58,8 +58,8 @@ def reliance(
     with using_device(device), isolated(seed):
         test = Evaluation.of(model.untuned, data).sample(max(rows or 0, MOST_ROWS))
         concepts = test.model.concept_set
-        affordable = PATIENCE * _affordable_rows(test.model, test.state, len(concepts.answers))
-        state = test.sample(rows or max(FEWEST_ROWS, affordable)).state
+        affordable = _affordable_rows(test.model, test.state, len(concepts.answers))
+        state = test.sample(rows or max(FEWEST_ROWS, RELIANCE_FACTOR * affordable)).state
         shares = flip_shares(test.model, state, range(len(concepts)))
         table = pd.DataFrame(
             [(share.value, share.low, share.high, share.n) for share in shares.values()],

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from scipy import stats
 
+from conceptlever.fitting.erasure import value_indices
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import Estimate, share_of
 
@@ -47,13 +47,12 @@ def group_accuracies(test: Evaluation, names: Sequence[str]) -> list[Group]:
     concepts, right, labels = test.model.concept_set, test.correct.cpu(), test.labels.cpu()
     groups = []
     for concept in (concepts.by_name[name] for name in names):
-        truth = test.truth[:, list(concept.columns)].cpu()
-        known = ~truth.isnan().any(1)
-        values = (truth if concept.is_group else torch.cat([1 - truth, truth], dim=1)).argmax(1)
+        values = value_indices(concept, test.truth).cpu()
+        known = values >= 0
         rows, hits = int(known.sum()), int(right[known].sum())
         for label in labels.unique().tolist():
             for index, value in enumerate(concept.values):
-                own = right[known & (labels == label) & (values == index)]
+                own = right[(labels == label) & (values == index)]
                 n, own_hits = len(own), int(own.sum())
                 others = (hits - own_hits) / (rows - n) if rows > n else None
                 p = float(stats.hypergeom.cdf(own_hits, rows, hits, n)) if n else 1.0

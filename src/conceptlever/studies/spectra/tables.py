@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from conceptlever.core.errors import LeverError
 from conceptlever.methods.recipes.spectra import VARIANTS
 from conceptlever.runtime.files import write_text
 from conceptlever.studies.markdown import markdown
+from conceptlever.studies.runs import stored_runs
 from conceptlever.studies.spectra.figure import draw_figure
 from conceptlever.studies.spectra.operating_point import Point, points, recommend, transition
 from conceptlever.studies.spectra.paper import TABLE_1, TABLE_2
@@ -63,7 +63,7 @@ def write_results(out: Path, accuracy_budget: float) -> str:
     used = [v for v in VARIANTS if any(run.variant == v for run in runs)] or VARIANTS[:1]
     curves = {variant: points(runs, variant) for variant in used}
     first = ("paper: accuracy", "paper: attackability", "paper: norm")
-    studies = [json.loads(p.read_bytes()) for p in sorted((out / "runs").glob("transfer-*.json"))]
+    studies = stored_runs(out / "runs", "transfer-*.json", dict)
     tables = {
         "table1": _table(curves, ROBUSTNESS, first, TABLE_1),
         "table2": _table(curves, SPARSITY, ["paper: loss"], {s: [v] for s, v in TABLE_2.items()}),

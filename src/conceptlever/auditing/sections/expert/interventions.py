@@ -125,7 +125,7 @@ def audit_interventions(measurements: Measurements) -> Interventions:
         intervenability=mean_of(curve["loss_fall"]) if label_counts.max() > 1 else None,
         correction_curve=accuracy_curve(right.T),
         policies=policies,
-        scores=with_concept_scores(scores, rows, label_counts > 0, corrected, worth),
+        scores=with_concept_scores(scores, rows, corrected, worth),
         findings=[*findings, lever, *ceiling_findings],
         checks=checks,
         by_row={

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from conceptlever.auditing.results import ByRow, Details, Figure, Finding, Result, figure
 from conceptlever.auditing.sections.expert.policies import accuracy_curve
-from conceptlever.core.concepts import ConceptSet
 from conceptlever.data.concept_data import any_known
 from conceptlever.data.tables.expert_table.reading import ExpertTable
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.interventions.curves import with_real_expert
 from conceptlever.interventions.experts import answers_for
 from conceptlever.interventions.simulation import InterventionPlan, run_interventions
+from conceptlever.metrics.concepts import agreement
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.metrics.intervals import gain_in_share, mean_of, share_of
 
@@ -53,7 +53,7 @@ def judge_expert(test: Evaluation, table: ExpertTable) -> RealExpert:
     simulated = None
     if any_known(truth).all():
         simulated = share_of(corrected_logits(model, rows.state, truth).argmax(1) == rows.labels)
-    agrees = _agreement(model.concept_set, answers.values.to(truth), truth)
+    agrees = agreement(model.concept_set, answers.values.to(truth), truth)
     by_row = agrees.nanmean(1)
     result = RealExpert(
         expert_accuracy=share_of(after),
@@ -73,17 +73,6 @@ def judge_expert(test: Evaluation, table: ExpertTable) -> RealExpert:
         by_row={"expert_accuracy": ByRow(rows.rows, after)},
     )
     return replace(result, findings=[_finding(result.expert, before, after)])
-
-
-def _agreement(concepts: ConceptSet, answers: Tensor, truth: Tensor) -> Tensor:
-    """1 where answer and label have the same likeliest value, and NaN if one is unknown (N x Q)."""
-    ours, theirs = (
-        concepts.best_answers(concepts.to_value_probabilities(values.nan_to_num()))[1]
-        for values in (answers, truth)
-    )
-    return (
-        (ours == theirs).float().where(concepts.known(answers) & concepts.known(truth), torch.nan)
-    )
 
 
 def _finding(expert: Details, before: Tensor, after: Tensor) -> Finding:
