@@ -180,7 +180,7 @@ class Column:
             )
         # As floats, longer numbers would lose their last digits and merge.
         if self.is_numeric and np.abs(self.numbers).max() < 2**53:
-            keys, spellings = self.numbers, [_plain_number(word) for word in self.words]
+            keys, spellings = self.numbers, list(map(_plain_number, self.words, self.numbers))
         else:
             keys = np.array([folded(word).rstrip(".") for word in self.words], dtype=object)
             spellings = [" ".join(unicodedata.normalize("NFC", w).split()) for w in self.words]
@@ -200,7 +200,9 @@ def _number(word: str, decimal_mark: str) -> float:
     return number / (100 if per_cent else 1) if np.isfinite(number) else np.nan
 
 
-def _plain_number(word: str) -> str:
+def _plain_number(word: str, number: float) -> str:
+    """The word with a decimal point, and without needless zeros or marks for thousands."""
     if re.fullmatch(r"[+-]?\d(\.\d+)?[eE][+-]\d+", word):
         word = repr(float(word))
-    return re.sub(r"(?<=\d)\.0*$", "", word.replace(",", ".").replace("−", "-"))
+    plain = re.sub(r"(?<=\d)\.0*$", "", word.replace(",", ".").replace("−", "-"))
+    return plain if np.isclose(_number(plain, "."), number) else f"{number:.15g}"
