@@ -75,6 +75,14 @@ def test_corrections_of_a_pure_bottleneck_cannot_be_attacked(entry):
     assert entry["repairable_share"] > 0.8
 
 
+def test_rows_without_concept_labels_do_not_lower_the_corrected_accuracy_under_attack(made, data):
+    unlabelled = data.rows("test")[::2]
+    partly = replace(data, concepts=data.concepts.index_fill(0, unlabelled, torch.nan))
+    whole = input_section(made("cbm"), partly).repair.adaptive_attack[-1]
+    assert not torch.isin(whole["rows"], unlabelled).any()
+    assert set(whole["values"].tolist()) <= {0, math.inf}
+
+
 def input_section(model, data, **options):
     options = AttackOptions(**{"rows": 16} | options)
     with isolated():

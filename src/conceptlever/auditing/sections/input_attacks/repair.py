@@ -48,7 +48,7 @@ class Repair(Result):
 
 def measure_repair(attacked: Attacked) -> Repair | None:
     """None if no attacked row has a concept label to intervene with."""
-    labelled = any_known(attacked.evaluation.truth).cpu()
+    labelled = any_known(attacked.evaluation.truth).cpu() & (attacked.distance >= 0)
     if not labelled.any():
         return None
     within = (attacked.distance > 0) & (attacked.distance <= attacked.epsilon)
@@ -65,7 +65,7 @@ def measure_repair(attacked: Attacked) -> Repair | None:
             ". " if median.value is None else f", with a median of {median.value:g} corrections. "
         )
 
-    few = attacked.few()
+    few = attacked.where(labelled, costly_rows(len(attacked)))
     distances = _adaptive_distances(few)
     robust = [share_of(distance > attacked.epsilon) for distance in distances]
     text += (
