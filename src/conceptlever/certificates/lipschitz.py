@@ -112,7 +112,7 @@ def _entrywise_bound(
 
 
 def _doubles(value: Tensor | float) -> Tensor:
-    """On the CPU, as the input may start there and move to the network's device."""
+    """In float64 on the CPU, so that scales and weights from any devices can be multiplied."""
     return (
         value.cpu().double()
         if isinstance(value, Tensor)

@@ -52,6 +52,13 @@ class InputChange(Tabular):
         return float((self.distance > budget).double().mean())
 
 
+def change_of(original: Tensor, changed: Tensor, distance: Tensor) -> InputChange:
+    """An `InputChange` with the status that each row's distance implies."""
+    status = np.where(distance.isinf().cpu(), Status.NOT_FOUND, Status.SOLVED)
+    status = np.where((distance == 0).cpu(), Status.ALREADY, status)
+    return InputChange(original, changed, distance, status)
+
+
 def attack(
     goal: Goal, threat: Threat, already: Tensor, effort: int, gradients: bool = True
 ) -> InputChange:
@@ -80,8 +87,7 @@ def attack_with(
         found = map_across_ranks(search, batches, "Attacking inputs")
         for rows, (points, lengths) in zip(batches, found, strict=True):
             changed[rows], distance[rows] = points.to(x.device), lengths.to(x.device)
-    status = np.where(distance.isinf().cpu(), Status.NOT_FOUND, Status.SOLVED)
-    return InputChange(x, changed, distance, np.where(already.cpu(), Status.ALREADY, status))
+    return change_of(x, changed, distance)
 
 
 def _attack_batch(

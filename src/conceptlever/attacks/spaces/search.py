@@ -2,22 +2,19 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptlever.attacks.inputs.attack import InputChange, attack
+from conceptlever.attacks.inputs.attack import InputChange, attack, change_of
 from conceptlever.attacks.inputs.goals import Goal, untargeted_margins
 from conceptlever.attacks.inputs.preparation import ready_for_attack
 from conceptlever.attacks.inputs.threat import Threat
 from conceptlever.attacks.spaces.columns import Column
 from conceptlever.attacks.spaces.input_space import InputSpace
-from conceptlever.core.status import Status
 from conceptlever.models.backbones.single_rows import with_two_rows
 
-# The most columns that are switched in one row. More binary columns than `MOST_BINARY` are left to
-# the gradient attack.
-MOST_SWITCHES, MOST_BINARY = 3, 100
+MOST_SWITCHES = 3  # in one row
+MOST_BINARY = 100  # if a table has more binary columns, all are left to the gradient attack
 # Gives the logits of a prepared network for changed inputs, whose row numbers are given too.
 Logits = Callable[[nn.Module, Tensor, Tensor], Tensor]
 
@@ -119,11 +116,3 @@ def shortened(change: InputChange, points: Tensor, works: Tensor, space: InputSp
     better = works & (distance < change.distance)
     changed = points.where(better.view(-1, *[1] * (points.ndim - 1)), change.changed)
     return change_of(change.original, changed, distance.where(better, change.distance))
-
-
-def change_of(original: Tensor, changed: Tensor, distance: Tensor) -> InputChange:
-    """With the status that each row's distance implies."""
-    status = np.where(distance.isinf().cpu(), Status.NOT_FOUND, Status.SOLVED)
-    return InputChange(
-        original, changed, distance, np.where((distance == 0).cpu(), Status.ALREADY, status)
-    )

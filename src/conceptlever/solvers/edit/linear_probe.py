@@ -121,11 +121,8 @@ class _LinearEdit(torch.autograd.Function):
         # keeps it under any small change of the inputs, so it passes `incoming` straight on to z.
         z, weight, bias, values, is_set, moved, coefficients = ctx.saved_tensors
         strength, group, tolerance = ctx.settings
-        to_z, to_weight, to_bias = (
-            incoming.clone(),
-            torch.zeros_like(weight),
-            torch.zeros_like(bias),
-        )
+        to_z = incoming.clone()
+        to_weight, to_bias = torch.zeros_like(weight), torch.zeros_like(bias)
         to_values = torch.zeros_like(values) if ctx.needs_input_grad[3] else None
         for rows, span in spans(weight, is_set & moved[:, None]):
             loss = loss_in_slots(span, values[rows], strength, group)
@@ -147,10 +144,9 @@ class _LinearEdit(torch.autograd.Function):
                 loss_gradient = span.unpack(loss.gradient(probabilities))
                 to_weight += to_logits.T @ (z[rows] + shift) - loss_gradient.T @ v
             if to_values is not None:
-                given = ~values[rows].isnan()
-                sums = loss.group_sums(span.pack(values[rows]).double().nan_to_num())
-                to_slots = loss.strength * reading / sums
-                to_values[rows] = (span.unpack(to_slots) * given).to(values.dtype)
+                given = span.pack(values[rows]).double().nan_to_num()
+                to_slots = loss.through_rescaling(loss.strength * reading, given)
+                to_values[rows] = (span.unpack(to_slots) * ~values[rows].isnan()).to(values.dtype)
         return to_z, to_weight, to_bias, to_values, None, None, None
 
 

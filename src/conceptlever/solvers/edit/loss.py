@@ -65,9 +65,16 @@ class EditLoss:
         group, group_count = group.expand_as(values), int(group.max()) + 1
         # The derivatives below assume that a group sums to exactly 1, which rounded values miss.
         loss = cls(values, strengths, group, group_count)
-        return replace(loss, values=values / loss.group_sums(values.detach()))
+        return replace(loss, values=values / loss._group_sums(values))
 
-    def group_sums(self, values: Tensor) -> Tensor | float:
+    def through_rescaling(self, gradient: Tensor, given: Tensor) -> Tensor:
+        """Turn a gradient in `values` into one in the `given` values, which `of` has rescaled."""
+        if self.group is None:
+            return gradient
+        mean = _over_group(self.values * gradient, self.group, self.group_count)
+        return (gradient - mean.where(self.group > 0, 0)) / self._group_sums(given)
+
+    def _group_sums(self, values: Tensor) -> Tensor | float:
         """What `of` divides these values by: their group's sum, or 1 outside a set group."""
         if self.group is None:
             return 1.0

@@ -50,7 +50,7 @@ class NewtonSystem:
             solution = self.solve(rhs, tolerance)
             return solution, self.span.gram_times(solution)
         # A step needs few digits, so try float32, at twice the speed. Iterates of conjugate
-        # gradients satisfy pᵀG J p = pᵀG right; a row where rounding has broken that is redone.
+        # gradients satisfy pᵀG J p = pᵀG rhs. A row where rounding has broken that is redone.
         span = Span(self.span.weight, self.span.used.float(), None, self.span.gram.float())
         rough = NewtonSystem(span, self.curvature.in_float32(), self.radial.float())
         with torch.autocast(rhs.device.type, enabled=False):

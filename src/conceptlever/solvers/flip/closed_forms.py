@@ -32,9 +32,9 @@ def closed_form_flip(problem: FlipProblem, method: str) -> Flip:
     concepts, flip = problem.concepts, Flip.none(problem.concepts)
     with torch.autocast(concepts.device.type, enabled=False):
         start = problem.logits(concepts).argmax(dim=1)
-        plain, unit = problem.reduced()
+        plain, factor = problem.reduced()
         delta, found = _shortest(plain, start, method, problem.cushion())
-        flip.delta.copy_(delta * unit)
+        flip.delta.copy_(delta * factor)
         flip.lower_bound.copy_(_lower_bound(plain, start) * (1 - problem.cushion()))
         return with_outcome(flip, problem, start, problem.logits(concepts + flip.delta), found)
 

@@ -23,9 +23,10 @@ Head = Callable[[Tensor, Tensor], Tensor]
 
 STEPS = 8
 RIVALS = 6  # the classes that a step towards a target takes into account
-OVERSHOOT = 0.01  # the lead to aim for, as a share of the first gap. A miss doubles it
+OVERSHOOT = 0.01  # the lead to aim for, as a share of the first gap; a miss doubles it
 SAFE_LEAD = 2e-5  # relative to the logits, so that a flip also holds in a batch of another size
 HALVINGS = 14
+SETTLED = 2e-3  # a row stops once a step changes its distance by less than this share
 
 
 def one_step_flip(head: Head, problem: FlipProblem, method: str) -> Flip:
@@ -71,7 +72,7 @@ def iterated_flip(head: Head, problem: FlipProblem) -> Flip:
         length, best = problem.length(delta).where(works, math.inf), flip.distance[rows]
         better = length < best
         flip.delta[rows[better]], flip.distance[rows[better]] = delta[better], length[better]
-        moving = ~((length - best).abs() <= 2e-3 * best) | best.isinf()
+        moving = ~((length - best).abs() <= SETTLED * best) | best.isinf()
         rows, delta = rows[moving], delta[moving]
         if not len(rows):
             break

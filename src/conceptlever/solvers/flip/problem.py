@@ -80,8 +80,8 @@ class FlipProblem:
         """An equivalent float64 problem without locks or costs, and the factor that undoes that.
 
         A locked column's share of the logits moves into the bias. Each column is multiplied by its
-        cost, so a change of the new problem, times the factor (K), is one of this problem. Norm 0
-        keeps its costs, as rescaling does not change a count.
+        cost, so a change of the new problem, times the factor (K), is one of this problem. The
+        factor is 0 for a locked column. Norm 0 keeps its costs, as rescaling changes no count.
         """
         weight, concepts = self.weight.double().clone(), self.concepts.double()
         locked = list(self.locked)
@@ -100,4 +100,6 @@ class FlipProblem:
             locked=(),
             costs=None if self.norm else self.costs,
         )
-        return problem, 1 / scale
+        factor = 1 / scale
+        factor[locked] = 0
+        return problem, factor

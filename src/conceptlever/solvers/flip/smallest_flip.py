@@ -144,10 +144,10 @@ def _solve(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: float)
     solve: Solver = solve_linear if problem.norm != 2 else solve_batched if on_gpu else solve_l2
     if not problem.locked and problem.costs is None:
         return solve(problem, anchor, logits, cushion)
-    plain, unit = problem.reduced()
+    plain, factor = problem.reduced()
     proposal = solve(plain, anchor, plain.logits(plain.concepts), cushion)
     start = problem.concepts.double()
-    delta = (proposal.delta * unit).clamp(problem.lower - start, problem.upper - start)
+    delta = (proposal.delta * factor).clamp(problem.lower - start, problem.upper - start)
     return replace(proposal, delta=delta)
 
 

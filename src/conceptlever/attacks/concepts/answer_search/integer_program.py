@@ -11,12 +11,12 @@ from scipy.optimize import LinearConstraint, milp
 
 from conceptlever.attacks.concepts.answer_search.problem import AnswerProblem
 from conceptlever.attacks.concepts.answer_search.rankings import rounding_slack
+from conceptlever.solvers.flip.linear_programs.highs import is_infeasible
 
 # Larger programs (answers x classes) can take seconds each, and are left to the other stages.
 MOST_ENTRIES, MOST_NODES = 2_000, 200
 # A program takes about as long as so many edits.
 COST_IN_EDITS = 2_000
-OPTIMAL, INFEASIBLE = 0, 2
 
 
 def solve_integer_programs(problem: AnswerProblem) -> None:
@@ -43,8 +43,8 @@ def solve_integer_programs(problem: AnswerProblem) -> None:
             options={"node_limit": MOST_NODES},
         )
         problem.edits_tried += COST_IN_EDITS
-        if result.status in (OPTIMAL, INFEASIBLE):
-            problem.prove(row, round(result.fun) if result.status == OPTIMAL else torch.inf)
+        if result.success or is_infeasible(result):
+            problem.prove(row, round(result.fun) if result.success else torch.inf)
         if result.x is not None:
             given = torch.as_tensor(result.x.round()).to(problem.edits)[None]
             chosen, answers = concepts.best_answers(given)

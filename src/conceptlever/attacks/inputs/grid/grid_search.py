@@ -120,7 +120,7 @@ def cross_plane(
     def at(log_t: Tensor) -> Tensor:
         return snap(search.clip(log_t.exp() * direction))
 
-    # No t is enough that would not be without the box, and with every move twice as long.
+    # Rounding at most doubles a move, and the box only shortens it. So this t is too small.
     fails = (wanted / dot(direction, gradient) / 2).nan_to_num(0, 0).clamp(min=1e-30).log()
     works = fails + LOG_RANGE
     for _ in range(BISECTIONS):

@@ -49,7 +49,7 @@ class Grid:
         return torch.addcmul(self.offset, self.moves(delta), self.step).where(self.discrete, delta)
 
     def snap_within(self, delta: Tensor) -> Tensor:
-        """As `snap`, but no entry goes further than in `delta`, unless its nearest level is."""
+        """As `snap`, but it rounds towards the level that is nearest to the unchanged input."""
         moves = ((delta - self.offset) / self.step + ON_LEVEL * delta.sign()).trunc()
         return torch.addcmul(self.offset, moves, self.step).where(self.discrete, delta)
 

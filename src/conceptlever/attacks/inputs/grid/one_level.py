@@ -1,4 +1,4 @@
-"""The least that a file can hold: an attack in which no entry moves by more than one level."""
+"""An attack in which no entry moves by more than one level, such as one grey level of a file."""
 
 import math
 

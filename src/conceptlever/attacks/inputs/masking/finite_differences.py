@@ -9,7 +9,7 @@ from conceptlever.attacks.inputs.search import Search
 MOST_ENTRIES = 4096
 # Each entry moves both ways by this share of its range, to cross the steps of a staircase.
 LENGTH = 0.1
-# The differences are taken anew so seldom that they cost each step about this many forward passes.
+# The differences are reused for several steps, so that each costs about this many forward passes.
 PASSES_PER_STEP = 20
 
 

@@ -66,7 +66,7 @@ class _StraightThrough(TorchFunctionMode):
         return result
 
     def _bridged(self, value: Any) -> Any:
-        """The argument, with the gradient of its source if it has one, and none of its own."""
+        """Give an argument without a gradient that of the source with its shape, if any."""
         if type(value) in (list, tuple):
             return type(value)(map(self._bridged, value))
         if not isinstance(value, Tensor) or isinstance(value, nn.Parameter) or value.requires_grad:

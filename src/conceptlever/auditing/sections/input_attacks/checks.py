@@ -67,15 +67,26 @@ def _check_gradients(attacked: Attacked) -> Check:
 
 
 def _check_against_black_box(attacked: Attacked, never: int) -> Check:
-    """A search without gradients should do no better. `never` counts the rows not flipped."""
+    """A search without gradients should do no better. `never` counts the rows not flipped.
+
+    Its changes are verified, so a row on which it wins has an overstated distance. The cause may
+    be a masked gradient, or a local optimum of a saturated model whose gradient is sound.
+    """
     black_box = attacked.attack_again(
         attacked.evaluation.model, 2 * attacked.effort, gradients=False
     ).distance
     beaten = int((black_box < (1 - SEARCH_SLACK) * attacked.distance).sum())
     text = (
         f"A search without gradients found a clearly shorter change on {beaten} of {len(attacked)} "
-        f"rows. With no limit on its budget, the attack failed on {never} rows."
+        "rows."
     )
+    if beaten:
+        row = (black_box / attacked.distance).nan_to_num(1).argmin()
+        text += (
+            f" Where they differ most, it found a distance of {black_box[row]:.3g}, and the attack"
+            f" one of {attacked.distance[row]:.3g}."
+        )
+    text += f" With no limit on its budget, the attack failed on {never} rows."
     return Check("attack-weak", beaten <= len(black_box) // 10 and not never, text)
 
 

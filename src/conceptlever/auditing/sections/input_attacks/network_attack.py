@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlever.attacks.inputs.attack import LEAST_EFFORT, InputChange
+from conceptlever.attacks.inputs.attack import LEAST_EFFORT, InputChange, change_of
 from conceptlever.attacks.inputs.goals import untargeted_margins
 from conceptlever.attacks.inputs.grid.one_level import flip_within_one_level
 from conceptlever.attacks.inputs.masking.gradients import gradient_of, traced
 from conceptlever.attacks.inputs.preparation import ready_for_attack, working_like
 from conceptlever.attacks.inputs.smallest_change import batched_logits, smallest_input_change
 from conceptlever.attacks.spaces.input_space import InputSpace
-from conceptlever.attacks.spaces.search import change_of, shortened, smallest_change_in
+from conceptlever.attacks.spaces.search import shortened, smallest_change_in
 from conceptlever.auditing.sections.examples import evenly_spaced
 from conceptlever.auditing.sections.input_attacks.gallery import EXAMPLES
 from conceptlever.auditing.sections.input_attacks.sizes import WHITE, is_eight_bit

@@ -36,7 +36,9 @@ class System(NamedTuple):
 def cross_entropy(row: Row, logits: ndarray, probabilities: ndarray) -> float:
     """The loss at `logits`. It also fills in their `probabilities`."""
     values, starts = row.values, row.starts
-    total, product = 0.0, 1.0  # of at most m factors of at most 2, which need only one logarithm
+    # A sum of logarithms is taken as the logarithm of one product. That is at most 2^m, so it does
+    # not overflow for the m that the kernel is given.
+    total, product = 0.0, 1.0
     for j in range(starts[0]):
         small = math.exp(-abs(logits[j]))
         probabilities[j] = (1.0 if logits[j] > 0 else small) / (1 + small)

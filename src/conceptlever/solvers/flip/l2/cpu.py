@@ -50,7 +50,7 @@ def solve_l2(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: floa
     starts = np.cumsum([0, *map(len, problem.groups)])
     if problem.target is None:
         anchors, slot = anchor.unique(return_inverse=True)
-        weight_gaps = weight_distances(anchors, weight, problem.groups)
+        weight_gaps = weight_gap_bounds(anchors, weight, problem.groups)
 
     def run(rows: np.ndarray) -> None:
         region = Region(aligned(k), aligned(k), columns, starts)
@@ -70,7 +70,7 @@ def _double(tensor: Tensor) -> Tensor:
     return tensor.cpu().double().contiguous()
 
 
-def weight_distances(
+def weight_gap_bounds(
     anchors: Tensor, weight: Tensor, groups: tuple[tuple[int, ...], ...]
 ) -> Tensor:
     """Positive upper bounds on |w_c − w_anchor|, for each anchor and each class c.

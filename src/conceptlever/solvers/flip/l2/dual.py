@@ -23,6 +23,11 @@ OPTIMAL, INFEASIBLE, STALLED = 0, 1, 2
 
 ROUNDING = 1e-14  # the relative error granted to a float64 sum
 RIDGE = 1e-12  # added to the Hessian's diagonal; a singular direction then gets a long step
+# Wolfe's conditions. A step past the maximum is too long if the dual's value lags behind its
+# tangent by over `MOST_LAG` of the tangent's gain. A step is too short if the slope has fallen by
+# less than the share `LEAST_FALL`.
+MOST_LAG, LEAST_FALL = 0.7, 0.3
+LONGEST_STEP = 1e3  # in Newton steps
 
 
 class Dual(NamedTuple):
@@ -182,7 +187,7 @@ def _line_search(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
     normals, _, multipliers, gradient, unprojected, delta, scratch = dual
     along, new_unprojected, new_delta = scratch[0], scratch[1], scratch[2]
     _combine(normals, step, n, along)
-    slope, limit = 0.0, 1e3
+    slope, limit = 0.0, LONGEST_STEP
     for i in range(n):
         slope += step[i] * gradient[i]
         if step[i] < 0:
@@ -200,9 +205,9 @@ def _line_search(dual: Dual, n: int, region: Region, step: ndarray) -> bool:
             change = new_delta[j] - delta[j]
             fall += along[j] * change
             lag += (new_unprojected[j] - delta[j] - 0.5 * change) * change
-        if fall > slope and lag > 0.7 * t * slope:
+        if fall > slope and lag > MOST_LAG * t * slope:
             long = t
-        elif fall < 0.3 * slope and t < limit:
+        elif fall < LEAST_FALL * slope and t < limit:
             short = t
         else:
             break

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy import ndarray
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
 
 from conceptlever.solvers.flip.linear_programs.one_boundary import AllowedChanges
 
@@ -29,6 +29,11 @@ class Solution:
     delta: ndarray | None
     bound: float
     optimal: bool = True
+
+
+def is_infeasible(result: OptimizeResult) -> bool:
+    """Whether `milp` has proven that. Its status is 2 for a model that HiGHS rejects, too."""
+    return result.status == 2 and "infeasible" in result.message.lower()
 
 
 def shortest_change(
@@ -78,8 +83,9 @@ def fewest_concepts(
     candidates = (chosen for chosen in prefixes if allowed.prices[chosen].sum() >= bound)
     tries = (_max_margin_change(normals, rhs, allowed, chosen) for chosen in candidates)
     delta = next((change for change in tries if change is not None), None)
-    if delta is None or allowed.price(delta) <= bound * (1 + 1e-5) or not exhaustive:
-        return Solution(delta, bound, delta is None or allowed.price(delta) <= bound * (1 + 1e-5))
+    settled = delta is None or allowed.price(delta) <= bound * (1 + 1e-5)
+    if settled or not exhaustive:
+        return Solution(delta, bound, settled)
     with suppress(HighsError):
         if (x := program.solve(integers=q)) is not None:
             chosen = x[2 * k :] > 0.5
@@ -145,8 +151,7 @@ class _Program:
                 constraints=[LinearConstraint(rows[self.used], self.rhs[self.used]), *self.fixed],
                 options={"mip_rel_gap": 0, "presolve": False},
             )
-            # SciPy gives status 2 for a model that HiGHS rejects, too.
-            if result.status == 2 and "infeasible" in result.message.lower():
+            if is_infeasible(result):
                 return None
             if not result.success:
                 raise HighsError(result.message)

@@ -54,7 +54,7 @@ def solve_linear(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: 
     # The L2 distance bounds the others from below: |δ|₁ ≥ |δ|₂, and |δ|∞ ≥ |δ|₂ / sqrt(K).
     bound = {1: floor, math.inf: floor / math.sqrt(len(concept_of)), 0: prices.min() * (floor > 0)}
     lower_bound = np.where(np.isinf(floor), np.inf, bound[problem.norm])
-    optimal = np.count_nonzero(delta, axis=1) == 0
+    optimal = ~delta.any(1)  # where the L2 solver has no change, there is none to shorten
     if cushion and _needs_program(problem, prices):
         cushion = max(cushion, LINEAR_CUSHION if problem.norm else INTEGER_CUSHION)
     sign = -1 if problem.target is None else 1
@@ -68,26 +68,22 @@ def solve_linear(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: 
         length = float(np.linalg.norm(delta[i]))
         low, high = lower - row, upper - row
         boxed = np.isfinite(low).all() and np.isfinite(high).all()
-        low, high = (
-            np.nan_to_num(low, neginf=-FAR * length),
-            np.nan_to_num(high, posinf=FAR * length),
-        )
+        far = FAR * length
+        low, high = np.nan_to_num(low, neginf=-far), np.nan_to_num(high, posinf=far)
         allowed = AllowedChanges(low, high, problem.groups, concept_of, prices)
         normals = sign * (centred[own] - centred)
         rivals = normals.any(1)  # the L2 solver has settled the gaps that no change moves
         gaps = sign * ((weight - weight[own]) @ row + offset - offset[own])
         error = cushion * (lengths * (np.linalg.norm(row) + 2 * length + 1e-6) + np.abs(offset))
-        normals, rhs = (
-            normals[rivals],
-            (gaps + (problem.margin or 0) + error + error[own])[rivals],
-        )
+        rhs = gaps + (problem.margin or 0) + error + error[own]
+        normals, gaps, rhs = normals[rivals], gaps[rivals], rhs[rivals]
         with suppress(HighsError):  # the row keeps the change and the bound that it has so far
             solution = _solve_row(problem, normals, rhs, allowed)
             if solution.delta is None:
                 continue
             delta[i] = solution.delta
             if boxed or problem.norm:
-                bare = _solve_row(problem, normals, gaps[rivals], allowed).bound
+                bare = _solve_row(problem, normals, gaps, allowed).bound  # with margin 0
                 lower_bound[i] = max(lower_bound[i], bare if bare < np.inf else 0)
                 optimal[i] = solution.optimal
             else:  # the bounds are artificial, so the count is unproven and the change too long

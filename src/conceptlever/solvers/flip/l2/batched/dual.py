@@ -11,7 +11,7 @@ from torch import Tensor
 
 from conceptlever.solvers.flip.l2.batched.region import Regions
 from conceptlever.solvers.flip.l2.batched.step import newton_step, step_length
-from conceptlever.solvers.flip.l2.dual import ROUNDING
+from conceptlever.solvers.flip.l2.dual import LONGEST_STEP, ROUNDING
 from conceptlever.solvers.flip.l2.targeted import NEW_RIVALS
 
 STEPS = 50
@@ -118,7 +118,7 @@ def _ascend(
     step = newton_step(hessian, slopes, multipliers > 0, used)
     along = duals.combined(weight, torch.zeros_like(gradient).scatter_(1, which, step))
     room = (-multipliers / step).where(step < 0, math.inf)
-    slope, limit = (step * slopes).sum(dim=1), room.amin(dim=1).clamp(max=1e3)
+    slope, limit = (step * slopes).sum(dim=1), room.amin(dim=1).clamp(max=LONGEST_STEP)
     t = step_length(region, duals.unprojected, delta, along, slope, limit)[:, None]
     moved = (multipliers + t * step).where(t < (1 - ROUNDING) * room, 0)
     duals.multipliers.scatter_(1, which, moved)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from conceptlever.solvers.flip.l2.batched.dual import Duals, maximise_dual
 from conceptlever.solvers.flip.l2.batched.region import Regions
-from conceptlever.solvers.flip.l2.cpu import solve_l2, weight_distances
+from conceptlever.solvers.flip.l2.cpu import solve_l2, weight_gap_bounds
 from conceptlever.solvers.flip.problem import FlipProblem
 from conceptlever.solvers.flip.result import Proposal
 
@@ -85,14 +85,14 @@ def _flip_to_target(rows: _Rows, cushion: float) -> Proposal:
     )
     delta, unreachable = duals.unprojected, torch.zeros_like(target, dtype=torch.bool)
     settled = ~unreachable
-    for stage, (margin, slack) in enumerate(rows.stages(cushion)):
-        rhs = (rows.ahead + rows.extra_leads(margin, slack, delta)).div_(duals.scales)
+    for stage, (margin, stage_cushion) in enumerate(rows.stages(cushion)):
+        rhs = (rows.ahead + rows.extra_leads(margin, stage_cushion, delta)).div_(duals.scales)
         duals.rhs = rhs.scatter_(1, target[:, None], 0)
         optimal, bound = maximise_dual(duals, rows.weight, region)
         delta, beyond = duals.unprojected.clamp(region.low, region.high), bound > duals.ceiling
         if stage == 0:
             lower_bound = bound.masked_fill(beyond, math.inf)
-        if not slack:
+        if not stage_cushion:
             unreachable |= settled & beyond
         settled &= optimal & ~beyond
         duals.ceiling.masked_fill_(~settled, -1)  # such a row takes no more steps
@@ -101,17 +101,18 @@ def _flip_to_target(rows: _Rows, cushion: float) -> Proposal:
 
 def _flip_to_nearest_rival(rows: _Rows, cushion: float) -> Proposal:
     anchors, slot = rows.anchor.unique(return_inverse=True)
-    weight_gaps = weight_distances(anchors, rows.problem.weight.double(), rows.problem.groups)[slot]
+    problem = rows.problem
+    weight_gaps = weight_gap_bounds(anchors, problem.weight.double(), problem.groups)[slot]
     floor = torch.zeros_like(weight_gaps).scatter_(1, rows.anchor[:, None], math.inf)
     delta, unreachable = torch.zeros_like(rows.concepts), torch.zeros_like(slot, dtype=torch.bool)
     settled = ~unreachable
-    for stage, (margin, slack) in enumerate(rows.stages(cushion)):
+    for stage, (margin, stage_cushion) in enumerate(rows.stages(cushion)):
         floor = floor.maximum((margin - rows.ahead) / weight_gaps)
-        rhs = rows.extra_leads(margin, slack, delta) - rows.ahead
+        rhs = rows.extra_leads(margin, stage_cushion, delta) - rows.ahead
         best = _nearest_rivals(rows, rhs, floor, settled, delta)
         if stage == 0:
             lower_bound = floor.amin(dim=1)
-        if not slack:
+        if not stage_cushion:
             unreachable |= settled & best.isinf()
         settled &= best.isfinite() & (best > 0)
     return Proposal(delta.masked_fill_(~settled[:, None], 0), lower_bound, settled, unreachable)

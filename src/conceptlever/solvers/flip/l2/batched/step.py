@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from conceptlever.solvers.flip.l2.batched.region import Regions
-from conceptlever.solvers.flip.l2.dual import RIDGE
+from conceptlever.solvers.flip.l2.dual import LEAST_FALL, MOST_LAG, RIDGE
 
 LINE_SEARCH_STEPS = 30
 
@@ -52,8 +52,8 @@ def step_length(
         change = region.balance(moved).clamp(region.low, region.high).sub_(delta)
         fall = (along * change).sum(dim=1)
         lag = moved.sub_(delta).sub_(change, alpha=0.5).mul_(change).sum(dim=1)
-        too_long = (fall > slope) & (lag > 0.7 * t * slope)
-        too_short = (fall < 0.3 * slope) & (t < limit)
+        too_long = (fall > slope) & (lag > MOST_LAG * t * slope)
+        too_short = (fall < LEAST_FALL * slope) & (t < limit)
         wrong = too_long | too_short
         found[rows] = t.where(~wrong & (slope > 0), 0)
         left = (wrong & (slope > 0)).nonzero()[:, 0]
