@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from conceptlever.auditing.measurements import Measurements
-from conceptlever.auditing.options import AttackOptions
-from conceptlever.auditing.sections.input_attacks.section import audit_input_attacks
+from conceptlever.auditing.sections.input_attacks import section
+from conceptlever.auditing.sections.input_attacks.effort import Plan
 from conceptlever.certificates.smoothing import constant_class
 from conceptlever.metrics.evaluation import Evaluation
 from conceptlever.runtime.isolation import isolated
@@ -25,7 +25,7 @@ def test_a_constant_smoothed_model_is_recognised(prediction, labels, constant):
     assert constant_class(torch.tensor(prediction), torch.tensor(labels)) == constant
 
 
-def test_a_model_that_noise_makes_constant_gets_no_radius(made, data, held_out):
+def test_a_model_that_noise_makes_constant_gets_no_radius(made, data, held_out, monkeypatch):
     """It reads the data's own rows as before, and gives any other input the first class."""
     model, rows = copy.deepcopy(made("cbm")), held_out[0]
     usual = rows[model(rows).argmax(1) == 0][0]
@@ -36,9 +36,11 @@ def test_a_model_that_noise_makes_constant_gets_no_radius(made, data, held_out):
         return x.where(known, usual)
 
     model.backbone.register_forward_pre_hook(drown)
+    monkeypatch.setattr(section, "default_plan", lambda *_: Plan(32, 10, ("smoothing",)))
+    monkeypatch.setattr(section, "check_attack", lambda _: [])
     with isolated():
-        measurements = Measurements(Evaluation.of(model, data), AttackOptions(32))
-        parts = list(audit_input_attacks(measurements).with_parts())
+        measurements = Measurements(Evaluation.of(model, data))
+        parts = list(section.audit_input_attacks(measurements).with_parts())
     values = {key: value for part in parts for key, value in part.values().items()}
     assert values["smoothing"]["values"].max() == pytest.approx(
         values["smoothing"]["largest_radius"]

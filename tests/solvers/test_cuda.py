@@ -1,4 +1,4 @@
-"""Both editors, and the flips that `test_flip_batched` leaves out, on CUDA against the CPU."""
+"""Both editors, and the flips that `test_batched` leaves out, on CUDA against the CPU."""
 
 import copy
 import math

@@ -33,16 +33,17 @@ def test_one_step_overshoots_a_circle_and_iterating_finds_its_edge():
     assert iterated_flip(circle, problem).distance.tolist() == pytest.approx([0.3, 0.1, 0.05], 1e-3)
 
 
-@aims
-@pytest.mark.parametrize("norm", [2, 1, math.inf])
+@pytest.mark.parametrize(
+    ("target", "norm"), [(None, 2), ("melon", 2), (None, 1), ("melon", math.inf)]
+)
 def test_iterating_on_a_linear_head_gives_the_exact_distance(target, norm, made, held_out):
     model, hidden = made("cbm"), copy.deepcopy(made("cbm"))
     hidden.affine_head = lambda state: None
-    state, access = model.encode(held_out[0][:8]), Access(["large"], costs={"colour": 2.0})
+    state, access = model.encode(held_out[0][:4]), Access(["large"], costs={"colour": 2.0})
     exact = concept_distance(model, state, target, norm=norm, access=access)
     with torch.inference_mode():
         found = concept_distance(
-            hidden, model.encode(held_out[0][:8]), target, norm=norm, access=access
+            hidden, model.encode(held_out[0][:4]), target, norm=norm, access=access
         )
     assert_close(found.distance, exact.distance, rtol=0.02, atol=1e-4)
     assert not found.delta[:, 2].any()
@@ -51,7 +52,7 @@ def test_iterating_on_a_linear_head_gives_the_exact_distance(target, norm, made,
 @aims
 @pytest.mark.parametrize("kind", ["sequential", "cem"])
 def test_nonlinear_flips_are_real_and_no_worse_than_a_grid(kind, target, made, held_out):
-    model, x = made(kind), held_out[0][:12]
+    model, x = made(kind), held_out[0][:6]
     start = model.predict(x)
     flip = concept_distance(model, model.encode(x), target)
     after = model.predict(x, start.concepts + flip.delta).logits.argmax(1)

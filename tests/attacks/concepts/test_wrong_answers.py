@@ -2,10 +2,12 @@
 
 import copy
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import OptimizeResult
 from torch import nn
 from toys import answer_edits
 
@@ -132,6 +134,16 @@ def test_stated_effects_give_exact_counts_without_trying_sets(target, monkeypatc
     assert torch.equal(found.count, fewest)
     assert found.exact.all()
     assert found.edits[:, 1:4].isnan().all()
+
+
+def test_a_program_that_highs_rejects_proves_nothing(monkeypatch):
+    rejected = OptimizeResult(success=False, status=2, message="Model error", x=None)
+    monkeypatch.setattr(integer_program, "milp", mock.Mock(return_value=rejected))
+    monkeypatch.setattr(search, "MOST_EDITS", 0)
+    (model, state), target = random_case("additive"), torch.arange(24) % 4
+    found = cl.fewest_wrong_answers(model, state, target)
+    assert integer_program.milp.called
+    assert not found.exact.all()
 
 
 def test_answers_that_only_work_together_are_found():

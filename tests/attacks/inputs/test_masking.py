@@ -110,7 +110,7 @@ def test_honest_networks_raise_no_alarm(limits):
         assert not is_hidden(nn.Sequential(*layers), x, **limits)
 
 
-def test_a_hard_bottleneck_raises_no_alarm(data, held_out):
-    model = cl.train(data, hard=True, epochs=2)
+def test_a_hard_bottleneck_raises_no_alarm(made, data, held_out):
+    model = made("hard")
     assert not is_hidden(model, held_out[0], bounds=data.inputs.bounds)
     assert model.settings["hard"]

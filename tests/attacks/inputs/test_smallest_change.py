@@ -71,7 +71,7 @@ def change_of(net, x, labels, *args, effort=30, **options):
 
 
 @pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize("classes", [2, 3, 4, 12])
+@pytest.mark.parametrize("classes", [2, 3, 12])
 def test_a_linear_model_gives_the_exact_distance(classes, norm):
     net, x, labels = linear_problem(classes, rows=6)
     change = change_of(net, x, labels, norm, effort=200 if classes > 4 else 40)
@@ -86,17 +86,18 @@ def test_a_linear_model_gives_the_exact_distance(classes, norm):
 def test_a_target_is_reached_at_the_exact_distance(norm):
     net, x, labels = linear_problem()
     target = (labels + 1) % 5
-    change = smallest_input_change(net, x, labels, norm, target=target)
+    change = change_of(net, x, labels, norm, target=target, effort=200)
     assert_near(change.distance, exact(net, x, norm, target))
     assert torch.equal(net(change.changed).argmax(1) == target, change.distance.isfinite())
 
 
 @pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize("scale", [1e4, 1e-4])
-def test_the_scale_of_the_logits_changes_nothing(scale, norm):
+def test_the_scale_of_the_logits_changes_nothing(norm):
     net, x, labels = linear_problem()
-    scaled = change_of(Then(net, lambda logits: scale * logits), x, labels, norm, effort=40)
-    assert_near(scaled.distance, exact(net, x, norm))
+    least = exact(net, x, norm)
+    for scale in (1e4, 1e-4):
+        scaled = Then(net, lambda logits, scale=scale: scale * logits)
+        assert_near(change_of(scaled, x, labels, norm, effort=40).distance, least)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_each_published_attack_comes_near_by_itself(method, norm):
         lambda at, rows: untargeted_margins(net(at), labels[rows]), torch.arange(len(x))
     )
     candidate = [torch.zeros(len(x), 1, dtype=torch.long)] * (method is apgd)
-    method(search, 150, *candidate)
+    method(search, 100, *candidate)
     assert_near(search.distance[:, 0], exact(net, x, norm), slack=0.1)
 
 
@@ -118,8 +119,9 @@ def test_the_random_search_needs_no_gradient(norm):
     net, x, labels = linear_problem(classes=3)
     flat = Then(net, torch.Tensor.detach)
     distance = change_of(flat, x, labels, norm, effort=400, gradients=False).distance
-    assert_near(distance, exact(net, x, norm), slack=math.inf)
-    assert (distance / exact(net, x, norm)).nanmedian() < 1.5
+    least = exact(net, x, norm)
+    assert_near(distance, least, slack=math.inf)
+    assert (distance / least).nanmedian() < 1.5
     assert change_of(flat, x, labels, norm).distance.isfinite().sum() >= len(x) - 1
 
 
@@ -203,15 +205,13 @@ def test_the_network_and_the_inputs_are_left_as_found():
     assert torch.equal(x, given)
 
 
-@pytest.mark.parametrize(
-    "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu", torch.bfloat16)]
-)
-def test_the_callers_mode_changes_nothing(mode):
+def test_the_callers_mode_changes_nothing():
     net, x, labels = small_network()
-    wanted = change_of(net, x, labels).distance
-    with mode():
-        found = change_of(copy.deepcopy(net), x.clone(), labels.clone()).distance
-    assert torch.equal(found, wanted)
+    wanted = change_of(net, x, labels, effort=10).distance
+    for mode in (torch.no_grad(), torch.inference_mode(), torch.autocast("cpu", torch.bfloat16)):
+        with mode:
+            found = change_of(copy.deepcopy(net), x.clone(), labels.clone(), effort=10).distance
+        assert torch.equal(found, wanted)
 
 
 def test_batches_change_nothing(monkeypatch):

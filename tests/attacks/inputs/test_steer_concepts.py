@@ -55,7 +55,7 @@ def test_the_explanation_changes_and_the_class_stays(plain):
 
 
 def test_the_class_changes_and_the_explanation_stays(plain):
-    change = steer(plain, "keep", "change")
+    change = steer(plain, "keep", "change", effort=30)
     before, after = plain.predict(X), plain.predict(change.changed)
     assert after.logits[0].argmax() != before.logits[0].argmax()
     rounded = plain.concept_set.rounded

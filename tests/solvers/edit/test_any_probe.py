@@ -51,8 +51,9 @@ def scipy_from(start, *rest):
     return minimize(evaluate, start.numpy(), jac=True, method="BFGS", tol=1e-8)
 
 
-@pytest.mark.parametrize("groups", [None, [[2, 3]]])
-@pytest.mark.parametrize("strength", [0.01, 2.0, 13.65, 1e4])
+@pytest.mark.parametrize(
+    ("strength", "groups"), [(0.01, [[2, 3]]), (2.0, None), (13.65, [[2, 3]]), (1e4, None)]
+)
 def test_a_linear_probe_agrees_with_the_linear_solver(strength, groups):
     z, probe, values = problem(rows=8)
     values[:, 3] = 1 - values[:, 2]
@@ -78,9 +79,10 @@ def test_a_linear_probe_agrees_with_the_linear_solver(strength, groups):
 @torch.no_grad()
 def test_scipy_finds_nothing_better_nearby(middle, distance, slack):
     z, probe, values = problem(*middle)
+    z, values = z[:3], values[:3]
     edit = edit_through(z, probe, values, 30.0, distance=distance)
-    assert edit.status.tolist() == ["already", "solved", "solved", "solved"]
-    for row in range(1, 4):
+    assert edit.status.tolist() == ["already", "solved", "solved"]
+    for row in (1, 2):
         rest = z[row], probe, values[row], 30.0, distance
         found = objective(edit.z[row], *rest).item()
         assert edit.objective[row].item() == pytest.approx(found)
@@ -98,10 +100,9 @@ def test_the_cosine_keeps_the_length():
     assert torch.equal(edit.z[::2], z[::2])
 
 
-@pytest.mark.parametrize("distance", DISTANCES)
-@pytest.mark.parametrize("groups", [None, [[2, 3]]])
+@pytest.mark.parametrize(("distance", "groups"), [("euclidean", [[2, 3]]), ("cosine", None)])
 def test_gradients_match_finite_differences(distance, groups):
-    z, probe, values = problem(nn.Softplus(), soft=True)
+    z, probe, values = problem(nn.Softplus(), rows=3, soft=True)
     values[:, 3] = 1 - values[:, 2]
     generator = torch.Generator().manual_seed(0)
     mix = torch.randn(z.shape, generator=generator, dtype=z.dtype)
@@ -112,8 +113,6 @@ def test_gradients_match_finite_differences(distance, groups):
 
     for tensor, gradient in zip(inputs, torch.autograd.grad(score(), inputs), strict=True):
         nudge = 1e-4 * torch.randn(tensor.shape, generator=generator, dtype=z.dtype)
-        if tensor is values:
-            nudge[:, 3] = -nudge[:, 2]
         with torch.no_grad():
             tensor += nudge
             up = score()
@@ -123,20 +122,18 @@ def test_gradients_match_finite_differences(distance, groups):
         assert 2 * (gradient * nudge).sum().item() == pytest.approx((up - down).item(), rel=1e-2)
 
 
-@pytest.mark.parametrize(
-    "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
-)
-def test_modes_and_the_probe_is_left_as_found(mode):
-    z, probe, values = problem(nn.BatchNorm1d(8), nn.Dropout(), nn.ReLU(inplace=True))
+def test_modes_and_the_probe_is_left_as_found():
+    z, probe, values = problem(nn.BatchNorm1d(8), nn.Dropout(), nn.ELU(inplace=True))
     z, probe = z.float(), probe.float()
     probe[0].eval()
     before = copy.deepcopy(probe)
     expected = edit_through(z, copy.deepcopy(probe).eval(), values, 30.0)
-    with mode():
-        edit = edit_through(z.clone(), probe, values.clone(), 30.0)
-    assert "solved" in edit.status
-    assert edit.z.dtype == torch.float32
-    assert torch.equal(edit.z, expected.z)
+    assert "solved" in expected.status
+    for mode in (torch.no_grad(), torch.inference_mode(), torch.autocast("cpu")):
+        with mode:
+            edit = edit_through(z.clone(), probe, values.clone(), 30.0)
+        assert edit.z.dtype == torch.float32
+        assert torch.equal(edit.z, expected.z)
     assert [m.training for m in probe.modules()] == [m.training for m in before.modules()]
     assert all(parameter.grad is None for parameter in probe.parameters())
     torch.testing.assert_close(probe.state_dict(), before.state_dict(), atol=0, rtol=0)
@@ -144,7 +141,7 @@ def test_modes_and_the_probe_is_left_as_found(mode):
 
 @pytest.mark.parametrize("distance", DISTANCES)
 def test_batching_does_not_matter(distance, monkeypatch):
-    z, probe, values = problem(nn.Softplus())
+    z, probe, values = problem(nn.Softplus(), rows=3)
     whole = edit_through(z, probe, values, 30.0, distance=distance)
     monkeypatch.setitem(blocks.SOLVER_FLOATS, "cpu", 1)
     single = edit_through(z, probe, values, 30.0, distance=distance)

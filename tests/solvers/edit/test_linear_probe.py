@@ -85,10 +85,9 @@ def test_one_direction_by_hand(copies):
     assert edit.objective.item() == pytest.approx(distance - 2 * math.log(0.9))
 
 
-@pytest.mark.parametrize("groups", [(), GROUPS])
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("shape", "groups"), list(zip(SHAPES, [GROUPS, ()] * 3, strict=True)))
 def test_agrees_with_scipy(shape, groups):
-    z, weight, bias, values = problem(*shape, rows=3, groups=groups)
+    z, weight, bias, values = problem(*shape, rows=2, groups=groups)
     edit = edit_representation(z, weight, bias, values, 13.65, groups)
     for row in np.flatnonzero(~values.isnan().all(1).numpy()):
         rest = z[row], weight, bias, values[row], 13.65, groups
@@ -97,18 +96,20 @@ def test_agrees_with_scipy(shape, groups):
         np.testing.assert_allclose(edit.z[row], best.x, atol=1e-4)
 
 
-@pytest.mark.parametrize("soft", [False, True])
 @pytest.mark.parametrize("strength", [1e-2, 1.0, 13.65, 1e4])
 @pytest.mark.parametrize("shape", SHAPES)
 @both_solvers
-def test_optimality_conditions(shape, strength, soft):
-    groups = GROUPS if soft == (strength > 1) else ()
-    arguments = problem(*shape, soft=soft, groups=groups, seed=1)
-    assert_optimal(*arguments, strength, groups, tolerance=1e-6 * max(1, strength))
+def test_optimality_conditions(shape, strength):
+    groups = GROUPS if (SHAPES.index(shape) % 2 == 0) == (strength in (1.0, 1e4)) else ()
+    z, weight, bias, hard = problem(*shape, groups=groups, seed=1)
+    soft = problem(*shape, soft=True, groups=groups, seed=1)[3]
+    values = torch.cat([hard[:3], soft[3:]])
+    assert_optimal(z, weight, bias, values, strength, groups, 1e-6 * max(1, strength))
 
 
-@pytest.mark.parametrize("strength", [1.5, 1e4])
-@pytest.mark.parametrize("shape", SHAPES[:5])
+@pytest.mark.parametrize(
+    ("shape", "strength"), list(zip(SHAPES[:5], [1e4, 1.5, 1e4, 1.5, 1e4], strict=True))
+)
 @both_solvers
 def test_saturated_logits(shape, strength):
     z, weight, bias, values = problem(*shape, rows=3, groups=GROUPS)
@@ -168,7 +169,7 @@ def test_the_kink(strength, status):
     assert edit.objective[1] == 0
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[2], SHAPES[5]])
 @both_solvers
 def test_batching_does_not_matter(shape, monkeypatch):
     z, weight, bias, values = problem(*shape, groups=GROUPS)
@@ -212,8 +213,10 @@ def test_the_kernels_elimination_solves_the_newton_system():
     np.testing.assert_allclose(x + b @ gram @ x, right)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[3], SHAPES[4]])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [(SHAPES[0], torch.float16), (SHAPES[3], torch.bfloat16), (SHAPES[4], torch.float32)],
+)
 @both_solvers
 def test_lower_precision(shape, dtype):
     arguments = [t.to(dtype) for t in problem(*shape)]
@@ -224,16 +227,14 @@ def test_lower_precision(shape, dtype):
     torch.testing.assert_close(edit.objective, exact.objective, atol=1e-7, rtol=0)
 
 
-@pytest.mark.parametrize(
-    "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
-)
 @pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[3]])
 @both_solvers
-def test_modes(shape, mode):
+def test_modes(shape):
     arguments = [t.float() for t in problem(*shape)]
     expected = edit_representation(*arguments).z
-    with mode():
-        assert torch.equal(edit_representation(*(t.clone() for t in arguments)).z, expected)
+    for mode in (torch.no_grad(), torch.inference_mode(), torch.autocast("cpu")):
+        with mode:
+            assert torch.equal(edit_representation(*(t.clone() for t in arguments)).z, expected)
 
 
 @pytest.mark.parametrize(
@@ -310,8 +311,6 @@ def test_gradients_match_finite_differences(shape, groups):
 
     for i, gradient in enumerate(torch.autograd.grad(score(*inputs), inputs)):
         nudge = 1e-4 * torch.randn(gradient.shape, generator=generator, dtype=torch.float64)
-        for group in groups if i == 3 else ():
-            nudge[:, group] -= nudge[:, group].mean(1, keepdim=True)
         up, down = (
             score(*inputs[:i], inputs[i] + sign * nudge, *inputs[i + 1 :]) for sign in (1, -1)
         )

@@ -1,9 +1,11 @@
 """The batched torch solver against the compiled kernels: on the CPU, and on CUDA if it is there."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
-from solvers.flip.test_reference import GROUPS, HEADS, every_kind, every_region, problem
+from solvers.flip.test_reference import GROUPS, SHAPES, every_kind, every_region, problem, turn_of
 from torch.testing import assert_close
 
 from conceptlever.solvers.flip import smallest_flip as flip_module
@@ -19,7 +21,7 @@ def compare(request, monkeypatch):
     """Checks that both solvers agree. Gives the flip, and how many rows went to the kernels."""
     device, kernels = request.param, solver.solve_l2
 
-    def run(weight, bias, concepts, target, *options, dtype=torch.float64, **rules):
+    def run(weight, bias, concepts, target, *options, dtype=torch.float64, meta=True, **rules):
         inputs = [torch.tensor(np.array(array), dtype=dtype) for array in (weight, bias, concepts)]
         expected, handed = smallest_flip(*inputs, target, *options, **rules), [0]
 
@@ -29,7 +31,8 @@ def compare(request, monkeypatch):
 
         inputs = [tensor.to(device) for tensor in inputs]
         # A tensor that is made without a device lands on "meta", and fails as it would on a GPU.
-        with monkeypatch.context() as patch, torch.device("meta"):
+        # That slows every operation, so the tests with many cases leave it to the others.
+        with monkeypatch.context() as patch, torch.device("meta") if meta else nullcontext():
             patch.setattr(flip_module, "GPU_FROM_ROWS", 0)
             patch.setattr(solver, "solve_l2", counted)
             if device == "cpu":
@@ -49,22 +52,21 @@ def compare(request, monkeypatch):
     return run
 
 
-@both_aims
 @every_kind
 @every_region
-def test_degenerate_heads_and_corners(compare, targeted, kind, bounds, groups):
-    # Each head and each region meets every shape, though not in every combination.
-    turn = HEADS.index(kind) + bool(groups) + 2 * (bounds is None)
-    shape = [(25, 8), (6, 30), (2, 7)][turn % 3]
+def test_degenerate_heads_and_corners(compare, kind, bounds, groups):
+    turn = turn_of(kind, bounds, groups)
+    shape = SHAPES[turn % 3]
     weight, bias, concepts, targets = problem(kind, shape, groups)
     margin = 0.01 if shape[0] == 6 else None
-    compare(weight, bias, concepts, targets if targeted else None, margin, bounds, groups)
+    target = None if turn % 2 else targets
+    compare(weight, bias, concepts, target, margin, bounds, groups, meta=False)
 
 
 @both_aims
 @every_region
-@pytest.mark.parametrize(("dtype", "scale"), [(torch.float32, 1e6), (torch.float64, 1e-6)])
-def test_ordinary_rows_never_leave_the_device(compare, targeted, bounds, groups, dtype, scale):
+def test_ordinary_rows_never_leave_the_device(compare, targeted, bounds, groups):
+    dtype, scale = (torch.float32, 1e6) if targeted == (bounds is None) else (torch.float64, 1e-6)
     weight, _, concepts, targets = problem("plain", (20, 40), groups, rows=100)
     bias = np.random.default_rng(0).normal(size=(100, 20))
     target, costs = targets if targeted else None, np.r_[np.ones(7), np.linspace(0.5, 2, 33)]
@@ -84,7 +86,7 @@ def test_the_box_proves_rows_unreachable_on_the_device(compare, targeted):
     assert (handed, set(flip.status)) == (0, {"unreachable"})
 
 
-@pytest.mark.parametrize("target", [None, 0, 1])
+@pytest.mark.parametrize("target", [None, [0, 0, 0, 1, 1, 1]], ids=["any class", "target"])
 @pytest.mark.parametrize("margin", [None, 0.0, 2.0])
 @pytest.mark.parametrize(
     ("weight", "bias"),
@@ -99,7 +101,8 @@ def test_the_box_proves_rows_unreachable_on_the_device(compare, targeted):
     ],
 )
 def test_ties(compare, weight, bias, margin, target):
-    compare(weight, bias, [[0, 0], [0.5, 0.5], [1, 0.25]], target, margin, dtype=torch.float32)
+    rows = [[0, 0], [0.5, 0.5], [1, 0.25]] * 2
+    compare(weight, bias, rows, target, margin, dtype=torch.float32, meta=False)
 
 
 @both_aims

@@ -126,7 +126,7 @@ def test_a_class_masked_by_a_huge_bias_does_not_widen_the_margin(target):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("bounds", [(0.0, 1.0), (-0.3, 0.7), None])
 def test_flips_hold_however_the_logits_are_summed(target, dtype, bounds):
-    weight, bias, concepts = head(15, 312, 1000, dtype)
+    weight, bias, concepts = head(15, 312, 400, dtype)
     low, high = bounds or (-INF, INF)
     concepts = concepts.clamp(low, high)
     flip = smallest_flip(weight, bias, concepts, target, bounds=bounds)

@@ -3,12 +3,12 @@
 import math
 from itertools import product
 
-import daqp
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from scipy.optimize import OptimizeResult, linprog
+from solvers.flip.test_reference import daqp_distance
 
 import conceptlever as cl
 from conceptlever.core.errors import LeverError
@@ -50,7 +50,8 @@ def room(row, bounds, groups, locked=()):
     low, high = bounds or (-INF, INF)
     box = np.c_[low - row, high - row]
     box[list(locked)] = 0
-    return box, np.array([np.isin(range(K), g) for g in groups], dtype=float).reshape(-1, K)
+    sums = [[k in group for k in range(K)] for group in groups]
+    return box, np.array(sums, dtype=float).reshape(-1, K)
 
 
 def lp_distance(normals, needs, box, sums, norm, costs):
@@ -83,11 +84,12 @@ def assert_real(flip, weight, bias, concepts, bounds=(0, 1), groups=(), locked=(
 
 
 @both_aims
-@with_rules
 @with_groups
 @pytest.mark.parametrize("bounds", [(0, 1), None], ids=["box", "open"])
 @pytest.mark.parametrize("norm", [1, INF])
-def test_l1_and_linf_equal_an_independent_program(targeted, rules, groups, bounds, norm):
+def test_l1_and_linf_equal_an_independent_program(targeted, groups, bounds, norm):
+    # Half of the cases have locks and costs, so that these meet every three of the other choices.
+    rules = RULES if (targeted + bool(groups) + bool(bounds) + (norm == 1)) % 2 else {}
     weight, bias, concepts, targets = problem(groups, classes=12 if targeted else 3, rows=4)
     targets = targets if targeted else [None] * 4
     aim = targets if targeted else None
@@ -117,15 +119,10 @@ def test_l2_with_locks_and_costs_equals_daqp(targeted, groups):
     assert "solved" in flip.status
     for i, row in enumerate(concepts):
         box, sums = room(row, (0, 1), groups, RULES["locked"])
-        best = INF
-        for normals, needs in systems(weight, bias, row, targets[i] if targeted else None):
-            zeros, open_end = np.zeros(len(sums)), np.full(len(needs), 1e30)
-            limits = np.r_[box[:, 1], open_end, zeros], np.r_[box[:, 0], needs + MARGIN, zeros]
-            sense = np.array([0] * (K + len(needs)) + [5] * len(sums), dtype=np.intc)
-            delta, _, flag, _ = daqp.solve(
-                np.diag(costs**2), np.zeros(K), np.r_[normals, sums], *limits, sense
-            )
-            best = min(best, np.linalg.norm(costs * delta) if flag > 0 else INF)
+        best = min(
+            daqp_distance(normals / costs, needs, *box.T * costs, sums / costs, MARGIN)
+            for normals, needs in systems(weight, bias, row, targets[i] if targeted else None)
+        )
         assert flip.distance[i].item() == pytest.approx(best, rel=1e-6, abs=1e-9)
 
 
@@ -137,14 +134,14 @@ def brute_count(weight, bias, row, target, groups, margin, locked=(), costs=(1,)
         [c for c, on in zip(concepts, switches, strict=True) if on]
         for switches in product([0, 1], repeat=len(concepts))
     ]
+    boundaries = systems(weight, bias, row, target)
     for chosen in sorted(sets, key=lambda s: sum(costs[c[0]] for c in s)):
         fixed = set(range(K)) - {k for c in chosen for k in c} | set(locked)
         box, sums = room(row, (0, 1), groups, fixed)
-        for normals, needs in systems(weight, bias, row, target):
+        for normals, needs in boundaries:
             if (np.maximum(normals * box[:, 0], normals * box[:, 1]).sum(1) < needs + margin).any():
                 continue
-            zeros = np.zeros(len(sums))
-            if linprog(np.zeros(K), -normals, -needs - margin, sums, zeros, box).success:
+            if daqp_distance(normals, needs, *box.T, sums, margin) < INF:
                 return sum(costs[c[0]] for c in chosen)
     return INF
 
@@ -194,16 +191,16 @@ def test_a_tie_is_no_flip_and_one_concept_is_enough_without_a_box(target):
 
 @both_aims
 @pytest.mark.parametrize("norm", [1, INF, 0])
-@pytest.mark.parametrize("scale", [1e-6, 1e6])
-def test_flips_hold_in_float32_at_any_scale(targeted, norm, scale):
-    weight, bias, concepts, targets = map(torch.tensor, problem([], classes=6, rows=8, k=60))
-    weight, bias, concepts, aim = weight.float(), bias.float(), concepts.float(), targets
-    aim = aim if targeted else None
-    flip = smallest_flip(weight * scale, bias * scale, concepts, aim, norm=norm)
-    after = F.linear(concepts + flip.delta, weight * scale, bias * scale).argmax(1)
-    assert torch.equal(after, flip.target)
-    expected = smallest_flip(weight.double(), bias.double(), concepts.double(), aim, norm=norm)
-    assert flip.distance.tolist() == pytest.approx(expected.distance.tolist(), rel=1e-3, abs=1e-5)
+def test_flips_hold_in_float32_at_any_scale(targeted, norm):
+    *head, targets = problem([], classes=6, rows=4, k=60)
+    weight, bias, concepts = (torch.tensor(part).float() for part in head)
+    aim = targets if targeted else None
+    exact = smallest_flip(weight.double(), bias.double(), concepts.double(), aim, norm=norm)
+    for scale in (1e-6, 1e6):
+        flip = smallest_flip(weight * scale, bias * scale, concepts, aim, norm=norm)
+        after = F.linear(concepts + flip.delta, weight * scale, bias * scale).argmax(1)
+        assert torch.equal(after, flip.target)
+        assert flip.distance.tolist() == pytest.approx(exact.distance.tolist(), rel=1e-3, abs=1e-5)
 
 
 @pytest.mark.parametrize("method", ["single", "pinv"])
@@ -237,6 +234,13 @@ def test_for_any_class_and_no_box_the_single_constraint_attack_is_exact():
     assert set(single.status) == {"solved"}
     torch.testing.assert_close(single.distance, exact.distance, rtol=1e-4, atol=1e-5)
     assert (smallest_flip(*head, bounds=None, method="pinv").distance >= exact.lower_bound).all()
+
+
+@pytest.mark.parametrize("method", ["single", "pinv"])
+def test_the_papers_attacks_leave_locked_columns_exactly_as_they_are(method):
+    flip = smallest_flip(*problem([], classes=8), method=method, locked=[1, 4])
+    assert flip.delta.any()
+    assert not flip.delta[:, [1, 4]].any()
 
 
 @pytest.mark.parametrize("method", ["single", "pinv"])

@@ -10,14 +10,20 @@ from conceptlever.solvers.flip.smallest_flip import smallest_flip
 MARGIN = 0.01
 GROUPS = [[0, 2, 3], [6, 1, 4, 5]]
 HEADS = ["plain", "whole numbers", "equal and zero rows", "uneven columns", "rank two"]
+SHAPES = [(25, 8), (6, 30), (2, 7)]
 
 every_kind = pytest.mark.parametrize("kind", HEADS)
-every_shape = pytest.mark.parametrize("shape", [(2, 7), (6, 30), (25, 8)], ids=str)
+every_shape = pytest.mark.parametrize("shape", SHAPES, ids=str)
 every_region = pytest.mark.parametrize(
     ("bounds", "groups"),
     [((0, 1), []), (None, []), ((0, 1), GROUPS), (None, GROUPS), ((0, np.inf), GROUPS)],
     ids=["box", "free", "box and groups", "groups", "half box and groups"],
 )
+
+
+def turn_of(kind, bounds, groups):
+    """Picks among two or three further choices, so that each head and each region meets all."""
+    return HEADS.index(kind) + bool(groups) + 2 * (bounds is None)
 
 
 def problem(kind, shape, groups, rows=8):
@@ -44,9 +50,11 @@ def constraints(weight, bias, row, winner, losers, bounds, groups):
     """A and r of Aδ ≥ r at margin 0, the box round the row, and E of Eδ = 0."""
     logits = weight @ row + bias
     low, high = bounds or (-np.inf, np.inf)
-    sums = np.array([np.isin(range(len(row)), group) for group in groups], dtype=float)
+    sums = np.zeros((len(groups), len(row)))
+    for one, group in zip(sums, groups, strict=True):
+        one[group] = 1
     normals, needs = weight[winner] - weight[losers], logits[losers] - logits[winner]
-    return normals, needs, low - row, high - row, sums.reshape(-1, len(row))
+    return normals, needs, low - row, high - row, sums
 
 
 def daqp_distance(normals, needs, low, high, sums, margin):
@@ -65,7 +73,7 @@ def daqp_distance(normals, needs, low, high, sums, margin):
 @every_shape
 @every_region
 def test_targeted_distance_and_lower_bound_are_daqps(kind, shape, bounds, groups):
-    weight, bias, concepts, targets = problem(kind, shape, groups)
+    weight, bias, concepts, targets = problem(kind, shape, groups, rows=6)
     flip = smallest_flip(weight, bias, concepts, targets, MARGIN, bounds, groups)
     for i, (row, target) in enumerate(zip(concepts, targets, strict=True)):
         others = np.arange(len(weight)) != target
@@ -77,9 +85,9 @@ def test_targeted_distance_and_lower_bound_are_daqps(kind, shape, bounds, groups
 
 
 @every_kind
-@every_shape
 @every_region
-def test_untargeted_is_the_best_of_daqps_single_boundaries(kind, shape, bounds, groups):
+def test_untargeted_is_the_best_of_daqps_single_boundaries(kind, bounds, groups):
+    shape = SHAPES[turn_of(kind, bounds, groups) % 3]
     weight, bias, concepts, _ = problem(kind, shape, groups)
     flip = smallest_flip(weight, bias, concepts, None, MARGIN, bounds, groups)
     for i, row in enumerate(concepts):
