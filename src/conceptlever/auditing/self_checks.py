@@ -35,7 +35,10 @@ FAILURES: dict[CheckId, tuple[Severity, str]] = {
     "outputs-vary": ("serious", "No figure holds for a random model. Fix it in eval mode."),
     "outputs-are-probabilities": ("serious", "Attach the network again, or make it give logits."),
     "zero-gradient": ("warning", f"Saturated or rounded layers do that. {_TOO_LARGE}"),
-    "attack-weak": ("warning", f"The gradients may be masked. {_TOO_LARGE}"),
+    "attack-weak": (
+        "warning",
+        f"The gradients may be masked, or lead the attack to a local optimum. {_TOO_LARGE}",
+    ),
     "example-unverified": ("serious", "Look for noise, or for layers that mix a batch's rows."),
     "bounds-out-of-order": ("serious", "Trust neither the certificate nor the concept distance."),
     "scale-dependent": ("warning", f"The outputs may be noisy, or near overflow. {_TOO_LARGE}"),
