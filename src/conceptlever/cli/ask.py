@@ -1,26 +1,27 @@
 """`conceptlever ask`."""
 
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_model
-from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite
-from conceptlever.runtime.files import refuse_existing, write_text
-from conceptlever.runtime.processes import is_first
+from conceptlever.cli.shared.options import (
+    DEFAULT_DATA_OPTIONS,
+    DataOptions,
+    DataOrImages,
+    Overwrite,
+)
+from conceptlever.cli.shared.output import TableOut, write_table
 
 
 @with_device_flag
 def ask(
     model: Path,
-    data: Annotated[Data, Parameter(help="Data as for training, or images, or a folder of them.")],
+    data: DataOrImages,
     *,
     plan: Path,
     edits: Path | None = None,
-    out: Path | None = None,
+    out: TableOut = None,
     network: Network = None,
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
@@ -34,31 +35,26 @@ def ask(
         plan: A file that `triage` wrote for this model.
         edits: A table of all answers so far, with a column for each concept. A cell with ? says
             that the expert does not know, so that the question is not asked again.
-        out: A file to write to, instead of standard output.
     """
     from conceptlever.core.edits import as_edit_tensor
     from conceptlever.data.load import load_inputs
     from conceptlever.data.tables.edit_table import key_title, read_edits_and_asked
     from conceptlever.data.tables.files.writing import csv_text
 
-    if not is_first():
-        return
-    if out is not None:
-        refuse_existing(out, overwrite)
-    loaded = load_model(model, network)
-    fitted, concepts = cl.TriagePlan.load(plan, loaded), loaded.concept_set
-    inputs = load_inputs(data, loaded.schema, **options.given)
-    if edits is None:
-        values = as_edit_tensor({}, concepts, len(inputs))
-        asked = concepts.known(values)
-    else:
-        values, asked = read_edits_and_asked(edits, concepts, inputs)
-    lines = [[key_title(concepts), "prediction", "probability", "next_question"]]
-    for rows, classes, questions in fitted.blocks(inputs, values, asked):
-        top, best = (part.tolist() for part in classes.max(1))
-        for row, k, p, question in zip(rows.tolist(), best, top, questions, strict=True):
-            lines.append([inputs.name(row), loaded.classes[k], f"{p:.5g}", question or ""])
-    if out is None:
-        print(csv_text(lines), end="")
-    else:
-        write_text(out, csv_text(lines), overwrite)
+    def make() -> str:
+        loaded = load_model(model, network)
+        fitted, concepts = cl.TriagePlan.load(plan, loaded), loaded.concept_set
+        inputs = load_inputs(data, loaded.schema, **options.given)
+        if edits is None:
+            values = as_edit_tensor({}, concepts, len(inputs))
+            asked = concepts.known(values)
+        else:
+            values, asked = read_edits_and_asked(edits, concepts, inputs)
+        lines = [[key_title(concepts), "prediction", "probability", "next_question"]]
+        for rows, classes, questions in fitted.blocks(inputs, values, asked):
+            top, best = (part.tolist() for part in classes.max(1))
+            for row, k, p, question in zip(rows.tolist(), best, top, questions, strict=True):
+                lines.append([inputs.name(row), loaded.classes[k], f"{p:.5g}", question or ""])
+        return csv_text(lines)
+
+    write_table(make, out, overwrite)

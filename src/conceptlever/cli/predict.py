@@ -7,20 +7,24 @@ from cyclopts import Parameter
 
 from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_model
-from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions, Overwrite
+from conceptlever.cli.shared.options import (
+    DEFAULT_DATA_OPTIONS,
+    DataOptions,
+    DataOrImages,
+    Overwrite,
+)
+from conceptlever.cli.shared.output import TableOut, write_table
 from conceptlever.core.errors import LeverError
-from conceptlever.runtime.files import refuse_existing, write_text
-from conceptlever.runtime.processes import is_first
 
 
 @with_device_flag
 def predict(
     model: Path,
-    data: Annotated[Data, Parameter(help="Data as for training, or images, or a folder of them.")],
+    data: DataOrImages,
     *,
     settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
     edits: Path | None = None,
-    out: Path | None = None,
+    out: TableOut = None,
     network: Network = None,
     overwrite: Overwrite = False,
     options: DataOptions = DEFAULT_DATA_OPTIONS,
@@ -32,34 +36,27 @@ def predict(
         settings: Correct a concept in all rows, as concept=value. May be given several times.
         edits: A table of corrections for single rows, with a column for each concept. Where both
             set a concept, it overrides --set.
-        out: A file to write to, instead of standard output.
     """
     from conceptlever.core.edits import as_edit_tensor
     from conceptlever.data.load import load_inputs
     from conceptlever.data.tables.edit_table import read_edits
     from conceptlever.models.io.prediction_table import predictions_csv
 
-    if not is_first():
-        return
-    if out is not None:
-        refuse_existing(out, overwrite)
-    loaded = load_model(model, network)
-    concepts, inputs = loaded.concept_set, load_inputs(data, loaded.schema, **options.given)
-    names = {*concepts.by_name, *concepts.column_names}
-    for_all = dict(_parse_setting(text, names) for text in settings or [])
-    values = as_edit_tensor(for_all, concepts, len(inputs))
-    if edits is not None:
-        by_row = read_edits(edits, concepts, inputs)
-        # --set applies only to the concepts of which the table sets no value.
-        untouched = (
-            concepts.sum_answers(concepts.to_value_probabilities(by_row).isfinite().float()) == 0
-        )
-        values = by_row.where(by_row.isfinite(), concepts.reveal(values, untouched))
-    text = predictions_csv(loaded, inputs, values)
-    if out is None:
-        print(text, end="")
-    else:
-        write_text(out, text, overwrite)
+    def make() -> str:
+        loaded = load_model(model, network)
+        concepts, inputs = loaded.concept_set, load_inputs(data, loaded.schema, **options.given)
+        names = {*concepts.by_name, *concepts.column_names}
+        for_all = dict(_parse_setting(text, names) for text in settings or [])
+        values = as_edit_tensor(for_all, concepts, len(inputs))
+        if edits is not None:
+            by_row = read_edits(edits, concepts, inputs)
+            # --set applies only to the concepts of which the table sets no value.
+            is_set = concepts.to_value_probabilities(by_row).isfinite()
+            untouched = concepts.sum_answers(is_set.float()) == 0
+            values = by_row.where(by_row.isfinite(), concepts.reveal(values, untouched))
+        return predictions_csv(loaded, inputs, values)
+
+    write_table(make, out, overwrite)
 
 
 def _parse_setting(text: str, names: set[str]) -> tuple[str, str]:

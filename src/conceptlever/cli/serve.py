@@ -12,7 +12,7 @@ from cyclopts import Parameter
 import conceptlever as cl
 from conceptlever.cli.shared.device import with_device_flag
 from conceptlever.cli.shared.networks import Network, load_models
-from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, Data, DataOptions
+from conceptlever.cli.shared.options import DEFAULT_DATA_OPTIONS, DataOptions, DataOrImages
 from conceptlever.core.errors import LeverError
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @with_device_flag
 def serve(
     *models: Path,
-    data: Annotated[Data, Parameter(help="Data as for training, or images, or a folder of them.")],
+    data: DataOrImages,
     cases: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     corrections: Path | None = None,
     plan: Path | None = None,

@@ -77,6 +77,7 @@ def _corrected(data: "cl.ConceptData", edits: Path) -> "cl.ConceptData":
         logging.getLogger(__name__).warning(
             "%s of the %s corrected rows are ignored, as tuning uses no test row and no row "
             "without a class. To learn from reviewed cases, use `conceptlever learn`.",
-            *(f"{total - used:,}", f"{total:,}"),
+            f"{total - used:,}",
+            f"{total:,}",
         )
     return data.corrected(given)

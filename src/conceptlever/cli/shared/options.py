@@ -17,6 +17,9 @@ Data = Annotated[
     list[str],
     Parameter(consume_multiple=True, help="A table, a data set's folder, or 'digits'."),
 ]
+DataOrImages = Annotated[
+    Data, Parameter(help="Data as for training, or images, or a folder of them.")
+]
 Overwrite = Annotated[bool, Parameter(help="Replace the output if it exists already.")]
 Seed = Annotated[int, Parameter(help="The seed of all random numbers.")]
 Require = Annotated[

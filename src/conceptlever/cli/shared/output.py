@@ -1,4 +1,4 @@
-"""Writes what a command makes: a model folder, or a report."""
+"""Writes what a command makes: a model folder, a report or a table."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,12 +9,14 @@ from cyclopts import Parameter
 
 import conceptlever as cl
 from conceptlever.core.errors import LeverError
-from conceptlever.runtime.files import spare_path
+from conceptlever.runtime.files import refuse_existing, spare_path, write_text
+from conceptlever.runtime.processes import is_first
 
 if TYPE_CHECKING:
     from conceptlever.auditing.report import Report
 
 Out = Annotated[Path, Parameter(help="The model folder to write.")]
+TableOut = Annotated[Path | None, Parameter(help="A file to write to, instead of standard output.")]
 
 
 def write_model(make: Callable[[], "cl.LeverModel"], out: Path, overwrite: bool) -> "cl.LeverModel":
@@ -35,6 +37,17 @@ def write_report(report: "Report", out: Path, overwrite: bool) -> int:
         report.save(out, overwrite=overwrite)
     print(f"{report}\n\nReport: {out / 'report.html'}")
     return 0 if report.passed else 3
+
+
+def write_table(make: Callable[[], str], out: Path | None, overwrite: bool) -> None:
+    """Make a table's text, and save or print it. Under torchrun, only the first process does."""
+    if not is_first():
+        return
+    if out is None:
+        print(make(), end="")
+    else:
+        refuse_existing(out, overwrite)
+        write_text(out, make(), overwrite)
 
 
 @contextmanager
