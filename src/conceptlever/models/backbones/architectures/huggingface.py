@@ -2,6 +2,7 @@
 
 import copy
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -29,6 +30,10 @@ def _library(task: str) -> Iterator[Any]:
     # Its report of unused weights would bury our own messages; missing ones are checked here.
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
+    # It would also draw its progress bars into a pipe or a log file.
+    hides_bars = transformers.logging.is_progress_bar_enabled() and not sys.stderr.isatty()
+    if hides_bars:
+        transformers.logging.disable_progress_bar()
     try:
         yield transformers
     except LeverError:
@@ -37,6 +42,8 @@ def _library(task: str) -> Iterator[Any]:
         raise LeverError(f"Cannot {task}: {str(error).strip()[:400]}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
+        if hides_bars:
+            transformers.logging.enable_progress_bar()
 
 
 def read_config(name: str) -> dict[str, Any]:
