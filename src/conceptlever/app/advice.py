@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from conceptlever.app.names import check_answers
 from conceptlever.app.predictions import edited, verdicts
 from conceptlever.app.schemas.advice import Nudge, ProposedAnswer, Suggestion, WhatIf
 from conceptlever.app.schemas.answers import ModelOutput
@@ -67,6 +68,7 @@ def what_if(
 
 def preview(model: LeverModel, state: State, answers: Answers, further: Answers) -> ModelOutput:
     """The model's output if these further answers were saved."""
+    check_answers(further, model.concept_set)
     return verdicts("", model, state, [answers | further])[0].after
 
 

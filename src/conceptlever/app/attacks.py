@@ -34,27 +34,45 @@ EFFORT = 100
 LEAD = 0.002
 
 
-def attack(models: Models, name: str, cases: Cases, case: Case) -> Attack:
-    """The smallest L2 change found that changes model `name`'s class. Answers play no part."""
-    if cases.kind == "text":
-        raise LeverError("Only images and numbers can be attacked, not text.")
-    model = models[name]
-    result, changed = (_on_image if cases.kind == "image" else _on_numbers)(model, cases, case)
-    if changed is None:
+class Attacker:
+    """Attacks the cases. Only the thread of one worker may use it."""
+
+    def __init__(self, cases: Cases) -> None:
+        self._cases = cases
+        self._spaces: dict[str, InputSpace] = {}
+
+    def attack(self, models: Models, name: str, case: Case) -> Attack:
+        """The smallest L2 change found that changes model `name`'s class, without any answers."""
+        model, cases = models[name], self._cases
+        if cases.kind == "text":
+            raise LeverError("Only images and numbers can be attacked, not text.")
+        if cases.kind == "image":
+            result, changed = _on_image(model, cases, case)
+        else:
+            result, changed = _on_numbers(model, cases, case, self._space(name, model.schema, case))
+        if changed is None:
+            return result
+        x = case.input_for(model.schema)
+        outcomes = {
+            other_name: _outcome(other_name, other, case, changed)
+            for other_name, other in models.items()
+            # Another size or crop could change a model's class by itself, so those are left out.
+            if other.schema.input_shape == model.schema.input_shape
+            and _shares_columns(other.schema, model.schema)
+            and (cases.kind != "image" or torch.equal(case.input_for(other.schema), x))
+        }
+        if outcomes[name].before == outcomes[name].after:
+            return Attack(status="not_found")
+        result.outcomes = list(outcomes.values())
         return result
-    x = case.input_for(model.schema)
-    outcomes = {
-        other_name: _outcome(other_name, other, case, changed)
-        for other_name, other in models.items()
-        # Models of another size or crop are left out: their class could change with the view alone.
-        if other.schema.input_shape == model.schema.input_shape
-        and _shares_columns(other.schema, model.schema)
-        and (cases.kind != "image" or torch.equal(case.input_for(other.schema), x))
-    }
-    if outcomes[name].before == outcomes[name].after:
-        return Attack(status="not_found")
-    result.outcomes = list(outcomes.values())
-    return result
+
+    def _space(self, name: str, schema: Schema, case: Case) -> InputSpace:
+        """Working it out reads every row, so it is kept. An upload may lie outside it."""
+        if case.uploaded:
+            return _spanned_by([*self._cases.sources, case.inputs], schema)
+        if name not in self._spaces:
+            self._spaces[name] = _spanned_by(self._cases.sources, schema)
+        return self._spaces[name]
 
 
 def _on_image(model: LeverModel, cases: Cases, case: Case) -> tuple[Attack, Inputs | None]:
@@ -81,9 +99,11 @@ def _on_image(model: LeverModel, cases: Cases, case: Case) -> tuple[Attack, Inpu
     return result, cases.form.inputs(lambda: file)
 
 
-def _on_numbers(model: LeverModel, cases: Cases, case: Case) -> tuple[Attack, Inputs | None]:
+def _on_numbers(
+    model: LeverModel, cases: Cases, case: Case, space: InputSpace
+) -> tuple[Attack, Inputs | None]:
     x = case.input_for(model.schema)
-    logits, space = model(x), _space(model.schema, [*cases.sources, case.inputs])
+    logits = model(x)
     with _head_start(model, logits):
         change = smallest_change_in(space, model, x, logits.argmax(1), EFFORT)
     if change.status[0] != Status.SOLVED:
@@ -93,14 +113,16 @@ def _on_numbers(model: LeverModel, cases: Cases, case: Case) -> tuple[Attack, In
     return result, TensorInputs(change.changed, columns=model.schema.input_columns)
 
 
-def _space(schema: Schema, sources: list[Inputs]) -> InputSpace:
-    """What these inputs span. As in an audit, a table's columns keep their ranges and types."""
+def _spanned_by(sources: list[Inputs], schema: Schema) -> InputSpace:
+    """As in an audit, a table's columns keep their ranges and types."""
     sources = [inputs.for_model(schema) for inputs in sources]
+    lows, highs = zip(*(inputs.bounds for inputs in sources), strict=True)
+    bounds = min(lows), max(highs)
     if not sources[0].are_table:
-        lows, highs = zip(*(inputs.bounds for inputs in sources), strict=True)
-        return InputSpace(2, (min(lows), max(highs)))
+        return InputSpace(2, bounds)
+    stated = bounds if any(inputs.stated_bounds for inputs in sources) else None
     rows = torch.cat([inputs.take(torch.arange(len(inputs))) for inputs in sources])
-    table = TableInputs(rows, columns=schema.input_columns, coding=schema.input_coding)
+    table = TableInputs(rows, stated, columns=schema.input_columns, coding=schema.input_coding)
     return InputSpace.of(table, 2)
 
 

@@ -31,7 +31,7 @@ def save_and_predict(
     with store.writing() if any(edit.save for edit in edits) else nullcontext():
         errors = [_error_of(edit) for edit in edits]
     saved = [corrections.saved(edit.case, edit.author) for edit in edits]
-    # Another server may have changed a case between two of these, so equal answers are looked for.
+    # Edits of one case share a prediction, unless another server changed its answers in between.
     keys = [(edit.case.id, *own.answers.items()) for edit, own in zip(edits, saved, strict=True)]
     distinct = dict(zip(keys, zip(edits, saved, strict=True), strict=True))
 

@@ -29,7 +29,7 @@ def top_classes(model: LeverModel, logits: Tensor) -> list[TopClass]:
 
 
 def edit_tensor(concepts: ConceptSet, answers: Sequence[Answers]) -> Tensor:
-    """A row of edits for each case's answers, whose names and values were checked on saving."""
+    """A row of edits for each case's answers, which have passed `check_answers`."""
     rows = [[torch.nan] * concepts.width for _ in answers]
     for row, given in zip(rows, answers, strict=True):
         for name, value in given.items():
@@ -57,14 +57,14 @@ def verdicts(name: str, model: LeverModel, state: State, answers: list[Answers])
     return [Verdict(model=name, before=old, after=after[row]) for row, old in enumerate(before)]
 
 
-def checked(logits: Tensor) -> Tensor:
+def require_finite(logits: Tensor) -> Tensor:
     if not logits.amax(1).isfinite().all():
         raise LeverError("The model gives no answer for this input: a logit is NaN or infinite.")
     return logits
 
 
 def _model_outputs(model: LeverModel, state: State) -> list[ModelOutput]:
-    logits, concepts = checked(model.decide(state)), model.concept_set
+    logits, concepts = require_finite(model.decide(state)), model.concept_set
     readings = map(iter, concepts.to_value_probabilities(model.read(state)).tolist())
     rows = zip(logits.argmax(1).tolist(), logits.softmax(1).tolist(), readings, strict=True)
     return [

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import torch
 
+from conceptlever.app.attacks import Attacker
 from conceptlever.app.cases.background_reader import BackgroundReader
 from conceptlever.app.cases.cases import Case, Cases
 from conceptlever.app.cases.states import States
@@ -22,6 +23,7 @@ from conceptlever.app.queue.planner import Planner
 from conceptlever.app.queue.review_queue import ReviewQueue
 from conceptlever.app.schemas.about import About, ConceptInfo, ModelInfo, TableColumn
 from conceptlever.app.schemas.answers import CaseAnswers
+from conceptlever.app.schemas.attacks import Attack
 from conceptlever.app.schemas.base import Answers
 from conceptlever.app.workers import Batcher, Models, Worker
 from conceptlever.core.errors import LeverError, listed, unknown_name
@@ -58,19 +60,20 @@ class Workspace:
         self.schema = schema = next(iter(models.values())).schema
         self._data = data.aligned_to(schema) if isinstance(data, ConceptData) else None
         planner = Planner(self._models, self._data, plan)
-        self.store = Store(corrections)
+        self.store = Store(corrections, upgrade_now=False)
         self.cases = Cases(self._data or data, schema, self.store, cases)
         for model, inputs in product(models.values(), self.cases.sources):
             inputs.for_model(model.schema)  # raises if the model cannot take these inputs
         self.corrections = Corrections(self.store, self.cases, schema)
-        self.warnings = self.corrections.check()
+        with self.store.upgrading():
+            self.warnings = self.corrections.check()
         # Each kind of job has its own worker. The slow kinds leave one core free for the edits.
         spare = max(1, torch.get_num_threads() - 1)
         self._edit_worker = Worker(self._models)
         self._encode_worker = Worker(self._models)
         self._advice_worker = Worker(self._models)
         self._queue_worker = Worker(self._models)
-        self.attack_worker = Worker(self._models, spare)
+        self._attack_worker = Worker(self._models, spare)
         self._background_worker = Worker(self._models, spare)
         self._readers = self._start_reading(self.cases.rows, self._data if cases is None else None)
         labelled_readers = (
@@ -83,6 +86,7 @@ class Workspace:
             )
             for name, reader in labelled_readers.items()
         }
+        self._attacker = Attacker(self.cases)
         self._states = States(self._readers)
         self._edits = Batcher(self._edit_worker, partial(save_and_predict, self.corrections))
         outcomes = Outcomes(self._queue_worker, self._states, planner)
@@ -104,7 +108,7 @@ class Workspace:
     def close(self) -> None:
         for worker in (
             self._background_worker,
-            self.attack_worker,
+            self._attack_worker,
             self._queue_worker,
             self._advice_worker,
             self._explain_worker,
@@ -172,6 +176,10 @@ class Workspace:
         state = (await self._states_of(case))[name]
         review, _ = await asyncio.to_thread(self.corrections.for_case, case)
         return await self._advice_worker.run(lambda m: ask(m[name], state, review.answers))
+
+    async def attack(self, case: Case, model: str | None) -> Attack:
+        job = partial(self._attacker.attack, name=self.reader(model).name, case=case)
+        return await self._attack_worker.run(job)
 
     async def _states_of(self, case: Case) -> dict[str, State]:
         encode = partial(self._states.of, case=case)

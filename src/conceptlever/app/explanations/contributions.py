@@ -20,7 +20,7 @@ from conceptlever.metrics.reliance.trials import try_answers
 from conceptlever.models.base import LeverModel
 from conceptlever.models.state import State
 
-# The parts add up if they miss the whole by less than this share of their sizes, or this rounding.
+# The relative and the absolute tolerance within which the parts count as adding up to the lead.
 SHARE_MISSED, ROUNDING = 0.001, 1e-3
 
 

@@ -13,6 +13,7 @@ from conceptlever.app.explanations.contributions import ReadingParts, usual_valu
 from conceptlever.app.explanations.examples import NeighbourIndex, examples_of, reference_cases
 from conceptlever.app.explanations.lever_check import check_lever
 from conceptlever.app.explanations.texts import read_part
+from conceptlever.app.names import concept_named
 from conceptlever.app.schemas.base import Answers
 from conceptlever.app.schemas.explanations import (
     ConceptMap,
@@ -23,9 +24,6 @@ from conceptlever.app.schemas.explanations import (
     Why,
 )
 from conceptlever.app.workers import Models, Worker
-from conceptlever.core.concepts import Concept
-from conceptlever.core.errors import unknown_name
-from conceptlever.core.schema import Schema
 from conceptlever.data.concept_data import ConceptData
 from conceptlever.models.backbones.features import Features
 from conceptlever.models.base import LeverModel
@@ -92,7 +90,7 @@ class Explainer:
     async def where(self, case: Case, concept: str) -> ConceptMap | None:
         def job(models: Models) -> ConceptMap | None:
             model = models[self._name]
-            chosen, encoded = _concept(model.schema, concept), self._encoded(model, case)
+            chosen, encoded = concept_named(concept, model.concept_set), self._encoded(model, case)
             return concept_map(model, encoded.features, encoded.feature_map, chosen)
 
         return await self._worker.run(job)
@@ -102,7 +100,7 @@ class Explainer:
         return await self._worker.run(lambda m: read_part(m[self._name].backbone.tokeniser, text))
 
     def examples(self, case: Case, concept: str) -> list[ValueExamples]:
-        chosen = _concept(self._cases.form.schema, concept)
+        chosen = concept_named(concept, self._cases.form.schema.concepts)
         if self._data is None:
             return [ValueExamples(value=value, cases=[]) for value in chosen.values]
         return examples_of(chosen, self._data, self._references, case)
@@ -139,9 +137,3 @@ class Explainer:
         if len(self._recent) > RECENT_CASES:
             del self._recent[next(iter(self._recent))]
         return encoded
-
-
-def _concept(schema: Schema, name: str) -> Concept:
-    if name not in schema.concepts.by_name:
-        raise unknown_name("concept", name, schema.concepts.by_name)
-    return schema.concepts.by_name[name]

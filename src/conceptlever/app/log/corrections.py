@@ -8,6 +8,7 @@ from conceptlever.app.log.history import Direction, History
 from conceptlever.app.log.review import UNREVIEWED, Review, disagree
 from conceptlever.app.log.steps import Action, Key, Kind, Step, Ticket
 from conceptlever.app.log.store import Store
+from conceptlever.app.names import check_answers
 from conceptlever.app.schemas.answers import (
     Change,
     Personal,
@@ -25,8 +26,8 @@ class Corrections:
 
     def __init__(self, store: Store, cases: Cases, schema: Schema) -> None:
         self.store, self.cases = store, cases
-        self._concepts, self._classes = schema.concepts.by_name, schema.classes
-        # The reviews are those after so many of that history's changes.
+        self._concepts, self._classes = schema.concepts, schema.classes
+        # `_reviews` takes in the first `_seen` changes of `_history`.
         self._history, self._seen = History(), 0
         self._reviews: dict[str, Review] = {}
 
@@ -97,12 +98,7 @@ class Corrections:
 
     def apply(self, case: Case, author: str, change: Change, ticket: Ticket | None = None) -> None:
         """Check the names and values in a change, and save it as one step."""
-        known = self._concepts
-        for name in (name for name in [*change.answers, *change.clear] if name not in known):
-            raise unknown_name("concept", name, known)
-        for name, value in change.answers.items():
-            if not self._is_known(name, value):
-                raise unknown_name(f"value of {name!r}:", value, known[name].values)
+        check_answers(dict.fromkeys(change.clear) | change.answers, self._concepts)
         fields = {False: "given_class", True: "checked_class"}.items()
         classes = {k: getattr(change, f) for k, f in fields if f in change.model_fields_set}
         for name in (name for name in classes.values() if name not in (None, *self._classes)):
@@ -139,7 +135,7 @@ class Corrections:
             if history is not self._history:
                 self._history, self._seen, self._reviews = history, 0, {}
             for key in set(history.changed[self._seen :]):
-                if self._is_row(key) or not key.digest:  # an upload's key has none
+                if self._is_row(key) or not key.digest:  # an upload's key has no digest
                     review = Review.after(history.standing(key)).only(self._is_known, self._classes)
                     self._reviews[key.name] = review
                     if not review:
@@ -158,7 +154,8 @@ class Corrections:
         return self._is_row(key) or key.name in self.cases.upload_titles()
 
     def _is_known(self, concept: str, value: str | None) -> bool:
-        return concept in self._concepts and value in (None, *self._concepts[concept].values)
+        known = self._concepts.by_name
+        return concept in known and value in (None, *known[concept].values)
 
     def _info(self, step: Step | None) -> StepInfo | None:
         if step is None:

@@ -11,7 +11,7 @@ Direction = Literal["undo", "redo"]
 
 
 class History:
-    """It is told every step, in order.
+    """The result of all the steps, which must be added in order.
 
     Attributes:
         revision: The id of the last step.

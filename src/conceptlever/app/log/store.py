@@ -1,7 +1,8 @@
 """The log of steps, and the uploads, in one SQLite file.
 
-Nothing is ever changed or deleted: an undo is a step too. Before each use, the store reads the
-steps that it has not seen yet, so several servers can share the file.
+No step is ever changed or deleted: an undo is a step too. Only a removed upload's content is
+erased. Before each use, the store reads the steps that it has not seen yet, so several servers can
+share the file.
 """
 
 import sqlite3
@@ -16,7 +17,7 @@ from typing import Any
 from conceptlever.app.log.history import Direction, History
 from conceptlever.app.log.review import changes_nothing
 from conceptlever.app.log.steps import Action, Key, Step, Ticket
-from conceptlever.app.log.tables import StoreError, upgrade
+from conceptlever.app.log.tables import StoreError, delete_upload, upgrade
 from conceptlever.core.errors import LeverError
 
 STEP_COLUMNS = "author, input, digest, kind, target, title, sender, number"
@@ -27,16 +28,23 @@ class OutOfOrderError(LeverError):
 
 
 class Store:
-    """Whatever a method writes is on disk when it returns, or else when `writing` ends."""
+    """Whatever a method writes is on disk when it returns, or else when `writing` ends.
 
-    def __init__(self, path: Path) -> None:
+    Args:
+        upgrade_now: If False, the store's first use must be `upgrading`.
+    """
+
+    def __init__(self, path: Path, upgrade_now: bool = True) -> None:
         self.path, self._lock, self._history = path, threading.RLock(), History()
         with self._using():
             self._db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
             # No write-ahead log, so that even after a crash this one file holds everything.
             self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")
-        with self.writing():
-            upgrade(self._db, path)
+            # Without this, the bytes of a removed upload would stay in the file's free pages.
+            self._db.execute("PRAGMA secure_delete = ON")
+        if upgrade_now:
+            with self.writing():
+                upgrade(self._db, path)
 
     def close(self) -> None:
         with self._lock:
@@ -66,6 +74,15 @@ class Store:
                 if self._db.total_changes != written:  # it may hold steps that were rolled back
                     self._history = History()
                 raise
+
+    @contextmanager
+    def upgrading(self) -> Iterator[None]:
+        """Upgrade the file for this block. If the block raises, the file stays as it was."""
+        with self.writing():
+            if upgrade(self._db, self.path):
+                yield
+                return
+        yield  # with no upgrade to take back, other servers need not wait
 
     def record(self, action: Action, author: str, ticket: Ticket | None = None) -> None:
         """Add a step. With a ticket, a repeat is dropped, and one that changes nothing is idle."""
@@ -116,7 +133,10 @@ class Store:
                 self._append(Action("rename", Key("", digest), title=title), author)
 
     def remove_upload(self, digest: str, author: str = "") -> None:
-        self.record(Action("remove", Key("", digest)), author)
+        """Erase its content. Its steps stay, with its titles and answers."""
+        with self.writing():
+            self._append(Action("remove", Key("", digest)), author)
+            delete_upload(self._db, digest)
 
     def uploads(self, form: str) -> dict[str, str]:
         """Each upload's title by its digest, the newest first. `form` is an `UploadForm.name`."""
@@ -126,7 +146,9 @@ class Store:
         return {digest: title for digest, title in titles.items() if title is not None}
 
     def content(self, digest: str) -> bytes:
-        return self._rows("SELECT content FROM uploads WHERE digest = ?", digest)[0][0]
+        if not (rows := self._rows("SELECT content FROM uploads WHERE digest = ?", digest)):
+            raise LeverError("This case has just been removed.")
+        return rows[0][0]
 
     def _append(self, action: Action, author: str, ticket: Ticket | None = None) -> None:
         row = (author, *action.key, action.kind, action.target, action.title)

@@ -18,6 +18,8 @@ VERSION_1 = (
         digest TEXT PRIMARY KEY, title TEXT NOT NULL, form TEXT NOT NULL, content BLOB NOT NULL)""",
     f"PRAGMA application_id = {APPLICATION_ID}",
 )
+APPEND_ONLY = """CREATE TRIGGER no_{action}_in_{table} BEFORE {action} ON {table}
+    BEGIN SELECT RAISE(ABORT, 'the log only grows'); END"""
 # It only adds, so no stored row is rewritten. A server of version 1 that still has the file open
 # can go on adding steps, but the triggers stop its undo, which deletes.
 VERSION_2 = (
@@ -30,10 +32,9 @@ VERSION_2 = (
         step INTEGER NOT NULL REFERENCES steps, checked INTEGER NOT NULL, value TEXT,
         PRIMARY KEY (step, checked))""",
     *(
-        f"""CREATE TRIGGER no_{action.lower()}_in_{table} BEFORE {action} ON {table}
-            BEGIN SELECT RAISE(ABORT, 'the log only grows'); END"""
+        APPEND_ONLY.format(action=action, table=table)
         for table in ("steps", "entries", "classes", "uploads")
-        for action in ("DELETE", "UPDATE")
+        for action in ("delete", "update")
     ),
 )
 # The statements that lead to each version from the one before. A new file goes through them all.
@@ -45,8 +46,8 @@ class StoreError(LeverError):
     """The file cannot be read or written."""
 
 
-def upgrade(db: sqlite3.Connection, path: Path) -> None:
-    """Bring a file to `VERSION`. Call it in a transaction, so that it is all or nothing."""
+def upgrade(db: sqlite3.Connection, path: Path) -> bool:
+    """Bring a file to `VERSION`, and say if it was older. Call it in a transaction."""
     (application,), (version,) = (
         db.execute(f"PRAGMA {name}").fetchone() for name in ("application_id", "user_version")
     )
@@ -62,3 +63,11 @@ def upgrade(db: sqlite3.Connection, path: Path) -> None:
     for reached, statements in enumerate(UPGRADES[version:], version + 1):
         for statement in (*statements, f"PRAGMA user_version = {reached}"):
             db.execute(statement)
+    return version < VERSION
+
+
+def delete_upload(db: sqlite3.Connection, digest: str) -> None:
+    """The one exception to the triggers. Call it in a transaction."""
+    db.execute("DROP TRIGGER no_delete_in_uploads")
+    db.execute("DELETE FROM uploads WHERE digest = ?", (digest,))
+    db.execute(APPEND_ONLY.format(action="delete", table="uploads"))

@@ -9,7 +9,7 @@ import torch
 from conceptlever.app.cases.cases import Case
 from conceptlever.app.cases.states import States
 from conceptlever.app.log.review import Review
-from conceptlever.app.predictions import TopClass, checked, edit_tensor, top_classes
+from conceptlever.app.predictions import TopClass, edit_tensor, require_finite, top_classes
 from conceptlever.app.queue.planner import Plan, Planner
 from conceptlever.app.schemas.base import Answers
 from conceptlever.app.workers import Batcher, Models, Worker, together_or_alone
@@ -47,7 +47,7 @@ class Outcomes:
 
     def __init__(self, worker: Worker, states: States, planner: Planner) -> None:
         self._states, self._planner = states, planner
-        # The two take turns, so someone who waits for a case is not behind all that are counted.
+        # Urgent requests have their own line, so a person need not wait for the queue's counting.
         self._batchers = {urgent: Batcher(worker, self._job) for urgent in (True, False)}
         self._latest: dict[str, tuple[Request, bool, Future[Outcome]]] = {}
         self._last_known: dict[str, Outcome] = {}
@@ -102,7 +102,7 @@ def unsure_before_answers(rule: Rule, logits: torch.Tensor) -> tuple[torch.Tenso
 
 def _logits(model: LeverModel, state: State, answers: list[Answers]) -> torch.Tensor:
     edits = edit_tensor(model.concept_set, answers).to(reference_tensor(model))
-    return checked(corrected_logits(model, state, edits))
+    return require_finite(corrected_logits(model, state, edits))
 
 
 def _questions(

@@ -20,7 +20,7 @@ from conceptlever.app.workers import Worker
 
 # How long a reply waits for outcomes. After that it says that it is incomplete.
 PATIENCE_SECONDS = 0.3
-# For so long after someone was on a case, their colleagues are led past it.
+# For this long after someone was on a case, "Next" skips it for their colleagues.
 TAKEN_SECONDS = 120
 
 
@@ -54,6 +54,7 @@ class ReviewQueue:
         self._rows: list[Case] = []
         # By name, the review that settled a case. Every poll counts, so it skips these cases.
         self._settled: dict[str, Review] = {}
+        # By person, the id of the case that they were on last, and when.
         self._whereabouts: dict[str, tuple[str, float]] = {}
 
     def open(self) -> None:

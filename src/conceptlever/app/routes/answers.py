@@ -5,6 +5,7 @@ from functools import partial
 
 from fastapi import APIRouter
 
+from conceptlever.app.cases.cases import NoSuchCaseError
 from conceptlever.app.log.history import Direction
 from conceptlever.app.log.steps import Ticket
 from conceptlever.app.routes.shared import Author, TheCase, TheTicket, TheWorkspace
@@ -56,5 +57,8 @@ async def _move(
     step = await asyncio.to_thread(workspace.corrections.move, direction, author, ticket)
     if step is None:
         return Moved(step=None, answers=None)
-    case = await asyncio.to_thread(workspace.cases.find, step.case)
+    try:
+        case = await asyncio.to_thread(workspace.cases.find, step.case)
+    except NoSuchCaseError:  # the step is saved, but its case has been removed since
+        return Moved(step=step, answers=None)
     return Moved(step=step, answers=await workspace.answers(case, author))

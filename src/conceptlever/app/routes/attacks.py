@@ -1,10 +1,7 @@
 """Adversarial examples."""
 
-from functools import partial
-
 from fastapi import APIRouter, Request
 
-from conceptlever.app import attacks
 from conceptlever.app.routes.shared import Model, TheCase, TheWorkspace, until_disconnected
 from conceptlever.app.schemas.attacks import Attack
 
@@ -16,7 +13,4 @@ async def attack(
     case: TheCase, workspace: TheWorkspace, request: Request, model: Model = None
 ) -> Attack:
     """Search for a small change of the input that changes the class. Disconnect to stop it."""
-    job = partial(
-        attacks.attack, name=workspace.reader(model).name, cases=workspace.cases, case=case
-    )
-    return await until_disconnected(request, workspace.attack_worker.run(job))
+    return await until_disconnected(request, workspace.attack(case, model))

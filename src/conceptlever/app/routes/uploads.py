@@ -32,6 +32,6 @@ def rename_case(
 
 @router.delete("/cases/{case_id}")
 def remove_case(case: TheCase, workspace: TheWorkspace, author: Author) -> CaseInfo:
-    """Take an uploaded case off the lists and exports. Uploaded again, it has its answers back."""
+    """Erase an uploaded input. Its answers stay in the log, and return if it is uploaded again."""
     workspace.cases.remove(case, author)
     return case.info

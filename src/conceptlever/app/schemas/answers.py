@@ -82,6 +82,7 @@ class Moved(Message):
 
     step: StepInfo | None
     answers: CaseAnswers | None
+    """Null too if the case has been removed."""
 
 
 class Change(Message):

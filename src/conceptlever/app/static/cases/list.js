@@ -25,7 +25,7 @@ let list = { cases: [], total: 0, offset: 0 };
 let links = new Map();
 let followed = {}; // the query, as JSON, and the case that the address named last
 let loads = 0; // how many requests for the list are under way
-let turning; // the promise of the page that the address asked for last
+let pageLoaded; // resolves once the page that the address asked for last is on show
 let lastPlace = 0; // where the open case was on the page, should it leave the list
 
 function query() {
@@ -53,17 +53,18 @@ async function openFirst() {
   if (!address().case) go({ case: waiting || list.cases[0]?.id }, { replace: true });
 }
 
+/** Load the list again, unless the address names the same page and a case that is on it. */
 function followAddress() {
   const [asked, id, before] = [query(), address().case, followed];
   followed = { query: JSON.stringify(asked), case: id };
   byId("show").value = asked.show;
   if (byId("case-search").value !== asked.search) byId("case-search").value = asked.search;
   const sameQuery = followed.query === before.query;
-  const around = id !== before.case && !(sameQuery && links.has(id)) && id;
-  if (sameQuery && !around) return id !== before.case && scrollToOpenCase();
+  const newCase = id !== before.case ? id : undefined;
+  if (sameQuery && (!newCase || links.has(newCase))) return newCase && scrollToOpenCase();
   if (!sameQuery) [lastPlace, byId("cases").scrollTop] = [0, 0];
-  const attempt = () => load(around).catch((error) => showError(error, attempt));
-  turning = attempt();
+  const attempt = () => load(newCase).catch((error) => showError(error, attempt));
+  pageLoaded = attempt();
 }
 
 /** After each poll, catch up with everybody's answers and the server's background work. */
@@ -126,12 +127,12 @@ function scrollToOpenCase() {
 
 function turnPage(by) {
   go({ offset: Math.max(0, list.offset + by * PAGE_SIZE) }, { replace: true });
-  return turning;
+  return pageLoaded;
 }
 
 /** Open the next (1) or previous (-1) case of the list. False at the list's end. */
 export async function step(by) {
-  await turning;
+  await pageLoaded;
   const here = placeOf(address().case);
   // If the open case has left the list, the next one has taken its place.
   const place = here >= 0 ? here + by : by > 0 ? lastPlace : Math.max(0, lastPlace - 1);

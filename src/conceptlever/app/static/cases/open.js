@@ -12,7 +12,7 @@ let refreshing = false;
 
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
-/** Take over a record from the server, unless a newer one is on show. */
+/** Show a record from the server, unless a newer one is on show. */
 function accept(id, record) {
   const shown = state.record;
   if (id !== state.case?.id || record.revision < shown?.revision) return;

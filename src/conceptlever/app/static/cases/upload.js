@@ -22,7 +22,8 @@ function base64(file) {
 }
 
 function cellField({ name, values }) {
-  const [attributes, options] = [{ name: "cell", required: "" }, values.map((text, value) => el("option", { value }, text))];
+  const attributes = { name: "cell", required: "" };
+  const options = values.map((text, value) => el("option", { value }, text));
   if (values.length) return field(name, el("select", attributes, el("option", { value: "" }), options));
   return field(name, el("input", { ...attributes, type: "number", step: "any" }));
 }
@@ -100,10 +101,12 @@ export function showAdded({ id, title, new: isNew }) {
 function submit(event) {
   event.preventDefault();
   if (sending) return;
-  const [form, { signal }] = [new FormData(event.target), (sending = new AbortController())];
+  sending = new AbortController();
+  const { signal } = sending;
+  const form = new FormData(event.target);
   byId("upload-trouble").hidden = true;
   showProgress("Sending…");
-  // A cancelled upload is taken back first. Otherwise it could take a second try along with it.
+  // Wait until a cancelled upload is removed, or its removal could hit a second try of the same case.
   lastUpload = lastUpload.then(() => send(form, signal)).catch(showError);
 }
 

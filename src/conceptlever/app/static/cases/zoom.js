@@ -50,7 +50,7 @@ function pane(item) {
 export function zoom(...items) {
   fill(byId("zoom-panes"), items.map(pane));
   byId("zoom").showModal();
-  zoomBy(0);
+  zoomBy(1 / MOST_ZOOM); // back to the whole image
 }
 
 export function setUp() {

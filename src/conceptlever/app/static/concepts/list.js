@@ -108,8 +108,7 @@ function legend() {
 }
 
 export function setUp() {
-  const grouped = new Map(state.about.concepts.map((concept) => [concept.family, []]));
-  for (const concept of state.about.concepts) grouped.get(concept.family).push(concept);
+  const grouped = Map.groupBy(state.about.concepts, (concept) => concept.family);
   fill(byId("concepts"), [...grouped].map(([name, concepts]) => family(name, concepts)));
   setText(byId("legend"), legend());
   byId("concept-search").addEventListener("input", () => (searching = search()));

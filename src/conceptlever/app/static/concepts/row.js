@@ -2,14 +2,13 @@
 
 import { el, setShare, setText } from "../shared/dom.js";
 import { letter, percent, readable, valueText } from "../shared/format.js";
-import { chosenVerdict, emit, state } from "../shared/state.js";
+import { chosenVerdict, emit, readsConcepts, state } from "../shared/state.js";
 import { who } from "../team/person.js";
 import { answer, takeBack } from "./answers.js";
 
 // A probability that the answers moved by less than this gets no arrow.
 const NOTICEABLE = 0.03;
 
-const readsConcepts = (verdict) => state.about.models[state.verdicts.indexOf(verdict)].reads_concepts;
 const hasValue = (concept) => (state.answers.get(concept) ?? null) !== null;
 /** An object's own entry, even under a name such as "constructor". */
 const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
@@ -23,6 +22,7 @@ function probabilityText(concept, value, verdict) {
   return percent(now) + (Math.abs(now - was) < NOTICEABLE ? "" : now > was ? "↑" : "↓");
 }
 
+/** "A 12% · B 30%", with a line break after every second one. */
 const twoToALine = (texts) => texts.map((text, i) => (i === 0 ? "" : i % 2 ? " · " : "\n") + text).join("");
 
 /** "12% → yes · first, you", followed by any other answers: "; second: no". */

@@ -69,7 +69,7 @@ function describeShift({ moves }) {
 }
 
 function draw() {
-  const shown = el("div", {}, preview(list));
+  const shown = preview(list);
   shown.hidden = !list.previewing;
   const toggle = ({ currentTarget }) => {
     list.previewing = shown.hidden;
@@ -91,6 +91,7 @@ function draw() {
   );
 }
 
+/** The reply; or null if the request was cancelled, or its error is now on show. */
 async function ask(path, options) {
   try {
     return await request.send(`cases/${state.case.id}/${path}`, options);
@@ -115,10 +116,10 @@ async function search(keep) {
   show(el("p.quiet", {}, "Searching…"), el("progress", { "aria-label": "Searching" }));
   const found = await ask("what-if", { query: { target, keep, model: state.model } });
   const name = el("strong", {}, readable(target));
-  if (found?.status === "already") show(el("p.passing", {}, modelLabel(), " says ", name, " already."));
+  if (found?.status === "already") show(el("p.no-list", {}, modelLabel(), " says ", name, " already."));
   if (found?.status === "not_found") {
     const which = keep ? "further answers" : "answers";
-    const text = el("p.passing", {}, `The search found no ${which} that make the model say `, name, ".");
+    const text = el("p.no-list", {}, `The search found no ${which} that make the model say `, name, ".");
     show(text, found.nudge && describeShift(found.nudge));
   }
   if (found?.status !== "solved") return;
@@ -151,7 +152,7 @@ export function setUp() {
   on("answers model", proposeTarget);
   on("answers", () => {
     // A sentence without a list, and the shift, held only for the answers of that time.
-    if (byId("what-if").querySelector(".passing")) show();
+    if (byId("what-if").querySelector(".no-list")) show();
     if (!list) return;
     list.nudge = null;
     tryList();

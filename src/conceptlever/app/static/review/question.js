@@ -15,11 +15,11 @@ const LINGER_MS = 450;
 const MOST_LINES = 4;
 // It also needs room to say that the case is done.
 const LEAST_LINES = 1.5;
-const NO_HELP = "No question is left. Check or give the class, if you know it.";
+const NO_QUESTION_LEFT = "No question is left. Check or give the class, if you know it.";
 
 const request = new LatestRequest();
 let row = null; // the question on show
-let shown = ""; // the reply that the card shows, as JSON
+let shown = ""; // stands for what the card shows, so that the same is not drawn again
 let answeredAt = -Infinity;
 let timer;
 
@@ -59,7 +59,7 @@ function outcome(review, unsure) {
   const reviewed = readable(state.record.reviewed_class ?? "");
   if (review === "checked") return message("✓ Checked", reviewed);
   if (review === "given") return message("✓ Class given", reviewed);
-  if (unsure) return message("Settled, but not sure", modelSays, NO_HELP);
+  if (unsure) return message("Settled, but not sure", modelSays, NO_QUESTION_LEFT);
   return message(review === "settled" ? "✓ Settled" : "No question for this case", modelSays);
 }
 
@@ -72,9 +72,7 @@ function draw({ review, question, unsure }) {
   show(next.element, { question: next });
 }
 
-function waitingText({ state, note }) {
-  return state === "none" ? note : "Working out which cases need a person…";
-}
+const waitingText = (queue) => (queue.state === "none" ? queue.note : "Working out which cases need a person…");
 
 async function ask() {
   const { queue } = state.status;
@@ -111,11 +109,11 @@ export function setUp() {
   byId("question").addEventListener("click", ({ target }) => {
     if (target.closest(".choice")) answeredAt = performance.now();
   });
-  let seen;
+  let queueState; // as last seen; false outside the queue
   const followQueue = () => {
     const now = inQueue() && state.status.queue.state;
-    if (now === seen) return;
-    seen = now;
+    if (now === queueState) return;
+    queueState = now;
     byId("question").hidden = !now;
     reset();
     update();

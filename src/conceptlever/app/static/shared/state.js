@@ -41,5 +41,8 @@ export function modelLabel(name = state.model) {
   return models.length > 1 ? `Model ${letter(models.findIndex((m) => m.name === name))}` : "The model";
 }
 
+/** False for a model that takes answers, but predicts no concepts itself. */
+export const readsConcepts = (verdict) => state.about.models.find((m) => m.name === verdict.model).reads_concepts;
+
 /** The chosen model's output, as `{ model, before, after }`. */
 export const chosenVerdict = () => state.verdicts.find((v) => v.model === state.model);

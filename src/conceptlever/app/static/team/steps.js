@@ -52,20 +52,20 @@ async function send() {
 
 /** Send one step. True if that was the end of it, and false if it must be sent again. */
 async function deliver(step) {
-  const { path, method, body, headers, text } = step;
-  failure = await callApi(path, { method, body, headers, signal: AbortSignal.timeout(TIMEOUT_MS) }).then(
-    (reply) => {
-      savedAny = true;
-      emit("reply", { step, reply });
-      return null;
-    },
-    (error) => {
-      if (!REFUSALS.includes(error.status)) return error;
-      refusals.push(`Not saved: ${text}. ${error.message}`);
-      return null;
-    },
-  );
-  return !failure;
+  const { path, method, body, text } = step;
+  try {
+    const reply = await callApi(path, { method, body, headers: step.headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    savedAny = true;
+    emit("reply", { step, reply });
+  } catch (error) {
+    if (!REFUSALS.includes(error.status)) {
+      failure = error;
+      return false;
+    }
+    refusals.push(`Not saved: ${text}. ${error.message}`);
+  }
+  failure = null;
+  return true;
 }
 
 function giveUp() {

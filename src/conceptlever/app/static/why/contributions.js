@@ -3,7 +3,7 @@
 import { LatestRequest } from "../shared/api.js";
 import { byId, el, fill, setShare } from "../shared/dom.js";
 import { count, percent, readable } from "../shared/format.js";
-import { chosenVerdict, modelLabel, on, state } from "../shared/state.js";
+import { chosenVerdict, modelLabel, on, readsConcepts, state } from "../shared/state.js";
 import { conceptLink } from "./links.js";
 
 const ROWS_SHOWN = 6;
@@ -18,10 +18,11 @@ let allShown = false;
 const signed = (value) => `${value <= -NEGLIGIBLE ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
 const total = ({ reading, answer }) => reading + answer;
 
-/** The answer; or else the value that the model finds likeliest. */
+/** The answer; or else the value that the model finds likeliest, if it reads concepts. */
 function valueOf(concept) {
   const answer = state.answers.get(concept);
   if (answer != null) return `✓ ${readable(answer)}`;
+  if (!readsConcepts(chosenVerdict())) return "";
   const reading = Object.entries(chosenVerdict().before.concepts[concept]);
   const [value, chance] = reading.reduce((a, b) => (b[1] > a[1] ? b : a));
   return `${readable(value)} ${percent(chance)}`;

@@ -9,7 +9,7 @@ const POLL_MS = 1500;
 
 const points = (share) => Math.abs(100 * share).toFixed(1);
 
-async function checked(model) {
+async function finishedCheck(model) {
   for (;;) {
     const check = await callApi("lever", { query: { model } });
     if (check.status !== "pending") return check;
@@ -38,6 +38,6 @@ export function setUp() {
       byId("harm").hidden = false;
     };
     const failed = (error) => showError(new Error(`It could not be checked whether answers help. ${error.message}`));
-    checked(name).then(show, failed);
+    finishedCheck(name).then(show, failed);
   }
 }
