@@ -3,6 +3,7 @@ import io
 import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from unittest import mock
 from urllib.parse import quote
 
 import pytest
@@ -86,17 +87,28 @@ def client(serve, made, few):
 
 
 @pytest.fixture(scope="session")
-def odd():
+def train_briefly():
+    """Trains a bottleneck whose head learns from the true concepts, in fewer steps than usual."""
+
+    def train(data, **options):
+        with mock.patch("conceptlever.methods.recipes.standard.HEAD_STEPS", 250):
+            return cl.train(data, "cbm-independent", **options)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def odd(train_briefly):
     """A model and data whose names hold markup, quotes, dollar signs and a formula."""
     tensors = toy_tensors(rows=200)
     data = cl.ConceptData.from_tensors(
         *tensors, concept_names=ODD_CONCEPTS, class_names=ODD_CLASSES
     )
-    return cl.train(data, "cbm-independent", epochs=20), data
+    return train_briefly(data, epochs=20), data
 
 
 @pytest.fixture(scope="session")
-def squares(tmp_path_factory):
+def squares(train_briefly, tmp_path_factory):
     """A model folder and a table of images, one of which has an awkward name."""
     folder = tmp_path_factory.mktemp("squares")
     table = write_image_table(folder)
@@ -105,9 +117,7 @@ def squares(tmp_path_factory):
     table.write_text(text, encoding="utf-8")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CONCEPTLEVER_CACHE", str(folder / ".cache"))
-        cl.train(cl.load_data(table, image_size=8), "cbm-independent", epochs=30).save(
-            folder / "model"
-        )
+        train_briefly(cl.load_data(table, image_size=8), epochs=30).save(folder / "model")
     return folder / "model", table
 
 

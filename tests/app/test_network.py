@@ -5,7 +5,7 @@ import shutil
 import ssl
 import subprocess
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
@@ -19,9 +19,10 @@ NAME, TOKEN = "lab.test", "sixteen-letters-or-more"
 
 
 @pytest.fixture(scope="module")
-def port(squares, tmp_path_factory):
-    """The port of `conceptlever serve --allow-host lab.test`, which runs in a thread."""
-    store, started, servers = tmp_path_factory.mktemp("network") / "store", threading.Event(), []
+def served(squares, tmp_path_factory):
+    """The port and output of `conceptlever serve --allow-host lab.test`, run in a thread."""
+    folder, started, servers = tmp_path_factory.mktemp("network"), threading.Event(), []
+    store, output = folder / "store", folder / "output"
 
     class Server(uvicorn.Server):
         def run(self, sockets):
@@ -39,12 +40,19 @@ def port(squares, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CONCEPTLEVER_CACHE", str(squares[1].parent / ".cache"))
         patch.setattr(server.uvicorn, "Server", Server)
-        (thread := threading.Thread(target=command)).start()
-        started.wait()
+        with output.open("w") as file, redirect_stdout(file):
+            (thread := threading.Thread(target=command)).start()
+            started.wait()
+            printed = output.read_text()  # only what has been flushed
         ((running, port),) = servers
-        yield port
+        yield port, printed
         running.should_exit = True
         thread.join()
+
+
+@pytest.fixture
+def port(served):
+    return served[0]
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +117,11 @@ def work_as_a_browser(client, origin):
         headers, body = {"Origin": sender, "Sec-Fetch-Site": site}, {"answers": {"red": "no"}}
         reply = client.patch(f"api/cases/{case}/answers", json=body, headers=headers)
         assert reply.status_code == status
+
+
+def test_the_link_is_printed_before_serving_starts(served):
+    port, printed = served
+    assert printed == f"http://{NAME}:{port}/?token={TOKEN}\n"
 
 
 def test_the_page_works_under_an_allowed_name_and_under_no_other(port):

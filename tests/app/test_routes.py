@@ -11,6 +11,7 @@ import conceptlever as cl
 from conceptlever.app import attacks
 from conceptlever.app.cases import background_reader
 from conceptlever.attacks.concepts.wrong_answers import fewest_wrong_answers
+from conceptlever.data.inputs.base import TensorInputs
 
 ANSWERS = {"round": "yes", "colour": "blue"}
 
@@ -154,6 +155,24 @@ def test_an_attack_on_numbers_flips_the_class(client, made, few):
     assert found["distance"] == pytest.approx(float((changed - x).norm()), rel=1e-4)
 
 
+def test_attacks_keep_to_the_stated_bounds_which_are_worked_out_once(serve, made, few, monkeypatch):
+    spaces = []
+
+    def note(space, *_):
+        spaces.append(space)
+        raise cl.LeverError("No search is needed.")
+
+    monkeypatch.setattr(attacks, "smallest_change_in", note)
+    client = serve(made("cbm"), TensorInputs(inputs(few), (-9, 9)))
+    first, second = client.id(0), client.id(1)
+    outside = client.post("/api/cases", json={"numbers": [12.5] * 8}).json()["id"]
+    for case in (first, outside, second):
+        client.post(f"/api/cases/{case}/attack")
+    assert spaces[0] is spaces[2]
+    ranges = [{(column.low, column.high) for column in space.columns} for space in spaces[:2]]
+    assert ranges == [{(-9, 9)}, {(-9, 12.5)}]
+
+
 class Skipping(nn.Module):
     def __init__(self):
         super().__init__()
@@ -193,6 +212,9 @@ def test_mistakes_are_explained_and_save_nothing(client):
         (client.patch(f"{url}/answers", json={"answers": {"rund": "yes"}}), 422, "'round'"),
         (client.patch(f"{url}/answers", json={"answers": ANSWERS | {"large": "7"}}), 422, "'yes'"),
         (client.patch(f"{url}/answers", json={"answer": {}}), 422, "body.answer"),
+        (client.patch(f"{url}/answers", json={"clear": ["rund"]}), 422, "'round'"),
+        (client.post(f"{url}/preview", json={"answers": {"rund": "yes"}}), 422, "'round'"),
+        (client.post(f"{url}/preview", json={"answers": {"large": "7"}}), 422, "'yes'"),
         (client.get(f"{url}/what-if?target=mellon"), 422, "'melon'"),
         (client.get(f"{url}/suggestions?model=x"), 422, "Unknown model"),
         (client.get(f"{url}/image"), 404, "not an image"),

@@ -92,6 +92,22 @@ def test_uploads_are_renamed_removed_and_brought_back(tmp_path):
         assert store.uploads("form") == {"a": "5"}
 
 
+def test_a_removed_upload_is_erased_from_the_file(tmp_path):
+    path, contents = tmp_path / "store", {"small": b"<patient>", "large": b"<patient>" * 10_000}
+    with closing(Store(path)) as store:
+        for digest, content in (contents | {"kept": b"<other>"}).items():
+            store.add_upload(digest, "", "form", content)
+        assert b"<patient>" in path.read_bytes()
+        for digest in contents:
+            store.remove_upload(digest)
+        assert b"<patient>" not in path.read_bytes()
+        assert store.content("kept") == b"<other>"
+        with pytest.raises(cl.LeverError, match="removed"):
+            store.content("small")
+    with closing(sqlite3.connect(path)) as db, pytest.raises(sqlite3.Error, match="only grows"):
+        db.execute("DELETE FROM uploads")
+
+
 def test_twenty_clients_on_two_servers_lose_nothing(serve, made, few):
     servers = [serve(made("cbm"), few) for _ in range(2)]
     cases = [servers[0].id(row) for row in range(5)]
@@ -130,6 +146,13 @@ def test_a_store_for_other_data_is_refused_or_explained(client, serve, made, few
     assert "1 of the 2 saved answers" in changed.ask("about")["warnings"][0]
     assert changed.get("/api/corrections.csv").text.split()[1:] == ["row", "1,yes"]
     assert client.ask(f"cases/{client.id(0)}/answers")["answers"] == {"round": "yes"}
+
+
+def test_a_store_of_version_1_for_other_data_is_not_upgraded(serve, made, few, tmp_path):
+    path = Path(shutil.copy(VERSION_1, tmp_path / "store.sqlite"))
+    with pytest.raises(cl.LeverError, match="belongs to other data"):
+        serve(made("cbm"), few)
+    assert path.read_bytes() == VERSION_1.read_bytes()
 
 
 def test_other_files_are_refused_and_left_alone(tmp_path):

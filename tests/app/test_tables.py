@@ -8,14 +8,14 @@ import conceptlever as cl
 
 
 @pytest.fixture(scope="module")
-def table():
+def table(train_briefly):
     """The site alone gives the class."""
     site = np.resize(["arm", "leg", "face"], 90)
     age = [np.nan, *np.resize([20, 31, 47, 48], 89)]
     frame = pd.DataFrame({"age": age, "site": site, "sunny": site == "face"})
     frame["label"] = np.where(frame["sunny"], "burnt", "well")
     data = cl.load_data(frame, inputs="age,site")
-    return cl.train(data, "cbm-independent", epochs=30), data
+    return train_briefly(data, epochs=30), data
 
 
 def cells(client, case):

@@ -84,6 +84,15 @@ def test_a_repeated_step_is_saved_once_and_an_overtaken_one_is_refused(client):
         )
 
 
+def test_an_undo_that_is_repeated_after_its_case_was_removed_counts_as_saved(client):
+    case = client.post("/api/cases", json={"numbers": [0.5] * 8}).json()["id"]
+    client.edit(case, {"round": "yes"})
+    move(client, "undo", "", "tab:1")
+    client.delete(f"/api/cases/{case}")
+    again = move(client, "undo", "", "tab:1")
+    assert (again["step"]["text"], again["answers"]) == ("round: yes", None)
+
+
 def test_the_status_follows_a_colleague_on_another_server(client, serve, made, few):
     other, before = serve(made("cbm"), few), client.ask("status")
     other.edit(other.id(), {"round": "yes"}, author="李 Zoë")

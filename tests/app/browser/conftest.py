@@ -10,16 +10,24 @@ from conceptlever.app import server
 from conceptlever.app.access import AccessRules
 from conceptlever.app.workspace import Workspace
 
+# The first four cost time, and no test needs them. The rest are from Playwright's own list,
+# which this one replaces.
+FEATURES_OFF = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,RenderDocument,"
+    "AimEnabled,AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,"
+    "HttpsFirstBalancedModeAutoEnable,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,"
+    "OptimizationHints,PaintHolding,PreconnectToSearch"
+)
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
+    "--in-process-gpu",
+    "--enable-features=NetworkServiceInProcess2",
+    f"--disable-features={FEATURES_OFF}",
 ]
+DESKTOP = {"width": 1300, "height": 900}
 # The first search after an install also compiles the flip solver, in the server.
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="package")
@@ -60,37 +68,63 @@ def stack():
         yield stack
 
 
-@pytest.fixture
-def tab(browser, stack):
-    """Opens a tab for a person. It must raise no error, and ask nothing of any other server."""
-    errors, urls = [], []
+@pytest.fixture(scope="package")
+def faults():
+    """The tabs' errors. The page's security policy makes a request to any other server one too."""
+    return []
 
-    def open_tab(name, **options):
-        options = {"viewport": {"width": 1300, "height": 900}} | options
-        page = stack.enter_context(browser.new_context(**options)).new_page()
+
+@pytest.fixture(scope="package")
+def open_tab(browser, faults):
+    def start(name, **options):
+        # Half the pixels each way lay the page out the same, and take less time to paint.
+        page = browser.new_page(**{"viewport": DESKTOP, "device_scale_factor": 0.5} | options)
         if name:
             page.add_init_script(f"localStorage.person ??= {name!r}")
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda m: "Content Security" in m.text and errors.append(m.text))
-        page.on("request", lambda request: urls.append(request.url))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))
         return page
 
-    yield open_tab
-    assert errors == []
-    assert all(url.startswith(("http://127.0.0.1:", "data:", "blob:")) for url in urls)
+    return start
+
+
+@pytest.fixture(autouse=True)
+def _no_faults(faults):
+    faults.clear()
+    yield
+    assert faults == []
 
 
 @pytest.fixture
-def page(tab):
-    return tab("Ann")
+def tab(open_tab, stack):
+    """Opens a further tab for a person, with a storage of its own."""
+    return lambda name, **options: stack.enter_context(closing(open_tab(name, **options)))
+
+
+@pytest.fixture(scope="package")
+def anns_tab(open_tab):
+    """Opening a tab costs more than most tests do, so they share this one."""
+    page = open_tab("Ann")
+    page.on("dialog", lambda dialog: dialog.accept())
+    return page
+
+
+@pytest.fixture
+def page(anns_tab, site, stack):
+    """Ann's tab, which is left as new. That happens before `stack` closes the workspaces."""
+    yield anns_tab
+    anns_tab.unroute_all()
+    anns_tab.goto(f"{site.link}main.js")  # of the same origin, but nothing runs there
+    anns_tab.evaluate("localStorage.clear(), sessionStorage.clear()")
+    anns_tab.set_viewport_size(DESKTOP)
 
 
 @pytest.fixture
 def host(site, stack, tmp_path):
     """Serves a dict of models with their data, and returns the link."""
 
-    def start(models, data, **options):
-        workspace = Workspace(models, data, tmp_path / "store.sqlite", **options)
+    def start(models, data, store="store.sqlite", **options):
+        workspace = Workspace(models, data, tmp_path / store, **options)
         site.app = server.make_app(stack.enter_context(closing(workspace)), AccessRules())
         return site.link
 

@@ -1,8 +1,6 @@
 """No answer is lost: not by two people, quick hands, a slow line or a dead server."""
 
-import subprocess
-import sys
-from contextlib import contextmanager
+import shutil
 
 import pytest
 from playwright.sync_api import expect
@@ -85,7 +83,7 @@ def test_clicks_under_latency_are_saved_in_order(ann):
     expect_chosen(ann, "no")
 
 
-def test_a_step_whose_reply_is_lost_is_named_and_then_saved_once(ann):
+def test_a_step_that_does_not_get_through_is_named_and_then_saved_once(ann):
     choice(ann, "round", "yes").click()
     choice(ann, "large", "yes").click()
     expect_chosen(ann, "yes", "yes")
@@ -106,9 +104,7 @@ def test_a_step_whose_reply_is_lost_is_named_and_then_saved_once(ann):
     expect(ann.locator("[aria-pressed=true]")).to_have_count(1)
     expect(choice(ann, "round", "yes")).to_have_attribute("aria-pressed", "true")
 
-
-def test_a_step_that_is_waiting_outlives_a_reload(ann):
-    ann.on("dialog", lambda dialog: dialog.accept())
+    # A step that is waiting outlives a reload.
     ann.route("**/answers?", lambda route: route.abort(), times=1)
     choice(ann, "colour", "green").click()
     expect(ann.locator("#unsaved")).to_be_visible()
@@ -116,30 +112,21 @@ def test_a_step_that_is_waiting_outlives_a_reload(ann):
     expect(concept_row(ann, "colour")).to_contain_text("→ green · you")
 
 
-@contextmanager
-def killed_afterwards(*arguments, folder):
-    command = [sys.executable, "-m", "conceptlever", "serve", *map(str, arguments), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=folder) as process:
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.kill()
-
-
-def test_an_answer_moves_the_prediction_and_outlives_a_kill(page, host, squares, tmp_path):
-    model, table = squares
-    prediction, store = page.locator(".prediction"), tmp_path / "store.sqlite"
-    with killed_afterwards(model, "--data", table, "--corrections", store, folder=tmp_path) as link:
-        page.goto(link)
-        expect(page.locator("#case-title")).to_have_text("=é, 'a' <i>.png")
-        expect(prediction).to_have_text("cold")
-        before = page.inner_text("#verdicts")
-        choice(page, "red", "yes").click()
-        expect(prediction).to_have_text("hot")
-        page.click("#undo")
-        expect(page.locator("#verdicts")).to_have_text(before, use_inner_text=True)
-        page.click("#redo")
-        expect(prediction).to_have_text("hot")
+def test_an_answer_moves_the_prediction_and_outlives_a_crash(page, host, squares, tmp_path):
+    model, table, prediction = cl.load(squares[0]), squares[1], page.locator(".prediction")
+    page.goto(host({"model": model}, cl.load_data(table)))
+    expect(page.locator("#case-title")).to_have_text("=é, 'a' <i>.png")
+    expect(prediction).to_have_text("cold")
+    before = page.inner_text("#verdicts")
+    choice(page, "red", "yes").click()
+    expect(prediction).to_have_text("hot")
+    page.click("#undo")
+    expect(page.locator("#verdicts")).to_have_text(before, use_inner_text=True)
+    page.click("#redo")
+    expect(prediction).to_have_text("hot")
+    # A crash would leave only what is in the file now, and a server that does not answer.
+    shutil.copy(tmp_path / "store.sqlite", tmp_path / "crashed.sqlite")
+    page.route("**/api/**", lambda route: route.abort())
     choice(page, "light", "yes").click()
     expect(page.locator("#unsaved")).to_contain_text("“light: yes” on =é")
     page.click("#unsaved-discard")
@@ -148,8 +135,8 @@ def test_an_answer_moves_the_prediction_and_outlives_a_kill(page, host, squares,
     # The same images, this time with no labels.
     bare = table.with_name("bare.csv")
     bare.write_text("path\n\"=é, 'a' <i>.png\"\n1.png\n", encoding="utf-8")
-    model = cl.load(model)
-    page.goto(host({"model": model}, load_inputs(bare, model.schema)))
+    page.unroute_all()
+    page.goto(host({"model": model}, load_inputs(bare, model.schema), "crashed.sqlite"))
     expect(prediction).to_have_text("hot")
     expect(page.locator("#case-facts")).to_have_text("No class on record")
     assert [row["red"] for row in export(page, "Agreed answers")] == ["yes"]

@@ -73,10 +73,10 @@ def test_a_cancelled_upload_is_taken_back_before_a_second_try(page, visit, squar
     assert [case.title for case in app.state.workspace.cases.uploads()] == ["again.png"]
 
 
-def test_examples_map_and_zoom(page, visit, squares):
+def test_examples_map_and_zoom(page, visit, squares, train_briefly):
     data = cl.load_data(squares[1], image_size=8)
     # The features are the mean colour, so the image itself is their feature map.
-    model = cl.train(data, "cbm-independent", backbone=nn.Identity(), epochs=20, learning_rate=0.2)
+    model = train_briefly(data, backbone=nn.Identity(), epochs=20, learning_rate=0.2)
     visit({"model": model}, data)
     expect(page.locator("#why h3")).to_have_text("Why cold, and not hot?")
     expect(page.locator("#why li").first).to_contain_text(re.compile(r"red no >?\d+%\+"))
@@ -104,9 +104,8 @@ def test_the_what_if_list_stays_and_a_harmful_lever_is_named(page, visit, made, 
     page.select_option("#target", "melon")
     page.get_by_role("button", name="Find out").click()
     proposed = page.locator("#what-if .proposed li")
-    # The first search after an install also compiles the flip solver.
     overruling = proposed.filter(has_text="overrules the saved answer “no”")
-    expect(overruling).to_have_count(2, timeout=120_000)
+    expect(overruling).to_have_count(2)
     page.get_by_role("button", name="Preview").click()
     expect(page.locator(".preview li").first).to_contain_text("melon", use_inner_text=True)
     expect(page.locator(".prediction")).not_to_have_text("melon")
