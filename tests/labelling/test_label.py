@@ -100,6 +100,11 @@ def test_the_negation_rule_agrees_with_the_models_own_logits(tiny, photos, tmp_p
     assert torch.equal(by_phrase(data), expected.float())
 
 
+def test_loading_draws_no_progress_bar_into_a_pipe(tiny, capsys):
+    VisionLanguageModel(tiny())
+    assert not capsys.readouterr().err
+
+
 def test_phrases_are_read_in_lower_case(tiny):
     capitals, lower = VisionLanguageModel(tiny()).embed_phrases(["A Red Bird", "a red bird"])
     assert torch.allclose(capitals, lower, atol=1e-6)

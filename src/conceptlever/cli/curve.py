@@ -33,7 +33,7 @@ def curve(
             shows how many rows are worth labelling.
         policy: The intervention policy, which picks the next concept to correct: random,
             uncertainty, expected-change or oracle.
-        by: concept, to correct one concept at a time; or group, to correct together all concepts
+        by: concept, to correct one concept at a time; or family, to correct together all concepts
             that share a name before '::'.
         error_rate: How often the simulated expert gives a wrong value, from 0 to 1.
     """

@@ -15,6 +15,7 @@ from torch import Tensor
 from conceptlever.core.errors import LeverError
 from conceptlever.data.inputs.images import Images
 from conceptlever.data.inputs.transforms import measure
+from conceptlever.models.backbones.architectures.huggingface import bars_on_terminals_only
 from conceptlever.models.backbones.text import EXTRA
 from conceptlever.models.layers import Standardise
 from conceptlever.runtime.blocks import rows_per_pass
@@ -45,7 +46,8 @@ class VisionLanguageModel:
             if kind not in KINDS:
                 raise ValueError(f"it is a {kind} model, not CLIP or SigLIP.")
             processor = AutoProcessor.from_pretrained(name, trust_remote_code=False)
-            model = AutoModel.from_pretrained(name, trust_remote_code=False)
+            with bars_on_terminals_only():
+                model = AutoModel.from_pretrained(name, trust_remote_code=False)
         except Exception as error:  # transformers and the hub have many kinds of error
             raise LeverError(f"Cannot load the model {name!r}: {error}") from error
         self._device = work_device()

@@ -22,6 +22,20 @@ MOST_TOKENS = 8192
 
 
 @contextmanager
+def bars_on_terminals_only() -> Iterator[None]:
+    """Keep transformers from drawing its progress bars into a pipe or a log file."""
+    from transformers import logging
+
+    if hidden := logging.is_progress_bar_enabled() and not sys.stderr.isatty():
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if hidden:
+            logging.enable_progress_bar()
+
+
+@contextmanager
 def _library(task: str) -> Iterator[Any]:
     try:
         import transformers
@@ -30,20 +44,15 @@ def _library(task: str) -> Iterator[Any]:
     # Its report of unused weights would bury our own messages; missing ones are checked here.
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
-    # It would also draw its progress bars into a pipe or a log file.
-    hides_bars = transformers.logging.is_progress_bar_enabled() and not sys.stderr.isatty()
-    if hides_bars:
-        transformers.logging.disable_progress_bar()
     try:
-        yield transformers
+        with bars_on_terminals_only():
+            yield transformers
     except LeverError:
         raise
     except Exception as error:  # transformers and the hub have many kinds of error
         raise LeverError(f"Cannot {task}: {str(error).strip()[:400]}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
-        if hides_bars:
-            transformers.logging.enable_progress_bar()
 
 
 def read_config(name: str) -> dict[str, Any]:
