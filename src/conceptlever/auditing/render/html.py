@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import BytecodeCache, Environment, PackageLoader, StrictUndefined
+from jinja2.bccache import Bucket
 
 from conceptlever.auditing.contents import CHAPTERS, GLOSSARY, glossary_of
 from conceptlever.auditing.glossary import counted, format_value, plain_change, plain_number
@@ -35,9 +36,26 @@ KEY_FIGURES = (
 SHORT_TABLE = 20
 
 
+class _CompiledTemplates(BytecodeCache):
+    """Keeps them in memory. Each report has its own environment, which would compile them anew."""
+
+    def __init__(self) -> None:
+        self._code: dict[str, bytes] = {}
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.bytecode_from_string(self._code.get(bucket.key, b""))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self._code[bucket.key] = bucket.bytecode_to_string()
+
+
+_COMPILED = _CompiledTemplates()
+
+
 def render(content: dict[str, Any]) -> str:
     templates = Environment(
         loader=PackageLoader("conceptlever.auditing.render"),
+        bytecode_cache=_COMPILED,
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
