@@ -5,6 +5,7 @@ import gc
 import os
 from functools import cache
 from unittest import mock
+from uuid import uuid4
 
 import pytest
 
@@ -32,6 +33,16 @@ def pytest_sessionfinish():
 
 
 @cache
+def cbm(data):
+    return cl.train(data, epochs=30)
+
+
+def two_stage(data, method, **options):
+    with mock.patch("conceptlever.methods.recipes.standard.HEAD_STEPS", 200):
+        return cl.train(data, method, epochs=20, **options)
+
+
+@cache
 def _attached(data):
     from toys import toy_network
 
@@ -50,23 +61,23 @@ def wrapped(data, takes="probabilities"):
 
 def erased(data):
     with mock.patch("conceptlever.methods.further_training.EPOCH_STEPS", 2):
-        return cl.erase(cl.train(data, epochs=30), data, "large", train_backbone=False, show=False)
+        return cl.erase(cbm(data), data, "large", train_backbone=False, show=False)
 
 
 # Every kind of model. The contract tests run over all of them.
 MAKERS = {
-    "cbm": lambda data: cl.train(data, epochs=30),
+    "cbm": cbm,
     "blackbox": lambda data: cl.train(data, "blackbox", epochs=10),
     "attached": attached,
-    "sequential": lambda data: cl.train(data, "cbm-sequential", head="mlp", epochs=20),
-    "hard": lambda data: cl.train(data, "cbm-independent", hard=True, epochs=20),
+    "sequential": lambda data: two_stage(data, "cbm-sequential", head="mlp"),
+    "hard": lambda data: two_stage(data, "cbm-independent", hard=True),
     "cem": lambda data: cl.train(data, "cem", epochs=15),
     "tuned": lambda data: cl.tune(attached(data), data),
     "tuned-cbm": lambda data: cl.tune(cl.train(data, epochs=15), data),
     "bounded": lambda data: cl.tune(attached(data), data, max_influence=2.0),
     "finetune-i": lambda data: cl.tune(attached(data), data, "finetune-i", epochs=20),
     "finetune-mt": lambda data: cl.tune(attached(data), data, "finetune-mt", epochs=30),
-    "finetune-a": lambda data: cl.tune(attached(data), data, "finetune-a"),
+    "finetune-a": lambda data: cl.tune(attached(data), data, "finetune-a", epochs=40),
     "posthoc": lambda data: cl.tune(attached(data), data, "posthoc-cbm-residual", epochs=40),
     "erased": erased,
     "wrapped": wrapped,
@@ -75,8 +86,10 @@ MAKERS = {
 
 
 @pytest.fixture(autouse=True)
-def _own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("CONCEPTLEVER_CACHE", str(tmp_path / "cache"))
+def _own_cache(tmp_path_factory, monkeypatch):
+    # Only a name: making a `tmp_path` takes longer than most tests.
+    folder = tmp_path_factory.getbasetemp() / "caches" / uuid4().hex
+    monkeypatch.setenv("CONCEPTLEVER_CACHE", str(folder))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,12 +6,14 @@ A page's examples get nothing but what its paragraph "The examples assume that y
 import re
 import runpy
 import shlex
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from quick import blank_charts, quick_audits, quick_epochs, quick_probes
 from toys import NAMES, toy_data, toy_network, toy_tensors
 from wrapped_toys import foreign_parts
 
@@ -69,16 +71,21 @@ READERS_OWN = {"data": own_tensors, "networks": own_networks}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name_of)
+@quick_audits()
+@quick_probes()
+@blank_charts()
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("out").mkdir()
     Path("out/report.html").write_text("as the demo leaves it")
-    names = {}
-    if page.parent.name == "guides" and assumed(page):
+    names, is_guide = {}, page.parent.name == "guides"
+    if is_guide and assumed(page):
         available = READERS_OWN.get(page.stem, digits_and_model)()
         names = {name: value for name, value in available.items() if name in assumed(page)}
-    for block in examples(page):
-        exec(compile(block, page.name, "exec"), names)
+    # The tutorial asserts that its models are good. A guide's examples only have to run.
+    with quick_epochs() if is_guide else nullcontext():
+        for block in examples(page):
+            exec(compile(block, page.name, "exec"), names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

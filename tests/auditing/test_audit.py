@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from quick import blank_charts, quick_audits
 from toys import CLASSES, NAMES, accuracy, toy_data
 
 import conceptlever as cl
@@ -23,6 +24,7 @@ def findings(report):
     return {f["id"]: f for f in report.models[0]["findings"]}
 
 
+@quick_audits()
 def without_input_attack(model, data):
     return findings(cl.audit(model, data, attack_rows=0))
 
@@ -45,7 +47,8 @@ def test_the_figures_are_those_of_the_public_functions(made, audited, held_out):
 
 
 def test_the_json_is_strict_and_a_black_box_has_no_concept_distance(made, data, audited, tmp_path):
-    cl.audit([made("cbm"), made("attached")], data).save(tmp_path)
+    with quick_audits():
+        cl.audit([made("cbm"), made("attached")], data).save(tmp_path)
     report = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
     bottleneck, probed = report["models"]
     assert (bottleneck["name"], probed["name"]) == ("bottleneck", "probed")
@@ -56,9 +59,9 @@ def test_the_json_is_strict_and_a_black_box_has_no_concept_distance(made, data, 
         audited(made("cbm")).save(tmp_path)
 
 
-def test_examples_can_be_replayed_by_name(model, data, monkeypatch):
+@quick_audits()
+def test_examples_can_be_replayed_by_name(model, data):
     """This is also the one whole audit that every kind of model goes through."""
-    monkeypatch.setattr("conceptlever.auditing.sections.input_attacks.effort.EFFORT", 30)
     split = data.split.copy()
     split[data.rows("test")[24:]] = "val"
     examples = cl.audit(model, replace(data, split=split), attack_rows=4).models[0]["examples"]
@@ -89,6 +92,7 @@ def test_shuffled_classes_are_noticed(made, audited):
     assert "no-better-than-guessing" in without_input_attack(made("cbm"), shuffled)
 
 
+@quick_audits()
 def test_without_concept_labels_the_gain_is_null(made, tmp_path):
     report = cl.audit(
         made("cbm"), toy_data(concepts=torch.full((900, 6), torch.nan)), attack_rows=8
@@ -103,6 +107,7 @@ def test_without_test_rows_there_is_no_audit(made, data):
         cl.audit(made("cbm"), replace(data, split=np.full(len(data), "train")))
 
 
+@quick_audits()
 def test_names_stay_text_and_the_page_needs_no_network(tmp_path):
     odd = '_<script>"$x^$'
     names = [f"{odd}{name}" for name in NAMES]
@@ -115,6 +120,8 @@ def test_names_stay_text_and_the_page_needs_no_network(tmp_path):
     assert "</svg> _&lt;script&gt;&#34;$x^$</li>" in page  # a chart's legend
 
 
+@quick_audits()
+@blank_charts()
 def test_the_report_opens_with_its_verdict_and_converts_to_a_frame(made, data):
     report = cl.audit(made("cbm"), toy_data(concepts=data.concepts.flip(0)), attack_rows=0)
     entry, page = report.models[0], html.unescape(report._repr_html_())

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from quick import blank_charts, quick_audits
 from torch import backends
 from toys import CLASSES
 
@@ -40,6 +41,7 @@ def without_plums(made):
 
 
 @pytest.fixture(scope="module")
+@quick_audits()
 def against_baseline(without_plums, made, data):
     require = ["accuracy>=0.5", "worst_class_recall>=0.1", "serious_findings<=0"]
     require += ["balanced_accuracy.change.low>=-0.05", "brier.change.high<1", "brier.change<1"]
@@ -79,6 +81,7 @@ def test_the_newly_wrong_rows_are_listed(against_baseline, without_plums, made, 
     assert change["value"] == pytest.approx(int(new.sum() - old.sum()) / len(x))
 
 
+@quick_audits()
 def test_a_baseline_need_not_pass_and_pairing_tells_close_models_apart(without_plums, made, data):
     models = {"old": without_plums, "new": made("cbm"), "same": made("cbm")}
     report = cl.audit(models, data, baseline="old", require="worst_class_recall>0", attack_rows=0)
@@ -90,6 +93,7 @@ def test_a_baseline_need_not_pass_and_pairing_tells_close_models_apart(without_p
     assert change["high"] - change["low"] < (own["high"] - own["low"]) / 3
 
 
+@quick_audits()
 def test_a_model_with_noise_meets_no_gate(made, data):
     def decide(self, state):
         logits = BottleneckModel.decide(self, state)
@@ -159,6 +163,8 @@ def test_mistaken_arguments_are_named(options, message, made, data):
         cl.audit(made("cbm"), data, **options)
 
 
+@quick_audits()
+@blank_charts()
 def test_the_command_takes_a_baseline(tmp_path):
     rows = [f"{i % 7},{i * 0.37 % 1 + i % 2},{i % 2},{'ab'[i % 2]}" for i in range(120)]
     (table := tmp_path / "t.csv").write_text("\n".join(["age,size,odd,label", *rows]))

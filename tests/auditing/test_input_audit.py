@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from quick import blank_charts, quick_audits
 from torch import nn
 from toys import write_image_table
 
@@ -135,6 +136,11 @@ def test_each_check_is_tripped_by_a_model_built_to(name, made, data, monkeypatch
     assert name in failed(rigged(made("cbm"), **TRIPS[name]), data)
 
 
+def test_the_model_that_they_are_built_from_trips_none(made, data):
+    assert not failed(made("cbm"), data)
+
+
+@quick_audits()
 def test_a_collapsed_head_and_a_dead_lever_fail_the_last_two_checks(made, data):
     model = rigged(made("cbm"), **TRIPS["lever-bypassed"])
     model.head.weight.data[1] = model.head.weight.data[0]
@@ -144,6 +150,7 @@ def test_a_collapsed_head_and_a_dead_lever_fail_the_last_two_checks(made, data):
     assert table[8]["findings"] == ["lever-dead", "lever-bypassed"]
 
 
+@quick_audits()
 def test_rows_never_flipped_are_not_robust_and_give_no_median(made, data):
     section = input_section(rigged(made("cbm"), **TRIPS["rows-set-aside"]), data).distance
     detail = section.input_attack
@@ -151,6 +158,7 @@ def test_rows_never_flipped_are_not_robust_and_give_no_median(made, data):
     assert section.input_distance_median.value == math.inf
 
 
+@quick_audits()
 def test_what_is_not_attacked_says_why(made, data, monkeypatch):
     monkeypatch.setattr(effort, "MOST_CPU_FLOPS", 1)
     (finding,) = input_section(made("cbm"), data, rows=None).findings
@@ -169,6 +177,7 @@ def test_text_and_whole_numbers_are_not_attacked(made, data):
         assert finding.id == "input-attack-not-applicable"
 
 
+@quick_audits()
 def test_attacked_images_are_shown_and_drawn(tmp_path):
     data = cl.load_data(write_image_table(tmp_path, size=8), image_size=8)
     model = cl.train(data, "blackbox", epochs=10)
@@ -189,6 +198,7 @@ def test_attacked_images_are_shown_and_drawn(tmp_path):
     assert np.allclose(figure.axes[2].images[0].get_array(), change.delta[1].abs().amax(0))
 
 
+@quick_audits()
 def test_gates_judge_values_intervals_and_nulls(entry, made, data):
     between = (entry["accuracy"] + entry["figures"]["accuracy"]["low"]) / 2
     require = [f"accuracy >= {between}", f"accuracy.low>={between}", "input_distance_median<1e9"]
@@ -198,6 +208,8 @@ def test_gates_judge_values_intervals_and_nulls(entry, made, data):
     assert "requirement-missed" in ids(report.models[0])
 
 
+@quick_audits()
+@blank_charts()
 def test_the_command_exits_with_3_on_a_miss_and_still_reports(tmp_path):
     table = write_image_table(tmp_path, size=8)
     cl.train(cl.load_data(table, image_size=8), epochs=2).save(tmp_path / "model")

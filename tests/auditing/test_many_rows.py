@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from quick import quick_audits
 
 import conceptlever as cl
 from conceptlever.auditing.sections import concept_attacks
@@ -23,6 +24,7 @@ def is_mapped(tensor):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU holds its tensors")
 @pytest.mark.parametrize("kind", ["cbm", "attached", "tuned"])
+@quick_audits()
 def test_mapped_states_give_the_same_report_and_leave_no_file(kind, made, data, monkeypatch):
     held = cl.audit(made(kind), data, attack_rows=0)
     monkeypatch.setattr(spilling, "MOST_HELD_BYTES", 0)
@@ -32,6 +34,7 @@ def test_mapped_states_give_the_same_report_and_leave_no_file(kind, made, data, 
     assert not any(spilling.cache_folder().iterdir())
 
 
+@quick_audits()
 def test_uneven_blocks_lose_no_row(made, data, monkeypatch):
     whole = cl.audit(made("cbm"), data, attack_rows=0).models[0]["figures"]
     monkeypatch.setattr(evaluation, "BLOCK_ROWS", 77)
@@ -44,6 +47,7 @@ def test_uneven_blocks_lose_no_row(made, data, monkeypatch):
         assert blocked[name]["value"] == pytest.approx(whole[name]["value"], abs=slack)
 
 
+@quick_audits()
 def test_concept_distances_of_many_rows_are_of_a_sample(made, data, monkeypatch):
     monkeypatch.setattr(concept_attacks, "MOST_ROWS", 50)
     figures = cl.audit(made("cbm"), data, attack_rows=0).models[0]["figures"]
@@ -52,7 +56,8 @@ def test_concept_distances_of_many_rows_are_of_a_sample(made, data, monkeypatch)
 
 
 def test_a_cache_that_cannot_be_written_leaves_the_rows_in_memory(tmp_path, monkeypatch, caplog):
-    (tmp_path / "cache").write_text("in the way")
+    (tmp_path / "file").write_text("in the way")
+    monkeypatch.setenv("CONCEPTLEVER_CACHE", str(tmp_path / "file"))
     monkeypatch.setattr(spilling, "MOST_HELD_BYTES", 0)
     rows = torch.arange(12.0).view(6, 2)
     assert torch.equal(spilling.spilled(rows.split(4), 6), rows)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from quick import quick_audits
 from toys import toy_tensors
 
 import conceptlever as cl
@@ -16,6 +17,7 @@ from conceptlever.interventions.simulation import SHARES
 from conceptlever.metrics.intervals import Estimate, mean_of
 
 
+@quick_audits()
 def audited(model, data, folder, **options):
     report = cl.audit(model, data, **{"attack_rows": 8} | options)
     report.save(folder)

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from quick import blank_charts
 
 import conceptlever as cl
 from conceptlever.auditing.glossary import plain_change, plain_number
@@ -19,6 +20,7 @@ def report(made, data):
     return cl.audit({"cbm": made("cbm")}, data, attack_rows=0, require="corrected_accuracy>1")
 
 
+@blank_charts()
 def words_of(content):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", render(content))).split())
 
@@ -78,6 +80,7 @@ def test_distances_of_images_are_shown_in_grey_levels():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
+@blank_charts()
 def test_a_long_table_is_sorted_and_searched_in_a_notebook_and_prints_whole(report):
     content = copy.deepcopy(report.content)
     content["data"]["classes"] = 200

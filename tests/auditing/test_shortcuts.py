@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from quick import blank_charts
 
 import conceptlever as cl
 from conceptlever.auditing.measurements import Measurements
@@ -81,6 +82,7 @@ def test_one_wrong_row_lowers_the_figure_but_proves_nothing():
 
 
 @pytest.mark.parametrize(("disagreeing", "passed"), [(0, False), (25, True)])
+@blank_charts()
 def test_groups_without_rows_do_not_pass_a_gate(disagreeing, passed, tmp_path):
     model, data = lesions(BY_SHAPE, disagreeing, disagreeing)
     gate = "worst_group_accuracy>=0.9"

@@ -8,6 +8,7 @@ import sys
 import pandas as pd
 import pytest
 import torch
+from quick import blank_charts, quick_audits
 from toys import toy_network, toy_tensors, write_image_table
 
 import conceptlever as cl
@@ -54,6 +55,7 @@ def test_help_imports_no_torch():
 
 
 @pytest.mark.usefixtures("full_tuning")
+@quick_audits()
 def test_the_demo_compares_models_that_corrections_improve(run, tmp_path):
     assert "report.html" in run("demo --out demo").out
     models = json.loads((tmp_path / "demo/report.json").read_text())["models"]
@@ -68,6 +70,7 @@ def test_the_demo_compares_models_that_corrections_improve(run, tmp_path):
     assert hardened["input_distance_median"] > 1.2 * plain[-1]["input_distance_median"]
 
 
+@quick_audits()
 def test_images_from_inspect_to_predict(run, tmp_path):
     write_image_table(tmp_path)
     assert json.loads(run("inspect squares.csv --json").out)["classes"] == {"cold": 30, "hot": 30}
@@ -81,6 +84,8 @@ def test_images_from_inspect_to_predict(run, tmp_path):
     assert list(pd.read_csv(tmp_path / "p.csv").query("light == 0")["input"]) == ["3.png"]
 
 
+@quick_audits()
+@blank_charts()
 def test_a_users_network_from_attach_to_predict(run, fruit):
     run(f"{ATTACH} --layer 1")
     run("audit m --data fruit.csv --network toys:blank_network --out report")
@@ -195,4 +200,4 @@ def test_a_mistake_gives_one_message_and_no_output(command, spoil, cause, run, f
     (message,) = [line for line in err.splitlines() if line.startswith("error: ")]
     assert cause in message
     assert not out
-    assert set(tmp_path.iterdir()) - {tmp_path / "cache"} == before
+    assert set(tmp_path.iterdir()) == before

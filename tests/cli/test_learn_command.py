@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from quick import quick_epochs
 from toys import write_image_table
 
 import conceptlever as cl
@@ -26,6 +27,7 @@ def table(folder, text):
     return folder / "edits.csv"
 
 
+@quick_epochs()
 def test_both_exports_are_learnt_from_and_tune_warns(
     squares, tmp_path, capsys, caplog, monkeypatch
 ):
@@ -36,22 +38,8 @@ def test_both_exports_are_learnt_from_and_tune_warns(
     with zipfile.ZipFile("added.zip", "w") as archive:
         archive.write("new.png", "images/upload.png")
         archive.writestr("corrections.csv", "input,red,label\nupload.png,yes,hot\n")
-    assert (
-        main(
-            [
-                "learn",
-                "m",
-                "--data",
-                "squares.csv",
-                "--edits",
-                "edits.csv",
-                "added.zip",
-                "--out",
-                "n",
-            ]
-        )
-        == 0
-    )
+    command = "learn m --data squares.csv --edits edits.csv added.zip --out n"
+    assert main(command.split()) == 0
     printed = capsys.readouterr().out
     for part in ("3 of 3", "1 with the expert's class", "1 with their class in", "1 test rows"):
         assert part in printed

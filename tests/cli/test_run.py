@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from quick import blank_charts, quick_audits
 from toys import accuracy, toy_network, toy_tensors
 
 import conceptlever as cl
@@ -50,6 +51,8 @@ def calls(monkeypatch, made):
     return taken
 
 
+@quick_audits()
+@blank_charts()
 def test_a_checkpoint_and_a_table_become_a_report_of_the_users_network(run):
     printed = run(f"{RUN} --require accuracy>=1.5", status=3).out
     attached, tuned = json.loads(Path("out/report.json").read_text())["models"]

@@ -13,7 +13,8 @@ from conceptlever.fitting.schedule import Schedule
 from conceptlever.runtime.cache import cache_folder
 
 KILLED_IN_EPOCH_3 = """
-import os, signal, conceptlever as cl
+import gc, os, conceptlever as cl
+gc.disable()  # in a process this short, collecting takes seconds and frees little
 from conceptlever.fitting import checkpoints
 from conceptlever.fitting.schedule import Schedule
 from toys import toy_data

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from quick import quick_audits
 from toys import NAMES, toy_data
 
 import conceptlever as cl
@@ -35,6 +36,7 @@ def test_uncertainty_and_the_oracle_ask_what_they_should(made, held_out):
         torch.testing.assert_close(asked, logits[choice, range(len(x))], atol=1e-4, rtol=1e-4)
 
 
+@quick_audits()
 def test_good_policies_gain_sooner_and_all_end_alike(made, data):
     curves = {
         policy: cl.correction_curve(made("tuned"), data, policy, shares=(0, 0.25, 1))["accuracy"]
@@ -71,6 +73,7 @@ def test_a_fallible_expert_errs_at_the_stated_rate(data):
     assert (wrong.nanmean(0) / 2).tolist() == pytest.approx([0.2] * 4, abs=0.015)
 
 
+@quick_audits()
 def test_intervenability_is_the_mean_fall_in_loss(model, data, held_out):
     x, labels, truth = held_out
     before, after = (F.cross_entropy(model.predict(x, e).logits, labels) for e in (None, truth))

@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 import torchvision
+from quick import quick_probes
 from sklearn.metrics import roc_auc_score
 from torch import nn
 from toys import accuracy, toy_data, toy_network, toy_tensors
@@ -45,6 +46,11 @@ def branching(net, x):
     return plain(net, x) if x.isfinite().all() else x
 
 
+@pytest.fixture(scope="module")
+def reference(data):
+    return cl.attach(toy_network(), "0", data)
+
+
 @pytest.mark.parametrize(
     ("run", "layer", "traced"),
     [
@@ -59,9 +65,8 @@ def branching(net, x):
     ],
     ids=["in-place", "tokens", "map", "untraceable", "skip", "tuple", "dict", "object"],
 )
-def test_equal_networks_give_equal_levers(run, layer, traced, data, held_out):
+def test_equal_networks_give_equal_levers(run, layer, traced, reference, data, held_out):
     x, labels, truth = held_out
-    reference = cl.attach(toy_network(), "0", data)
     model = cl.attach(Odd(run), layer, data)
     assert model.backbone.cut.traced == traced
     torch.testing.assert_close(model(x), toy_network()(x))
@@ -79,6 +84,7 @@ def test_equal_networks_give_equal_levers(run, layer, traced, data, held_out):
 
 
 @pytest.mark.parametrize("layer", ["1", "misspelt"])
+@quick_probes()
 def test_the_network_is_left_as_found(layer, data, held_out):
     network = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Dropout(), nn.Linear(16, 3))
     network[0].eval().requires_grad_(False)
@@ -117,6 +123,7 @@ def test_an_unfit_network_or_layer_names_its_cause(run, layer, message, data):
 
 
 @pytest.mark.parametrize("squeeze", [True, False])
+@quick_probes()
 def test_one_logit_is_the_two_logit_model(squeeze):
     x, labels, concepts = toy_tensors()
     data = cl.ConceptData.from_tensors(x, labels == 1, concepts)
@@ -173,6 +180,7 @@ def test_test_rows_are_never_used(data, made):
     ],
     ids=["plain", "log-softmax", "nested", "functional", "untraceable"],
 )
+@quick_probes()
 def test_without_a_layer_the_last_hidden_one_is_taken_and_named(
     network, layer, data, held_out, caplog
 ):
@@ -200,6 +208,7 @@ def as_positions(net, x):
         (lambda tokens: tokens[:, 1:].mean(1), "mean", {"z", "activation"}),
     ],
 )
+@quick_probes()
 def test_tokens_are_read_where_the_head_looks_and_kept_only_if_needed(
     reduce, pool, kept, data, held_out
 ):
@@ -228,6 +237,7 @@ def test_scaled_logits_and_autocast_give_the_same_probe(data, made):
     torch.testing.assert_close(model.probe.state_dict(), made("attached").probe.state_dict())
 
 
+@quick_probes()
 def test_a_network_whose_logits_are_tiny_is_not_cut_across_a_skip(data):
     network = Odd(lambda net, x: 1e-8 * (plain(net, x) + x[:, :3]))
     assert not cl.attach(network, "first", data).backbone.cut.traced
@@ -241,12 +251,11 @@ def test_data_must_be_given_and_statistics_must_fit(data):
 
 
 @pytest.fixture
-def noise(monkeypatch):
-    monkeypatch.setattr("conceptlever.methods.probe_fitting.STRENGTHS", (30.0,))
-    monkeypatch.setattr("conceptlever.fitting.probes.PENALTIES", (1e-3,))
+def noise():
     torch.manual_seed(0)
     x, labels = torch.rand(20, 3, 32, 32), torch.arange(20) % 2
-    return cl.ConceptData.from_tensors(x, labels, labels[:, None].float())
+    with quick_probes():
+        yield cl.ConceptData.from_tensors(x, labels, labels[:, None].float())
 
 
 def published(name):

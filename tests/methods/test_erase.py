@@ -1,5 +1,6 @@
 """`erase`: the theorem behind it, a planted shortcut, and what the new model can still do."""
 
+import copy
 from dataclasses import replace
 from functools import cache
 
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
+from quick import quick_probes
 from sklearn.linear_model import LinearRegression
 from toys import CLASSES, NAMES, accuracy, blank_network, toy_tensors
 
@@ -58,6 +60,12 @@ def shortcut(disagreeing=0.04):
         optimiser.step()
         optimiser.zero_grad()
     return data, cl.attach(network, "1", data)
+
+
+@cache
+def without_the_stamp():
+    data, model = shortcut()
+    return cl.erase(model, data, "stamp", train_backbone=False, show=False)
 
 
 def against_the_stamp(model):
@@ -153,7 +161,8 @@ def test_no_edit_or_reading_of_an_erased_concept_reaches_the_class(
     kind, made, data, held_out, tmp_path
 ):
     model, (x, _, truth) = made(kind), held_out
-    erased = cl.erase(model, data, ["large", "colour"], train_backbone=False, show=False)
+    with quick_probes():
+        erased = cl.erase(model, data, ["large", "colour"], train_backbone=False, show=False)
     assert erased.erased == ("large", "colour")
     assert getattr(erased, "max_influence", None) == getattr(model, "max_influence", None)
     erased.save(tmp_path / "erased")
@@ -173,8 +182,7 @@ def test_no_edit_or_reading_of_an_erased_concept_reaches_the_class(
 
 
 def test_it_stays_erased_through_hardening_and_a_second_erasure(caplog):
-    data, model = shortcut()
-    erased = cl.erase(model, data, "stamp", train_backbone=False, show=False)
+    (data, _), erased = shortcut(), without_the_stamp()
     hardened = cl.harden(erased, data, 0.2, epochs=3, show=False)
     assert against_the_stamp(hardened)[0] > 0.65
     assert not torch.allclose(hardened.eraser.directions, erased.eraser.directions, atol=1e-3)
@@ -191,8 +199,7 @@ def test_it_stays_erased_through_hardening_and_a_second_erasure(caplog):
 
 
 def test_an_erased_concepts_reading_is_no_leak():
-    data, model = shortcut()
-    erased = cl.erase(model, data, "stamp", train_backbone=False, show=False)
+    (data, _), erased = shortcut(), copy.deepcopy(without_the_stamp())
     before = cl.leakage(erased, data)
     erased.probe.net.weight.neg_().add_(1)
     assert cl.leakage(erased, data) == before
@@ -211,6 +218,7 @@ def test_what_cannot_be_erased_is_refused(made, data):
             cl.erase(made("cbm"), data, names)
 
 
+@quick_probes()
 def test_the_command_writes_an_erased_model(tmp_path, capsys):
     x, labels, concepts = toy_tensors(rows=200)
     table = pd.DataFrame(x.numpy()).add_prefix("x").assign(label=labels.numpy())

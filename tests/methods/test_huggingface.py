@@ -11,6 +11,7 @@ import torch
 import transformers as hf
 from hub_toys import MEAN, STD, one_by_one, reviews, saved, tiny, tokenizer
 from PIL import Image
+from quick import blank_charts, quick_audits, quick_probes
 from torch import nn
 from toys import accuracy, write_image_table
 
@@ -24,8 +25,8 @@ TEXTS = ["good food", "so so and well bad food staff", "unheard of", "well " * 5
 @pytest.fixture(autouse=True)
 def _quick_and_offline(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a connection was made"))
-    monkeypatch.setattr("conceptlever.methods.probe_fitting.STRENGTHS", (30.0,))
-    monkeypatch.setattr("conceptlever.fitting.probes.PENALTIES", (1e-3,))
+    with quick_probes():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -158,6 +159,8 @@ def test_an_image_model_serves_as_a_backbone(squares, tmp_path):
     assert accuracy(logits, squares.labels[rows]) == 1
 
 
+@quick_audits()
+@blank_charts()
 def test_text_is_attached_tuned_and_audited_by_command(tmp_path, capsys):
     data, folder = reviews(), saved(tiny("distilbert"), tmp_path / "hf")
     rows = zip(data.inputs.texts, data.labels, data.concepts.int().tolist(), strict=True)

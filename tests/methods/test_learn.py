@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from quick import quick_audits
 from toys import CLASSES, accuracy, toy_tensors, write_image_table
 
 import conceptlever as cl
@@ -78,6 +79,7 @@ def test_wrong_classes_are_not_allowed_to_harm_the_old_cases(made, data, monkeyp
         cl.learn(made("cbm"), data, x, None, ["melon"] * 900)
 
 
+@quick_audits()
 def test_reviewed_test_and_validation_rows_are_never_scored(made, data, tmp_path, caplog):
     model, test, val = made("cbm"), data.rows("test"), data.rows("val")
     rows = torch.cat([test[:30], val[:20]])

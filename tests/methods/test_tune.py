@@ -92,6 +92,7 @@ def test_either_probe_and_either_distance_correct(options, data, held_out, monke
     # Each strength that is tried costs a solve, which is slow for a nonlinear probe.
     if "probe" in options:
         monkeypatch.setattr("conceptlever.methods.probe_fitting.STRENGTHS", (3.0, 30.0))
+        monkeypatch.setattr("conceptlever.methods.probe_fitting.STRENGTH_ROWS", 12)
     x, labels, truth = held_out
     few = without_labels(data, torch.cat([data.rows("train")[150:], data.rows("val")[50:]]))
     model = cl.attach(toy_network(), "1", few, **options)

@@ -10,6 +10,7 @@ import pytest
 import torch
 from hub_toys import one_by_one, reviews, tiny, tokenizer
 from models import test_contract
+from quick import blank_charts, quick_audits
 from torch import nn
 from toys import CLASSES, NAMES, accuracy
 from wrapped_toys import activate, foreign_parts, wrapped
@@ -194,6 +195,8 @@ def files(held_out, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("head", "truth"), [("head.csv", "truth.csv"), ("head.pt", None)])
+@quick_audits()
+@blank_charts()
 def test_a_head_and_a_table_are_audited(head, truth, files, held_out):
     (x, labels, concepts), (predictor, linear) = held_out, foreign_parts()
     arguments = {"out": files / "out", "truth": truth and files / truth}
@@ -216,6 +219,8 @@ def test_a_head_and_a_table_are_audited(head, truth, files, held_out):
     "spellings",
     [("apple", "Melon", "plum"), ("-2", "-1", "1"), ("2.0", "10.0", "11.0"), ("2.5", "10", "11")],
 )
+@quick_audits()
+@blank_charts()
 def test_a_head_without_names_has_its_classes_sorted_as_any_data(spellings, files, held_out):
     (x, labels, _), (predictor, head) = held_out, foreign_parts()
     table = pd.read_csv("rows.csv").assign(label=[spellings[label] for label in labels])

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
+from quick import quick_audits
 
 import conceptlever as cl
 from conceptlever.metrics.leakage.estimate import leakage_in
@@ -80,6 +81,7 @@ def test_the_published_scores_have_their_known_values():
     assert scores["icl"] == pytest.approx(math.log(4) / (math.log(600) - 1.256), abs=0.03)
 
 
+@quick_audits()
 def test_a_leak_is_measured_and_an_audit_names_it():
     readings, truth, labels = leaky(600, 10)
     data = cl.ConceptData.from_tensors(readings, labels, truth)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from quick import blank_charts, quick_audits
 from toys import accuracy, toy_data
 
 import conceptlever as cl
@@ -16,6 +17,8 @@ from conceptlever.runtime import blocks, processes
 from conceptlever.runtime.devices import work_device
 
 
+@quick_audits()
+@blank_charts()
 def audit_and_count_passes(data, folder, name):
     model, seen = cl.load(folder / "cbm"), []
     model.backbone.register_forward_hook(lambda module, x, z: seen.append(len(x[0])))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from quick import quick_audits
 
 import conceptlever as cl
 from conceptlever.cli import main
@@ -12,6 +13,7 @@ from conceptlever.studies.intervenability import study as intervenability
 from conceptlever.studies.intervenability.tables import MODELS
 
 
+@quick_audits()
 def test_the_study_resumes_to_the_same_result(data, tmp_path):
     text = intervenability.reproduce(data, tmp_path, epochs=4, seeds=[3])
     curves = pd.read_csv(tmp_path / "curves.csv").query("policy == 'random'")

@@ -19,6 +19,7 @@ from conceptlever.runtime.progress import track
 FEWEST_ROWS = 30  # a split with fewer concept-labelled rows cannot serve alone
 FOLDS = 3
 PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
+STEPS = 50  # of L-BFGS, in each fit
 
 
 @dataclass(frozen=True)
@@ -82,4 +83,4 @@ def _fit(net: nn.Module, u: Tensor, truth: Tensor, concepts: ConceptSet, penalty
         size = sum(p.square().sum() for p in net.parameters() if p.ndim == 2)
         return len(concepts) * concepts.loss(net(u), truth) + penalty * size
 
-    minimise(net.parameters(), loss, steps=50)
+    minimise(net.parameters(), loss, STEPS)
