@@ -48,7 +48,7 @@ class OrdinaryPgd(CombinedDefence):
 
 RECIPES = {
     "combined": "combined",
-    "control": AdversarialTraining(steps=0, corrections=True),
+    "control": AdversarialTraining(epsilon=1, steps=0, corrections=True),  # epsilon goes unused
     "adversarial": "adversarial",
     "spectra": SameScheduleSpectra(),
     "jacobian": "jacobian",
@@ -69,27 +69,15 @@ def model_of(
             make = partial(cl.train, data, "cbm", train_backbone=True, **settings)
         else:
             plain = model_of("plain", data, seed, given)
-            epsilon = epsilon_of(method, data, seed, given)
             epochs = given.brief_epochs if method == "brief" else None
             make = partial(
-                cl.harden, plain, data, epsilon, RECIPES[method], epochs=epochs, show=False
+                cl.harden, plain, data, given.epsilon, RECIPES[method], epochs=epochs, show=False
             )
         start = time.process_time()
         model = make(seed=seed)
         write_text(folder.with_suffix(".seconds"), f"{time.process_time() - start:.0f}", True)
         model.save(folder)
     return cl.load(folder)
-
-
-def epsilon_of(
-    method: str, data: cl.ConceptData, seed: int, given: argparse.Namespace
-) -> float | None:
-    """The other attacks in training get the epsilon that the default method chose."""
-    if method in ("combined", "spectra"):
-        return None
-    epsilon = model_of("combined", data, seed, given).method["epsilon"]
-    # The default takes 10 times the plain model's distance; `pgd` was tuned with 7 times.
-    return 0.7 * epsilon if method == "pgd" else epsilon
 
 
 def run_seed(data: cl.ConceptData, seed: int, given: argparse.Namespace) -> None:
@@ -172,6 +160,7 @@ def main() -> None:
     parser.add_argument("--image-size", type=int)
     parser.add_argument("--epochs", type=int, help="of the plain model")
     parser.add_argument("--learning-rate", type=float, help="of the plain model")
+    parser.add_argument("--epsilon", type=float, help="in place of each method's default")
     parser.add_argument("--brief-epochs", type=int, default=5)
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS[:5])

@@ -123,23 +123,24 @@ def test_bad_options_name_their_cause(kind, options, message, made, data):
 
 
 @pytest.mark.parametrize(
-    ("side", "weights", "median", "norm", "expected"),
+    ("side", "weights", "median", "norm", "with_pgd", "with_replay"),
     [
-        (112, 2 * 10**6, 0.1, 2, 1.0),
-        (112, 2 * 10**6, 0.6, 2, 4.6),
-        (224, 2 * 10**6, 1.0, 2, 9.1),
-        (112, 2 * 10**6, 4.0, 2, 6.0),
-        (112, 2 * 10**6, 0.005, math.inf, 0.016),
-        (112, 100, 0.1, 2, 0.15),
-        (32, 2 * 10**6, 0.1, 2, 0.15),
+        (112, 2 * 10**6, 0.1, 2, 0.7, 1.0),
+        (112, 2 * 10**6, 0.6, 2, 1.5, 4.6),
+        (224, 2 * 10**6, 1.0, 2, 3.0, 9.1),
+        (112, 2 * 10**6, 4.0, 2, 6.0, 6.0),
+        (112, 2 * 10**6, 0.005, math.inf, 0.016, 0.016),
+        (112, 100, 0.1, 2, 0.15, 0.15),
+        (32, 2 * 10**6, 0.1, 2, 0.15, 0.15),
     ],
 )
 def test_only_a_large_network_on_photographs_gets_a_wide_budget(
-    side, weights, median, norm, expected
+    side, weights, median, norm, with_pgd, with_replay
 ):
     backbone = Backbone(torch.nn.Linear(weights, 1, device="meta"))
     inputs = TensorInputs(torch.zeros(1, 3, side, side), (0.0, 1.0))
-    assert default_epsilon(backbone, inputs, median, norm) == expected
+    assert default_epsilon(backbone, inputs, median, norm, replay=False) == with_pgd
+    assert default_epsilon(backbone, inputs, median, norm, replay=True) == with_replay
 
 
 @pytest.mark.parametrize(

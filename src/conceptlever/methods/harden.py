@@ -57,9 +57,9 @@ def harden(
         model: A model with a lever; or your own classifier, which is then attached and tuned
             first. The result's `backbone.network` is a hardened copy of it, of your own class.
         epsilon: The size of the input changes to train against, in the inputs' own units. By
-            default 1.5 times the model's median input distance on validation rows, and up to 10
-            times for a large network on photographs. For a table, that default is in standard
-            deviations of each column.
+            default 1.5 times the model's median input distance on validation rows. A large
+            network on photographs gets up to 10 times with "combined", and else up to 7 times.
+            For a table, the default is in standard deviations of each column.
         method: "combined" is adversarial training on class and concepts, which keeps a large
             network on photographs near its original features. "adversarial" is PGD training on the
             class alone; "jacobian" penalises the concepts' slope in the input; "spectra", or a
@@ -116,8 +116,8 @@ def harden(
 
         before = key_figures(model, data, "val", space) if show or needs_epsilon else None
         if before and needs_epsilon:
-            median = before.input_distance_median.value
-            epsilon = default_epsilon(model.backbone, data.inputs, median, norm)
+            median, replay = before.input_distance_median.value, getattr(chosen, "replay", False)
+            epsilon = default_epsilon(model.backbone, data.inputs, median, norm, replay)
             chosen = chosen.with_settings(epsilon=epsilon)
         with isolated(seed):
             chosen.fit(hardened.untuned, training, schedule)

@@ -11,11 +11,13 @@ from conceptlever.fitting.schedule import Schedule, epochs_for
 from conceptlever.fitting.training_set import TrainingSet
 from conceptlever.models.backbones.backbone import Backbone
 
-# The default epsilon, as a multiple of the median input distance before hardening. A pretrained
-# network relies on faint detail in photographs, which it can give up at little cost.
-EPSILON_MULTIPLE, PHOTOGRAPH_MULTIPLE = 1.5, 10.0
-# The larger multiple is capped at this change of a pixel; in L2, as a root mean square.
-PER_PIXEL_BUDGET = {2: 6 / 255, math.inf: 4 / 255}
+# The default epsilon, as a multiple of the median input distance before hardening.
+EPSILON_MULTIPLE = 1.5
+# A pretrained network relies on faint detail in photographs, which it can give up at little cost.
+# So it gets a larger multiple, up to a change of each pixel; in L2, as a root mean square.
+PHOTOGRAPH_LIMITS = 7.0, {2: 2 / 255, math.inf: 4 / 255}
+# A replayed attack is weaker than PGD and leaves half of the rows clean, so it can be larger.
+REPLAY_LIMITS = 10.0, {2: 6 / 255, math.inf: 4 / 255}
 # The learning rate of a pretrained image network, as a share of its weights' typical size. Batch
 # norm makes up for large steps, which ruin a network without it, such as a transformer.
 RELATIVE_RATE, RELATIVE_RATE_WITH_BATCH_NORM = 0.0015, 0.012
@@ -49,7 +51,9 @@ def pretrained_rate(network: nn.Module) -> float:
     return min(share * statistics.median(sizes), HEAD_RATE)
 
 
-def default_epsilon(backbone: Backbone, inputs: Inputs, median: float | None, norm: float) -> float:
+def default_epsilon(
+    backbone: Backbone, inputs: Inputs, median: float | None, norm: float, replay: bool
+) -> float:
     """From the model's `median` input distance before hardening."""
     if median is None:
         raise LeverError(
@@ -57,6 +61,7 @@ def default_epsilon(backbone: Backbone, inputs: Inputs, median: float | None, no
         )
     epsilon = EPSILON_MULTIPLE * median
     if is_pretrained(backbone, inputs):
-        most = PER_PIXEL_BUDGET[norm] * math.prod(inputs.shape) ** (1 / norm)
-        epsilon = max(epsilon, min(PHOTOGRAPH_MULTIPLE * median, most))
+        multiple, per_pixel = REPLAY_LIMITS if replay else PHOTOGRAPH_LIMITS
+        most = per_pixel[norm] * math.prod(inputs.shape) ** (1 / norm)
+        epsilon = max(epsilon, min(multiple * median, most))
     return float(f"{epsilon:.2g}")

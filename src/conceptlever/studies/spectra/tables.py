@@ -63,7 +63,7 @@ def write_results(out: Path, accuracy_budget: float) -> str:
     used = [v for v in VARIANTS if any(run.variant == v for run in runs)] or VARIANTS[:1]
     curves = {variant: points(runs, variant) for variant in used}
     first = ("paper: accuracy", "paper: attackability", "paper: norm")
-    studies = stored_runs(out / "runs", "transfer-*.json", dict)
+    studies: list[dict[str, Any]] = stored_runs(out / "runs", "transfer-*.json", dict)
     tables = {
         "table1": _table(curves, ROBUSTNESS, first, TABLE_1),
         "table2": _table(curves, SPARSITY, ["paper: loss"], {s: [v] for s, v in TABLE_2.items()}),

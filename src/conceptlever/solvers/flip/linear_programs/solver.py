@@ -54,7 +54,8 @@ def solve_linear(problem: FlipProblem, anchor: Tensor, logits: Tensor, cushion: 
     # The L2 distance bounds the others from below: |δ|₁ ≥ |δ|₂, and |δ|∞ ≥ |δ|₂ / sqrt(K).
     bound = {1: floor, math.inf: floor / math.sqrt(len(concept_of)), 0: prices.min() * (floor > 0)}
     lower_bound = np.where(np.isinf(floor), np.inf, bound[problem.norm])
-    optimal = ~delta.any(1)  # where the L2 solver has no change, there is none to shorten
+    # Where the L2 solver has no change, there is none to shorten.
+    optimal = np.count_nonzero(delta, axis=1) == 0
     if cushion and _needs_program(problem, prices):
         cushion = max(cushion, LINEAR_CUSHION if problem.norm else INTEGER_CUSHION)
     sign = -1 if problem.target is None else 1
