@@ -7,8 +7,12 @@ rates. The control has these steps without any attack. Each model and its figure
 so the script can be stopped and started again, and processes with other --seeds can share the
 folder. With no seeds it only prints the tables.
 
-Two more methods compare times: `brief` is the default with --brief-epochs, and `pgd` has the same
-loss with ordinary PGD, and with none of the default's changes for pretrained networks.
+Further --methods:
+    jacobian  `harden`'s method of that name.
+    budgeted  `adversarial` within an accuracy budget of two points. Its time is the blending's.
+    anchored  The default method, with PGD in place of the replayed attack.
+    brief     The default method, for --brief-epochs.
+    pgd       The default method's loss with PGD, and with nothing else for pretrained networks.
 """
 
 import argparse
@@ -28,6 +32,7 @@ from conceptlever.auditing.measurements import Measurements
 from conceptlever.data.inputs.base import TensorInputs
 from conceptlever.fitting.schedule import Schedule, epochs_for
 from conceptlever.fitting.training_set import TrainingSet
+from conceptlever.methods.hardening.budget import hardest_within
 from conceptlever.methods.recipes.adversarial import AdversarialTraining, CombinedDefence
 from conceptlever.metrics.intervals import mean_of
 from conceptlever.runtime.files import write_text
@@ -52,10 +57,11 @@ RECIPES = {
     "adversarial": "adversarial",
     "spectra": SameScheduleSpectra(),
     "jacobian": "jacobian",
+    "anchored": CombinedDefence(anchor=1.25, damping=True),
     "brief": "combined",
     "pgd": OrdinaryPgd(),
 }
-METHODS = ("plain", *RECIPES)
+METHODS = ("plain", *RECIPES, "budgeted")
 
 Run = dict[str, np.ndarray]
 
@@ -66,15 +72,25 @@ def model_of(
     if not (folder := given.out / f"{method}-{seed}").exists():
         if method == "plain":
             settings = {"epochs": given.epochs, "learning_rate": given.learning_rate}
-            make = partial(cl.train, data, "cbm", train_backbone=True, **settings)
+            make = partial(cl.train, data, "cbm", train_backbone=True, seed=seed, **settings)
+        elif method == "budgeted":
+            ends = (model_of(end, data, seed, given) for end in ("plain", "adversarial"))
+            make = partial(hardest_within, 0.02, *ends, data)
         else:
             plain = model_of("plain", data, seed, given)
             epochs = given.brief_epochs if method == "brief" else None
             make = partial(
-                cl.harden, plain, data, given.epsilon, RECIPES[method], epochs=epochs, show=False
+                cl.harden,
+                plain,
+                data,
+                given.epsilon,
+                RECIPES[method],
+                epochs=epochs,
+                seed=seed,
+                show=False,
             )
         start = time.process_time()
-        model = make(seed=seed)
+        model = make()
         write_text(folder.with_suffix(".seconds"), f"{time.process_time() - start:.0f}", True)
         model.save(folder)
     return cl.load(folder)
