@@ -1,4 +1,8 @@
-"""Concatenates blocks of rows. A large result spills to disk, as a memory-mapped tensor."""
+"""Concatenates blocks of rows. A large result spills to disk, as a memory-mapped tensor.
+
+The result is allocated once. A list of small tensors, each made between a block's large temporary
+ones, can fragment the heap so badly that the process keeps gigabytes.
+"""
 
 import logging
 import tempfile

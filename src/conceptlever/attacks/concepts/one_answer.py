@@ -5,7 +5,8 @@ from torch import Tensor
 
 from conceptlever.interventions.effects import logits_after_answers
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, row_blocks, take
+from conceptlever.models.spilling import spilled
+from conceptlever.models.state import State, length, row_blocks, take
 
 
 @torch.no_grad()
@@ -16,9 +17,11 @@ def flipped_by_one_answer(model: LeverModel, state: State, edits: Tensor | None 
         edits: N x K. An expert's answers, which are given first. The attacker's answer then
             replaces the expert's to that concept, and the class to change is the corrected one.
     """
-    flipped = []
-    for at in row_blocks(state, len(model.concept_set.answers) * len(model.classes)):
+
+    def flipped(at: Tensor) -> Tensor:
         block = take(state, at) if edits is None else model.edit(take(state, at), edits[at])
         before = model.decide(block).argmax(1, keepdim=True)
-        flipped.append((logits_after_answers(model, block).argmax(2) != before).any(1))
-    return torch.cat(flipped)
+        return (logits_after_answers(model, block).argmax(2) != before).any(1)
+
+    blocks = row_blocks(state, len(model.concept_set.answers) * len(model.classes))
+    return spilled(map(flipped, blocks), length(state))
