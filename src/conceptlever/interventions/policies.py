@@ -29,7 +29,8 @@ from conceptlever.core.errors import LeverError, listed, unknown_name
 from conceptlever.interventions.corrections import logits_after_each
 from conceptlever.interventions.effects import additive_effects, logits_after_answers
 from conceptlever.models.base import LeverModel
-from conceptlever.models.state import State, row_blocks, take
+from conceptlever.models.spilling import spilled
+from conceptlever.models.state import State, length, row_blocks, take
 
 Policy = Callable[..., Tensor]
 OPTIONAL_ARGUMENTS = ("noise", "group_size", "expert_answers", "true_labels")
@@ -116,13 +117,16 @@ def expected_change(model: LeverModel, state: State) -> Tensor:
     For a concept c, this is Σ_v p(c = v) · TV(p(y | c set to v), p(y)), where p(c = v) is the
     model's own reading and TV is the total variation distance. It needs no labels.
     """
-    concepts, changes = model.concept_set, []
-    for at in row_blocks(state, len(concepts.answers) * len(model.classes)):
+    concepts = model.concept_set
+
+    def changes(at: Tensor) -> Tensor:
         block = take(state, at)
         readings, now = model.read(block), model.decide(block).softmax(1)
         moves = (logits_after_answers(model, block).softmax(2) - now[:, None]).abs().sum(2) / 2
-        changes.append(concepts.sum_answers(moves * concepts.to_value_probabilities(readings)))
-    return torch.cat(changes)
+        return concepts.sum_answers(moves * concepts.to_value_probabilities(readings))
+
+    blocks = row_blocks(state, len(concepts.answers) * len(model.classes))
+    return spilled(map(changes, blocks), length(state))
 
 
 @torch.no_grad()
@@ -130,11 +134,13 @@ def true_class_after_each(
     model: LeverModel, state: State, answers: Tensor, labels: Tensor
 ) -> Tensor:
     """The true class's log-probability if one concept alone is answered (N x Q, float64)."""
-    logs = []
-    for at in row_blocks(state, len(model.concept_set.answers) * len(model.classes)):
+
+    def logs(at: Tensor) -> Tensor:
         after = _logits_after_each_concept(model, take(state, at), answers[at])
-        logs.append(after.double().log_softmax(2).take_along_dim(labels[at, None, None], 2)[..., 0])
-    return torch.cat(logs)
+        return after.double().log_softmax(2).take_along_dim(labels[at, None, None], 2)[..., 0]
+
+    blocks = row_blocks(state, len(model.concept_set.answers) * len(model.classes))
+    return spilled(map(logs, blocks), length(state))
 
 
 def _logits_after_each_concept(model: LeverModel, state: State, answers: Tensor) -> Tensor:
