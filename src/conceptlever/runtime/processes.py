@@ -9,6 +9,7 @@ import atexit
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -85,8 +86,17 @@ def _join() -> None:
         elif torch.distributed.is_nccl_available():
             backend = "cpu:gloo,cuda:nccl"
     torch.distributed.init_process_group(backend, timeout=PATIENCE)
-    atexit.register(torch.distributed.destroy_process_group)
+    atexit.register(_leave)
     _joined = True
+
+
+def _leave() -> None:
+    import torch
+
+    # Gloo's threads need the GIL to free the last exchange's tensors, and abort the process if
+    # Python has begun to shut down. A barrier would hang if another rank had failed.
+    time.sleep(0.5)
+    torch.distributed.destroy_process_group()
 
 
 @cache
