@@ -1,5 +1,7 @@
 """What one answer does: the logits after each answer alone, tried or worked out."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,8 @@ from conceptlever.core.concepts import ConceptSet
 from conceptlever.interventions.corrections import corrected_logits
 from conceptlever.models.base import LeverModel
 from conceptlever.models.kinds.bottleneck import overwriting_effects
-from conceptlever.models.state import State, take
+from conceptlever.models.spilling import spilled
+from conceptlever.models.state import State, length, row_blocks, take
 from conceptlever.runtime.blocks import rows_per_block
 
 
@@ -36,6 +39,12 @@ def logits_after_answers(model: LeverModel, state: State) -> Tensor:
         for at in pairs.split(rows_per_block(concepts.width))
     ]
     return torch.cat(after).view(*shape, logits.shape[1])
+
+
+def map_answer_blocks(work: Callable[[Tensor], Tensor], model: LeverModel, state: State) -> Tensor:
+    """Apply `work` to blocks of row indices whose `logits_after_answers` fit in memory."""
+    blocks = row_blocks(state, len(model.concept_set.answers) * len(model.classes))
+    return spilled(map(work, blocks), length(state))
 
 
 def with_answer(concepts: ConceptSet, edits: Tensor, answer: Tensor) -> Tensor:

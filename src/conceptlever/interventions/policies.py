@@ -27,10 +27,13 @@ from torch import Tensor
 from conceptlever.core.arguments import as_tensor
 from conceptlever.core.errors import LeverError, listed, unknown_name
 from conceptlever.interventions.corrections import logits_after_each
-from conceptlever.interventions.effects import additive_effects, logits_after_answers
+from conceptlever.interventions.effects import (
+    additive_effects,
+    logits_after_answers,
+    map_answer_blocks,
+)
 from conceptlever.models.base import LeverModel
-from conceptlever.models.spilling import spilled
-from conceptlever.models.state import State, length, row_blocks, take
+from conceptlever.models.state import State, row_blocks, take
 
 Policy = Callable[..., Tensor]
 OPTIONAL_ARGUMENTS = ("noise", "group_size", "expert_answers", "true_labels")
@@ -125,8 +128,7 @@ def expected_change(model: LeverModel, state: State) -> Tensor:
         moves = (logits_after_answers(model, block).softmax(2) - now[:, None]).abs().sum(2) / 2
         return concepts.sum_answers(moves * concepts.to_value_probabilities(readings))
 
-    blocks = row_blocks(state, len(concepts.answers) * len(model.classes))
-    return spilled(map(changes, blocks), length(state))
+    return map_answer_blocks(changes, model, state)
 
 
 @torch.no_grad()
@@ -139,8 +141,7 @@ def true_class_after_each(
         after = _logits_after_each_concept(model, take(state, at), answers[at])
         return after.double().log_softmax(2).take_along_dim(labels[at, None, None], 2)[..., 0]
 
-    blocks = row_blocks(state, len(model.concept_set.answers) * len(model.classes))
-    return spilled(map(logs, blocks), length(state))
+    return map_answer_blocks(logs, model, state)
 
 
 def _logits_after_each_concept(model: LeverModel, state: State, answers: Tensor) -> Tensor:

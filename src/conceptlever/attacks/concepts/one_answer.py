@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from conceptlever.interventions.effects import logits_after_answers
+from conceptlever.interventions.effects import logits_after_answers, map_answer_blocks
 from conceptlever.models.base import LeverModel
-from conceptlever.models.spilling import spilled
-from conceptlever.models.state import State, length, row_blocks, take
+from conceptlever.models.state import State, take
 
 
 @torch.no_grad()
@@ -23,5 +22,4 @@ def flipped_by_one_answer(model: LeverModel, state: State, edits: Tensor | None 
         before = model.decide(block).argmax(1, keepdim=True)
         return (logits_after_answers(model, block).argmax(2) != before).any(1)
 
-    blocks = row_blocks(state, len(model.concept_set.answers) * len(model.classes))
-    return spilled(map(flipped, blocks), length(state))
+    return map_answer_blocks(flipped, model, state)
